@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What every SRP target selftest sources. A test looks like this:
+#
+#	. "$(dirname "$0")/lib.sh"
+#
+#	test_serves_a_disk() {
+#		start_target
+#		login
+#		verify_io
+#	}
+#
+#	run_cases "$@"
+#
+# Each test_* function is a case, and "./NAME.sh serves_a_disk" runs only that one. A case runs in
+# a subshell, and fails when one of its commands does or when the kernel warns. "! COMMAND" never
+# fails a case: use expect_failure. Everything is torn down after each case, unless the test has a
+# function called "setup": then the cases share what it built, and must leave that as it was.
+#
+# SRPT_DRIVER names the module to test: ib_srpt_rs by default, or ib_srpt.
+
+set -u
+shopt -s nullglob inherit_errexit
+export LC_ALL=C
+
+selftests=$(realpath "$(dirname "${BASH_SOURCE[0]}")")
+
+. "$selftests/lib/check.sh"
+. "$selftests/lib/cases.sh"
+. "$selftests/lib/network.sh"
+. "$selftests/lib/target.sh"
+. "$selftests/lib/initiator.sh"
+
+# The tests remove targets, backstores, sessions and devices, so they must not meet anyone else's.
+prepare_machine() {
+	local used
+
+	((EUID == 0)) || fail "the tests must run as root"
+	need_modules configfs target_core_mod
+	[[ -d $lio ]] || mount -t configfs none /sys/kernel/config
+	[[ -d /sys/kernel/debug/block ]] || mount -t debugfs none /sys/kernel/debug
+	used=("$lio"/core/*_*/ "$srpt"/*/*/enable "$rports"/* /sys/class/infiniband/{rxe,siw}[0-26])
+	((${#used[@]} == 0)) || fail "this machine is in use: ${used[*]}"
+	mkdir -p /{var,etc}/target/{pr,alua}
+}
+
+# Undoes all that the library can set up, and what was passed to "defer".
+clean_up() {
+	run_deferred
+	logout_all
+	clear_target
+	unload_driver
+	remove_backstores
+	remove_links
+}
+
+# start_target [MODULE-PARAMETER...]
+# The usual bench: rxe0, and a 64 MiB file as LUN 0 for the initiator on the same port.
+start_target() {
+	add_link 0
+	load_driver "$@"
+	listen
+	add_fileio disk0
+	export_backstores rxe0 "$backstore"
+}
