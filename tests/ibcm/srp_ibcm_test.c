@@ -136,7 +136,7 @@ static int send_req(struct connection *conn, const struct srp_ibcm_command *comm
 	path.sgid = gid->gid;
 	path.dgid = gid->gid;
 	req.ppath_sgid_attr = gid;
-	ret = ib_send_cm_req(conn->id, &req);
+	ret = rdma_read_gid_l2_fields(gid, NULL, path.roce.dmac) ?: ib_send_cm_req(conn->id, &req);
 	rdma_put_gid_attr(gid);
 	return ret;
 }
