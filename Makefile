@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# The commands of a stand-alone checkout. Kbuild holds the rules that build the module.
+
+define help
+In a guest, with a toolchain and kernels that are fetched and cached on first use:
+  make demo [IMAGE=FILE]    export a LUN, log in and verify it (IMAGE: your own, read-only)
+  make shell [KERNEL=debug] a shell in a guest that has a LUN attached
+  make test                 linters, host tests, and selftests on both kernels
+    TEST="NAME..."            only these tests ("scripts/test --list" names them)
+    KERNEL=stock|debug        only on this kernel
+    CASE="NAME..."            only these cases of the test
+  make lint                 only the linters
+  make soak [SOAK_SECONDS=1800] [SEED=N]
+                            verified I/O under random disruption, on the debug kernel
+  make bench                compare the cost with that of the C driver
+  make fuzz                 fuzz the protocol parsers
+  make blktests BLKTESTS=DIR
+                            run the srp group of a built blktests checkout
+  make iscsi-test-cu        compare libiscsi's SCSI results with those of the C driver
+  make check-in-tree        build the driver in a kernel tree, as m and y, and serve a LUN
+  make check-deb            install the package in a clean root, and serve a LUN
+
+For your own kernel (KDIR defaults to the running kernel's tree):
+  make [KDIR=DIR] [LLVM=1]  build ib_srpt_rs.ko
+    SRPT_DROP_IN=1            name it ib_srpt.ko instead
+  make install [DESTDIR=DIR], make uninstall
+                            add or remove the module and its modprobe.d file
+  make deb                  build a DKMS package for Debian 13
+  make in-tree KSRC=DIR     put the driver, its manual and its selftests into a kernel source tree
+
+  make rust-analyzer        write rust-project.json (for the stock kernel, unless KDIR is given)
+  make clean                remove what was built from this checkout
+  make distclean            remove the cached toolchain and kernels too
+endef
+
+# The scripts start their own makes.
+unexport MAKEFLAGS MAKELEVEL
+
+SOAK_SECONDS ?= 1800
+kernel_option = $(if $(KERNEL),--kernel "$$KERNEL")
+
+.PHONY: modules install uninstall rust-analyzer help demo shell test lint soak bench fuzz \
+	blktests iscsi-test-cu check-in-tree check-deb deb in-tree clean distclean
+
+modules install uninstall rust-analyzer:
+	@scripts/module $@ $(MAKEOVERRIDES)
+
+help:
+	@$(info $(help)):
+
+demo:
+	@scripts/demo $(kernel_option) $(if $(IMAGE),--image "$$IMAGE")
+
+shell:
+	@scripts/demo $(kernel_option) $(if $(IMAGE),--image "$$IMAGE") --shell
+
+test:
+	@scripts/test $(kernel_option) $(addprefix --case ,$(CASE)) $(TEST)
+
+lint:
+	@scripts/lint
+
+soak:
+	@scripts/vm --kernel debug --timeout $$(($(SOAK_SECONDS) + 1800)) -- \
+		env SOAK_SECONDS=$(SOAK_SECONDS) $(if $(SEED),SEED=$(SEED)) tests/selftests/soak.sh
+
+bench:
+	@scripts/bench
+
+fuzz:
+	@tests/fuzz/run
+
+blktests:
+	@tests/conformance/blktests "$$BLKTESTS" $(TEST)
+
+iscsi-test-cu:
+	@scripts/vm -- tests/conformance/iscsi-test-cu $(TEST)
+
+check-in-tree check-deb: check-%:
+	@tests/packaging/$*-slow.sh
+
+deb:
+	@scripts/make-deb
+
+in-tree:
+	@scripts/install-in-tree "$$KSRC"
+
+clean distclean:
+	@scripts/clean $(if $(filter distclean,$@),--all)
