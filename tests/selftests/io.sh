@@ -6,9 +6,7 @@
 . "$(dirname "$0")/lib.sh"
 
 setup() {
-	add_link 0
-	load_driver
-	listen
+	start_driver
 	add_fileio file
 	file=$image
 	add_null_blk block memory_backed=1 max_sectors=16384
@@ -22,8 +20,7 @@ setup() {
 verify_sizes() {
 	local size jobs=()
 
-	put "/sys/block/${disk##*/}/queue/max_sectors_kb" \
-		"$(<"/sys/block/${disk##*/}/queue/max_hw_sectors_kb")"
+	allow_large_requests
 	for size; do
 		jobs+=("--name=$size" --stonewall "--bsrange=$size-$size"
 			"--size=$((size < 65536 ? size * 16 : size < 1048576 ? size * 2 : size))")

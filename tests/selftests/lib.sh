@@ -55,12 +55,35 @@ clean_up() {
 	remove_links
 }
 
-# start_target [MODULE-PARAMETER...]
-# The usual bench: rxe0, and a 64 MiB file as LUN 0 for the initiator on the same port.
-start_target() {
+# The usual bench without a target: rxe0, and the driver listening.
+start_driver() {
 	add_link 0
 	load_driver "$@"
 	listen
+}
+
+# start_target [MODULE-PARAMETER...]
+# The usual bench: rxe0, and a 64 MiB file as LUN 0 for the initiator on the same port.
+start_target() {
+	start_driver "$@"
 	add_fileio disk0
 	export_backstores rxe0 "$backstore"
+}
+
+# The usual bench, with a LUN that always has commands in progress while there is I/O.
+start_slow_target() {
+	start_driver
+	add_slow_disk slow
+	export_backstores rxe0 "$backstore"
+}
+
+# targetcli does not start without a system bus.
+need_dbus() {
+	local pid
+
+	[[ ! -S /run/dbus/system_bus_socket ]] || return 0
+	mkdir -p /run/dbus
+	pid=$(dbus-daemon --system --fork --nopidfile --print-pid)
+	defer rm -f /run/dbus/system_bus_socket
+	defer kill "$pid"
 }

@@ -8,7 +8,7 @@
 patience=${SRPT_PATIENCE:-180}
 
 declare -A strerror=(
-	[EADDRINUSE]='Address already in use'
+	[EADDRNOTAVAIL]='Cannot assign requested address'
 	[EBUSY]='Device or resource busy'
 	[ECONNRESET]='Connection reset by peer'
 	[EEXIST]='File exists'

@@ -32,6 +32,8 @@ add_target() {
 		[[ " ${before[*]} " == *" $path "* ]] && continue
 		host=${path##*-}
 		host=${host%:*}
+		# Otherwise a logout would wait 15 seconds for a connection that the target has ended.
+		put "$path/fast_io_fail_tmo" 1 2>/dev/null || :
 	done
 }
 
@@ -105,11 +107,27 @@ logout_all() {
 	done
 }
 
+# login_as INITIATOR-EXT [OPTION...]
+# Logs in from rxe0 as another initiator, which gets an ACL unless it has one.
+login_as() {
+	initiator_name rxe0 "$1"
+	acl=$tpg/acls/$initiator
+	[[ -d $acl ]] || add_acl "$initiator"
+	login "initiator_ext=$1" "${@:2}"
+}
+
 # Makes $host log in again soon after it loses its connection, and hold its I/O until then.
 reconnect_quickly() {
 	put "$rports/port-$host:1/dev_loss_tmo" 600
 	put "$rports/port-$host:1/reconnect_delay" 1
 	put "$rports/port-$host:1/fast_io_fail_tmo" off
+}
+
+# Lets $disk take requests as large as its login allows.
+allow_large_requests() {
+	local queue=/sys/block/${disk##*/}/queue
+
+	put "$queue/max_sectors_kb" "$(<"$queue/max_hw_sectors_kb")"
 }
 
 fio_options=(--thread --allow_file_create=0 --direct=1 --ioengine=libaio --eta=never
@@ -162,7 +180,7 @@ wait_for_io() {
 # start_io [FIO-OPTION...]
 # Runs verify_io in the background, over and over, and returns once it is under way.
 start_io() {
-	fio_command --loops=1000000 --verify_backlog=32 "$@"
+	fio_command --loops=1000000 --randrepeat=0 --verify_backlog=32 "$@"
 	"${fio[@]}" >"$tmp/fio-${disk##*/}.log" 2>&1 &
 	io_jobs+=("$! $tmp/fio-${disk##*/}.log")
 	wait_for_io

@@ -70,6 +70,7 @@ add_link_pair() {
 }
 
 # set_link N up|down
+# After "down", rxe has all its queue pairs in error, the CM's too, until the device is made anew.
 set_link() {
 	ip link set "srpt$1" "$2"
 	# IPv6 addresses do not outlive "down".

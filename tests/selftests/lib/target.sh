@@ -81,6 +81,12 @@ add_null_blk() {
 	add_iblock "$1" "$image"
 }
 
+# add_slow_disk NAME
+# A null_blk backstore that keeps its data and takes 20 ms a command, so some are always in it.
+add_slow_disk() {
+	add_null_blk "$1" memory_backed=1 irqmode=2 completion_nsec=20000000
+}
+
 # remove_all COMMAND [PATH...]
 remove_all() {
 	(($# == 1)) || "$@"
@@ -190,6 +196,12 @@ has_channels() {
 
 	mapfile -t lines <"$debugfs/channels"
 	((${#lines[@]} == $1))
+}
+
+# refusals_of DEVICE
+# Prints the Rust driver's line of refusal counts for the device's first port.
+refusals_of() {
+	grep "^port=$1/1 " "$debugfs/refusals"
 }
 
 # field NAME LINE

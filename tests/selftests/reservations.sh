@@ -1,0 +1,161 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Reservations and ALUA, and their saved state when the other driver takes over.
+
+. "$(dirname "$0")/lib.sh"
+
+# sg3_utils' exit status for RESERVATION CONFLICT.
+conflict=24
+
+# Logs in, and takes whatever unit attentions are pending.
+attach() {
+	login_as "$1"
+	clear_attentions "$sg"
+}
+
+has_no_attention() {
+	[[ $(sg_raw "$1" 0 0 0 0 0 0 2>&1 || :) != *'Unit Attention'* ]]
+}
+
+clear_attentions() {
+	wait_for has_no_attention "$1"
+}
+
+# expect_write SG STATUS
+expect_write() {
+	local status=0
+
+	sg_raw -s 512 -i /dev/zero "$1" 2a 0 0 0 0 0 0 0 1 0 &>"$tmp/output" || status=$?
+	expect_equal "$status" "$2" "the status of a write to $1 ($(<"$tmp/output"))"
+}
+
+# reserve SG KEY [OPTION...]
+# Registers, and takes a Write Exclusive reservation.
+reserve() {
+	sg_persist -n --out --register "--param-sark=$2" "${@:3}" "$1"
+	sg_persist -n --out --reserve "--param-rk=$2" --prout-type=1 "$1"
+}
+
+test_persistent_reservation() {
+	local first
+
+	start_target
+	attach 1
+	first=$sg
+	attach 2
+	reserve "$first" a1
+	expect_write "$first" 0
+	expect_write "$sg" $conflict
+	expect_match "$(sg_persist -n --read-full-status "$sg" | tr -s ' \n' ' ')" \
+		'Key=0xa1 .*holder.* 00 00 00 00 00 00 00 01 00 00 00 ff fe 00 00 01'
+
+	sg_persist -n --out --register --param-sark=b2 "$sg"
+	sg_persist -n --out --preempt-abort --param-rk=b2 --param-sark=a1 --prout-type=1 "$sg"
+	clear_attentions "$first"
+	expect_write "$first" $conflict
+
+	# The reservation belongs to the initiator, not to its connection.
+	logout
+	attach 2
+	expect_write "$sg" 0
+	expect_write "$first" $conflict
+}
+
+test_reserve_6_ends_with_the_session() {
+	local first
+
+	start_target
+	attach 1
+	first=$sg
+	attach 2
+	sg_raw "$sg" 16 0 0 0 0 0 2>/dev/null
+	expect_write "$first" $conflict
+	logout
+	wait_for grep -q '^No SPC' "$backstore/pr/res_holder"
+	expect_write "$first" 0
+}
+
+test_alua() {
+	local group
+
+	start_target
+	group=$backstore/alua/second
+	mkdir "$group"
+	put "$group/tg_pt_gp_id" 7
+	put "$tpg/lun/lun_0/alua_tg_pt_gp" second
+	attach 1
+	expect_match "$(sg_vpd --page=di "$sg")" 'Target port group: 0x7'
+
+	put "$group/alua_access_state" 2
+	clear_attentions "$sg"
+	expect_match "$(sg_rtpg --decode "$sg" | grep -A 1 'id : 0x7')" standby
+	expect_failure sg_raw -r 512 "$sg" 28 0 0 0 0 0 0 0 1 0
+	expect_match "$output" 'standby state'
+
+	sg_stpg --optimized "$sg" >/dev/null
+	expect_file "$group/alua_access_state" 0
+	clear_attentions "$sg"
+	expect_write "$sg" 0
+}
+
+# Hands LIO the registrations that it saved, as rtslib does when it restores a backstore.
+restore_registrations() {
+	local line fields
+
+	while read -r line; do
+		case $line in
+		PR_REG_START*) fields= ;;
+		PR_REG_END*) put "$backstore/pr/res_aptpl_metadata" "${fields#,}" ;;
+		*) fields+=,$line ;;
+		esac
+	done <"$1"
+}
+
+# expect_handover FIRST-DRIVER SECOND-DRIVER
+expect_handover() {
+	local saved
+
+	saved=$(<"$lio/dbroot")/pr/aptpl_srpt-disk0
+	driver=$1
+	start_target
+	attach 1
+	reserve "$sg" a1 --param-aptpl
+	cp "$saved" "$tmp/registrations"
+	rm "$saved"
+	clean_up
+
+	driver=$2
+	start_driver
+	add_fileio disk0
+	restore_registrations "$tmp/registrations"
+	export_backstores rxe0 "$backstore"
+	attach 1
+	expect_write "$sg" 0
+	expect_match "$(sg_persist -n --read-reservation "$sg")" 'Key=0xa1.*Write Exclusive'
+	attach 2
+	expect_write "$sg" $conflict
+}
+
+test_aptpl_from_c() {
+	expect_handover ib_srpt ib_srpt_rs
+}
+
+test_aptpl_to_c() {
+	expect_handover ib_srpt_rs ib_srpt
+}
+
+# The file's path holds the fabric's name, the target's name and the tag.
+test_alua_metadata_path() {
+	local directory
+
+	start_target
+	directory=$(<"$lio/dbroot")/alua/srpt/0x$gid+1
+	mkdir -p "$directory"
+	defer rm -r "$directory"
+	put "$tpg/lun/lun_0/alua_tg_pt_write_md" 1
+	put "$tpg/lun/lun_0/alua_tg_pt_offline" 1
+	expect_match "$(<"$directory/lun_0")" alua_tg_pt_offline=1
+}
+
+run_cases "$@"
