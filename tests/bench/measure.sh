@@ -1,0 +1,179 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Usage: measure.sh DIRECTORY "RUN..." PART...
+#
+# The guest's half of scripts/bench. Each RUN is c-N or rust-N, and leaves the raw results of each
+# PART in DIRECTORY/PART/RUN/.
+
+# shellcheck source=../selftests/lib.sh
+. "$(dirname "$0")/../selftests/lib.sh"
+
+workloads=$(realpath "$(dirname "$0")/workloads.fio")
+small_io=(--section=read-4k --section=write-4k)
+
+# A prime, so that the samples do not keep step with anything.
+sample_period=30011
+# Logins are timed in groups of this size.
+group=8
+
+# run_fio NAME RUNTIME [FIO-OPTION...]
+run_fio() {
+	DISK=$disk RUNTIME=$2 "${profiler[@]}" fio --eta=never --output-format=json \
+		--output="$out/$1.json" "${@:3}" "$workloads"
+}
+
+export_null_blk() {
+	add_null_blk null size=65536 max_sectors=2048
+	export_backstores rxe0 "$backstore"
+}
+
+# Logs in with the default queues of ib_srp, and makes each request of fio one command.
+log_in() {
+	local queue
+
+	login queue_size=64 "ch_count=$(nproc)" max_sect=2048
+	allow_large_requests
+	queue=/sys/block/${disk##*/}/queue
+	put "$queue/nomerges" 2
+	# These two make the cost of a write swing by a third from one run to the next.
+	put "$queue/scheduler" none
+	put "$queue/wbt_lat_usec" 0
+}
+
+part_iops() {
+	export_null_blk
+	log_in
+	run_fio null 300ms
+	logout
+
+	put "$tpg/attrib/use_srq" 1
+	log_in
+	run_fio srq 200ms "${small_io[@]}"
+	logout
+	put "$tpg/attrib/use_srq" 0
+	clear_target
+
+	add_fileio file 16
+	dd if=/dev/zero of="$image" bs=1M count=16 conv=notrunc status=none
+	export_backstores rxe0 "$backstore"
+	log_in
+	run_fio fileio 200ms "${small_io[@]}"
+}
+
+# Sampling takes instructions too, so the total comes from a run without it.
+part_fabric() {
+	local name profiler=()
+
+	export_null_blk
+	log_in
+	run_fio null 300ms "${small_io[@]}"
+	put /proc/sys/kernel/perf_cpu_time_max_percent 0
+	for name in read-4k write-4k; do
+		profiler=(perf record --quiet --all-cpus -g --kernel-callchains --event cpu-clock
+			--count "$sample_period" --mmap-pages 32M --no-buildid --no-bpf-event --synth no
+			--output "$out/$name.perf" --)
+		run_fio "sampled-$name" 1200ms "--section=$name"
+	done
+	cat /proc/kallsyms >"$out/kallsyms"
+}
+
+# Sets $busy to the nanoseconds for which any task has run, once deferred work is done.
+read_busy_time() {
+	local fields
+
+	pause 0.2
+	while read -ra fields; do
+		[[ ${fields[0]} != cpu0 ]] || busy=${fields[7]}
+	done </proc/schedstat
+}
+
+# Prints the free bytes, with those that the CPUs' page lists hold.
+free_memory() {
+	pause 10
+	awk -v size="$(getconf PAGESIZE)" '$1 == "count:" || $1 $2 == "pagesfree" { pages += $NF }
+		END { printf "%.0f\n", pages * size }' /proc/zoneinfo
+}
+
+# Adds channels, each from an initiator of its own, until there are COUNT.
+grow_to() {
+	local string="id_ext=$guid,ioc_guid=$guid,dest=${ipv4[0]}:$cm_port,ch_count=1,queue_size=4"
+
+	while ((channels < $1)); do
+		channels=$((channels + 1))
+		put /sys/class/infiniband_srp/srp-rxe0-1/add_target "$string,initiator_ext=$channels"
+	done
+}
+
+has_disks() {
+	disks=(/sys/class/scsi_disk/*/device/block/*)
+	((${#disks[@]} == channels))
+}
+
+# Finds each channel's LUN, and reads from all of them in turn.
+measure_commands() {
+	local path disks IFS=:
+
+	for path in /sys/class/scsi_host/host*; do
+		put "$path/scan" '0 0 0'
+	done
+	wait_for has_disks
+	disks=("${disks[@]/#*\//\/dev\/}")
+	pause 1
+	disk=${disks[*]} run_fio "$channels" 400ms --section=read-4k-depth-1
+}
+
+part_channels() {
+	local channels=0 count start acls=() scan_type=/sys/module/scsi_mod/parameters/scan
+
+	export_null_blk
+	for count in {1..160}; do
+		initiator_name rxe0 "$count"
+		acls+=("$tpg/acls/$initiator")
+	done
+	mkdir "${acls[@]}" "${acls[@]/%//lun_0}"
+	# One process, where ln would take one for each link.
+	perl -e '$lun = shift; symlink $lun, "$_/lun_0/lun" or die "$_: $!" for @ARGV' \
+		"$tpg/lun/lun_0" "${acls[@]}"
+	service_guid
+	load_initiator
+	# A login is timed without the search for LUNs that would follow it.
+	printf manual >$scan_type
+
+	grow_to 1
+	measure_commands
+	for count in 16 160; do
+		grow_to $((count - group))
+		read_busy_time
+		start=$busy
+		grow_to "$count"
+		read_busy_time
+		put "$out/$count.login" $(((busy - start) / group))
+		measure_commands
+		free_memory >"$out/$count.free"
+	done
+	printf async >$scan_type
+}
+
+part_wall() {
+	export_null_blk
+	log_in
+	run_fio null 1s "${small_io[@]}" --section=read-128k --section=write-128k
+}
+
+directory=$1 runs=$2 out=$tmp/out profiler=()
+strict
+prepare_machine
+for part in "${@:3}"; do
+	for run in $runs; do
+		echo "    $part: $run" >&2
+		[[ $run == rust-* ]] && driver=${SRPT_DRIVER:-ib_srpt_rs} || driver=ib_srpt
+		mkdir -p "$out" "$directory/$part/$run"
+		start_driver
+		"part_$part"
+		clean_up
+		# The shared directory is slow, and perf cannot write to it.
+		cp "$out"/* "$directory/$part/$run"
+		rm -r "$out"
+	done
+done

@@ -1,0 +1,193 @@
+#!/usr/bin/python3
+# SPDX-License-Identifier: GPL-2.0
+"""Compare the drivers: print a table, and write results.json and the chart's data.
+
+DIRECTORY holds PART/c-N/ and PART/rust-N/, as measure.sh leaves them. Ratios are to
+c-1, except on the wall clock, where each is to the C run with the same number.
+"""
+
+import argparse
+import json
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from attribution import Profile
+
+WORKLOADS = {
+    "read-4k-depth-1": "4 KiB read, depth 1",
+    "read-4k": "4 KiB read",
+    "read-128k": "128 KiB read",
+    "read-1m": "1 MiB read",
+    "write-512": "512 B write",
+    "write-4k": "4 KiB write",
+    "write-128k": "128 KiB write",
+    "write-1m": "1 MiB write",
+    "mixed": "mixed sizes",
+}
+SETUPS = {"null": "", "srq": ", SRQ", "fileio": ", fileio"}
+MUST_BE_FASTER = {"read-4k-depth-1", "read-4k", "read-128k"}
+MAX_GROWTH = 1.10
+
+
+class Figure(NamedTuple):
+    """One run's value, and the ratios to C that it must and should reach."""
+
+    name: str
+    value: float
+    must: float
+    aim: float
+    higher_is_better: bool = False
+
+
+@dataclass
+class Row:
+    name: str
+    c: float
+    rust: float
+    ratio: float
+    higher_is_better: bool
+    # C against C, or the lowest and highest ratio of the rounds.
+    noise: list[float]
+    goal: str
+
+
+def read_iops(path: Path) -> dict[str, float]:
+    iops = {}
+    for job in json.loads(path.read_text())["jobs"]:
+        iops[job["jobname"]] = job["read"]["iops"] + job["write"]["iops"]
+        if job["error"] or not iops[job["jobname"]]:
+            raise SystemExit(f"{path}: {job['jobname']} failed")
+    return iops
+
+
+def fabric(run: Path) -> Iterator[Figure]:
+    for name, iops in read_iops(run / "null.json").items():
+        profile = Profile.read(run / f"{name}.perf", run / "kallsyms", 1e9 / iops)
+        (run / f"{name}.txt").write_text(profile.describe())
+        yield Figure(f"Fabric cost, {WORKLOADS[name]}", profile.fabric_cost(), 0.6, 0.4)
+
+
+def iops(run: Path) -> Iterator[Figure]:
+    for setup, suffix in SETUPS.items():
+        for name, value in read_iops(run / f"{setup}.json").items():
+            must = 1.05 if setup == "null" and name in MUST_BE_FASTER else 1.0
+            yield Figure(f"IOPS, {WORKLOADS[name]}{suffix}", value, must, 1.1, True)
+
+
+def command_cost(run: Path, count: int) -> float:
+    return 1e9 / read_iops(run / f"{count}.json")["read-4k-depth-1"]
+
+
+def login_cost(run: Path, count: int) -> float:
+    return int((run / f"{count}.login").read_text())
+
+
+def channels(run: Path) -> Iterator[Figure]:
+    few, many = (int((run / f"{count}.free").read_text()) for count in (16, 160))
+    yield Figure("KiB per idle channel", (few - many) / (160 - 16) / 1024, 0.4, 0.25)
+    yield Figure("Instructions per login", login_cost(run, 16), 1.0, 0.5)
+
+
+def verdict(figure: Figure, ratio: float) -> str:
+    sign, direction = (">=", 1) if figure.higher_is_better else ("<=", -1)
+    if direction * (ratio - figure.aim) >= 0:
+        return f"aim met ({sign} {figure.aim:.2f})"
+    met = direction * (ratio - figure.must) >= 0
+    return f"{'met' if met else 'MISSED'} ({sign} {figure.must:.2f})"
+
+
+def compare(part: Path, measure: Callable[[Path], Iterator[Figure]]) -> Iterator[Row]:
+    runs = [part / "c-1", part / "rust-1", *part.glob("c-2")]
+    for c, rust, *again in zip(*map(measure, runs), strict=True):
+        ratio = rust.value / c.value
+        noise = [figure.value / c.value for figure in again]
+        goal = verdict(c, ratio)
+        yield Row(c.name, c.value, rust.value, ratio, c.higher_is_better, noise, goal)
+
+
+def growth(part: Path) -> Iterator[Row]:
+    """Each driver's cost with many channels, over its own cost with few."""
+    for what, cost, few, many in (
+        ("Command", command_cost, 1, 16),
+        ("Command", command_cost, 1, 160),
+        ("Login", login_cost, 16, 160),
+    ):
+        runs = [part / "c-1", part / "rust-1", *part.glob("c-2")]
+        c, rust, *again = (cost(run, many) / cost(run, few) for run in runs)
+        goal = f"{'met' if rust <= MAX_GROWTH else 'MISSED'} (Rust <= {MAX_GROWTH:.2f})"
+        name = f"{what} cost, {many} channels over {few}"
+        yield Row(name, c, rust, rust / c, False, [value / c for value in again], goal)
+
+
+def wall_clock(part: Path) -> Iterator[Row]:
+    rounds = sorted(run.name.removeprefix("c-") for run in part.glob("c-*"))
+    c, rust = (
+        [read_iops(part / f"{driver}-{number}" / "null.json") for number in rounds]
+        for driver in ("c", "rust")
+    )
+    for name in c[0]:
+        ratios = [new[name] / old[name] for old, new in zip(c, rust, strict=True)]
+        yield Row(
+            name=f"Wall-clock IOPS, {WORKLOADS[name]}",
+            c=statistics.median(run[name] for run in c),
+            rust=statistics.median(run[name] for run in rust),
+            ratio=statistics.median(ratios),
+            higher_is_better=True,
+            noise=[min(ratios), max(ratios)],
+            goal="",
+        )
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.3f}"
+
+
+def print_table(rows: list[Row], noise: str) -> None:
+    layout = "{:36} {:>10} {:>10} {:>7} {:>11}  {}"
+    print()
+    print(layout.format("", "C", "Rust", "Rust/C", noise, "").rstrip())
+    for row in rows:
+        spread = "-".join(f"{ratio:.3f}" for ratio in row.noise)
+        values = map(number, (row.c, row.rust, row.ratio))
+        print(layout.format(row.name, *values, spread, row.goal).rstrip())
+
+
+def chart_line(row: Row) -> str:
+    """Everything in the chart is a cost, so IOPS become instructions per I/O."""
+    power = -1 if row.higher_is_better else 1
+    name = row.name.replace("IOPS", "Whole guest")
+    again = row.noise[0] ** power if row.noise else "NaN"
+    return f'"{name}" {row.ratio**power} {again}\n'
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("directory", type=Path)
+    directory = parser.parse_args().directory
+    parts = {path.name: path for path in directory.iterdir()}
+
+    tables: dict[str, list[Row]] = {"instruction_clock": []}
+    for measure in fabric, channels, iops:
+        if part := parts.get(measure.__name__):
+            tables["instruction_clock"] += compare(part, measure)
+    if part := parts.get("channels"):
+        tables["growth"] = list(growth(part))
+    if part := parts.get("wall"):
+        tables["wall_clock"] = list(wall_clock(part))
+    tables = {name: rows for name, rows in tables.items() if rows}
+    if not tables:
+        raise SystemExit(f"{directory} holds no results.")
+
+    for name, rows in tables.items():
+        print_table(rows, "range" if name == "wall_clock" else "C/C")
+    results = {name: list(map(asdict, rows)) for name, rows in tables.items()}
+    (directory / "results.json").write_text(json.dumps(results, indent=2) + "\n")
+    if charted := tables.get("instruction_clock"):
+        (directory / "chart.data").write_text("".join(map(chart_line, charted)))
+
+
+if __name__ == "__main__":
+    main()
