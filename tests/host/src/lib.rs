@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's protocol code, built for the host.
+//!
+//! [`model`] says a second time, and in another way, what each parser must do. The tests here and
+//! the fuzzers in `tests/fuzz` differ only in where their inputs come from.
+
+pub mod model;
+
+// The driver's own build lints these files, and finds what is unused.
+#[allow(dead_code, clippy::all)]
+#[path = "../../../srpt/proto/mod.rs"]
+mod proto;
+
+#[cfg(test)]
+mod tests;

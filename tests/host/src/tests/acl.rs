@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which ACL a login gets.
+
+use std::net::IpAddr;
+
+use fastrand::Rng;
+
+use super::{
+    for_all,
+    name::{guid_spellings, spellings},
+    pick,
+};
+use crate::proto::{
+    acl::{Claim, Match, Peer},
+    name::{PortId, TargetKind},
+};
+
+const INITIATOR: u128 = 0x0000_0000_0000_00ab_0002_c903_00a1_b2c3;
+const SOURCE_GID: u128 = 0xfe80_0000_0000_0000_0002_c903_00a1_b2c4;
+const KINDS: [TargetKind; 2] = [TargetKind::Guid, TargetKind::Gid];
+
+/// A port's TPGs in order of creation, each with its target's kind of name and its ACLs.
+type Tpgs<'a> = [(TargetKind, Vec<&'a str>)];
+
+fn port_id(bits: u128) -> PortId {
+    PortId::from_bytes(bits.to_be_bytes())
+}
+
+fn claim(peer: Peer) -> Claim {
+    Claim {
+        initiator: port_id(INITIATOR),
+        peer,
+        match_target_address: true,
+    }
+}
+
+fn over_ip(source: &str, destination: &str) -> Claim {
+    claim(Peer::RdmaCm {
+        source: source.parse().unwrap(),
+        destination: destination.parse().unwrap(),
+    })
+}
+
+fn over_ib() -> Claim {
+    claim(Peer::IbCm {
+        gid: port_id(SOURCE_GID),
+    })
+}
+
+/// How `text` matches under a GUID name and under a GID name.
+fn matches(claim: &Claim, text: &str) -> [Option<Match>; 2] {
+    KINDS.map(|kind| claim.matches(text.as_bytes(), kind))
+}
+
+fn look_up<'a>(claim: &Claim, tpgs: &Tpgs<'a>) -> Option<(usize, &'a str)> {
+    let mut found = Vec::new();
+    for (index, (kind, acls)) in tpgs.iter().enumerate() {
+        for &text in acls {
+            let how = claim.matches(text.as_bytes(), *kind);
+            found.extend(how.map(|how| (how.rank(index), (index, text))));
+        }
+    }
+    found.into_iter().min().map(|(_, acl)| acl)
+}
+
+/// The lookup of `ib_srpt`, which compares text.
+fn look_up_in_c<'a>(claim: &Claim, tpgs: &Tpgs<'a>) -> Option<(usize, &'a str)> {
+    let channel = match claim.peer {
+        Peer::IbCm { .. } => guid_spellings(SOURCE_GID as u64)[0].clone(),
+        Peer::RdmaCm { destination, .. } => match destination {
+            IpAddr::V4(address) => address.to_string(),
+            IpAddr::V6(address) => spellings(address.to_bits())[3].clone(),
+        },
+    };
+    let names = [&[channel][..], &spellings(INITIATOR)[..2]];
+    for (pass, names) in KINDS.into_iter().zip(names) {
+        for (index, (_, acls)) in tpgs.iter().enumerate().filter(|(_, tpg)| tpg.0 == pass) {
+            for name in names {
+                if let Some(text) = acls.iter().find(|&text| text == name) {
+                    return Some((index, text));
+                }
+            }
+        }
+    }
+    None
+}
+
+fn random_tpgs<'a>(rng: &mut Rng, names: &'a [String]) -> Vec<(TargetKind, Vec<&'a str>)> {
+    (0..rng.usize(1..=4))
+        .map(|_| {
+            let acls = names.iter().filter(|_| rng.u8(..6) == 0);
+            let acls = acls.map(String::as_str).collect();
+            (pick(rng, &KINDS), acls)
+        })
+        .collect()
+}
+
+#[test]
+fn a_login_that_ib_srpt_admits_gets_the_same_acl() {
+    let names = [
+        &spellings(INITIATOR)[..],
+        &spellings(SOURCE_GID)[2..4],
+        &guid_spellings(SOURCE_GID as u64)[..3],
+        &spellings((0x2001_0db8 << 96) | 1)[3..6],
+        &["192.0.2.1", "192.0.2.7", "2001:db8::7"].map(String::from),
+    ]
+    .concat();
+    let claims = [
+        over_ib(),
+        over_ip("192.0.2.7", "192.0.2.1"),
+        over_ip("192.0.2.1", "192.0.2.1"),
+        over_ip("2001:db8::7", "2001:db8::1"),
+    ];
+    let mut admitted = 0;
+    for_all(5_000, |rng| {
+        let (claim, tpgs) = (pick(rng, &claims), random_tpgs(rng, &names));
+        if let Some(acl) = look_up_in_c(&claim, &tpgs) {
+            assert_eq!(look_up(&claim, &tpgs), Some(acl), "{claim:?} {tpgs:?}");
+            admitted += 1;
+        }
+    });
+    assert!(admitted > 1_000);
+}
+
+#[test]
+fn port_ids_match_in_any_spelling_under_either_name() {
+    for claim in [over_ib(), over_ip("192.0.2.7", "192.0.2.1")] {
+        for text in spellings(INITIATOR) {
+            assert!(matches(&claim, &text).iter().all(Option::is_some), "{text}");
+        }
+        for bit in 0..128 {
+            for text in spellings(INITIATOR ^ (1 << bit)) {
+                assert_eq!(matches(&claim, &text), [None; 2], "{text}");
+            }
+        }
+    }
+}
+
+#[test]
+fn addresses_match_the_source_and_never_a_chosen_port_id() {
+    for (source, destination, text) in [
+        ("192.0.2.7", "192.0.2.1", "192.0.2.7"),
+        ("192.0.2.7", "192.0.2.1", "::ffff:192.0.2.7"),
+        (
+            "192.0.2.7",
+            "192.0.2.1",
+            "0x00000000000000000000ffffc0000207",
+        ),
+        ("::ffff:192.0.2.7", "::ffff:192.0.2.1", "192.0.2.7"),
+        ("2001:db8::7", "2001:db8::1", "2001:DB8:0::7"),
+        ("fd00::7", "fd00::1", "fd00::7"),
+    ] {
+        let honest = over_ip(source, destination);
+        assert_eq!(matches(&honest, text), [Some(Match::Source); 2], "{text}");
+
+        let impostor = Claim {
+            initiator: port_id(honest.peer.source().to_bits()),
+            ..over_ip("198.51.100.9", destination)
+        };
+        assert_eq!(matches(&impostor, text), [None; 2], "{text}");
+    }
+}
+
+#[test]
+fn the_targets_own_address_matches_only_as_under_ib_srpt() {
+    let expanded = "2001:0db8:0000:0000:0000:0000:0000:0001";
+    for (mut claim, exact, respelled) in [
+        (over_ip("192.0.2.7", "192.0.2.1"), "192.0.2.1", "192.0.2.01"),
+        (over_ip("2001:db8::7", expanded), expanded, "2001:db8::1"),
+    ] {
+        assert_eq!(matches(&claim, exact), [Some(Match::TargetAddress), None]);
+        assert_eq!(matches(&claim, respelled), [None; 2]);
+        claim.match_target_address = false;
+        assert_eq!(matches(&claim, exact), [None; 2]);
+    }
+}
+
+#[test]
+fn guids_match_only_over_ib_cm() {
+    let over_roce = over_ip("fe80::2:c903:a1:b2c4", "fe80::1");
+    for text in guid_spellings(SOURCE_GID as u64) {
+        assert!(matches(&over_ib(), &text).iter().all(Option::is_some));
+        assert_eq!(matches(&over_roce, &text), [None; 2], "{text}");
+    }
+}
+
+#[test]
+fn a_port_id_goes_before_a_source_address_in_an_older_tpg() {
+    let port_id = &spellings(INITIATOR)[2];
+    let tpgs = [
+        (TargetKind::Gid, vec!["192.0.2.7"]),
+        (TargetKind::Gid, vec![port_id]),
+    ];
+    let claim = over_ip("192.0.2.7", "192.0.2.1");
+    assert_eq!(look_up(&claim, &tpgs), Some((1, port_id.as_str())));
+    assert_eq!(look_up(&claim, &tpgs[..1]), Some((0, "192.0.2.7")));
+}
+
+#[test]
+fn peers_print_as_their_true_address() {
+    for (claim, transport, address) in [
+        (over_ib(), "ib_cm", "fe80::2:c903:a1:b2c4"),
+        (over_ip("192.0.2.7", "192.0.2.1"), "rdma_cm", "192.0.2.7"),
+        (over_ip("::ffff:192.0.2.7", "::1"), "rdma_cm", "192.0.2.7"),
+        (over_ip("2001:db8::7", "::1"), "rdma_cm", "2001:db8::7"),
+    ] {
+        assert_eq!(claim.peer.transport(), transport);
+        assert_eq!(claim.peer.to_string(), address);
+    }
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use std::collections::BTreeSet;
+
+use super::{damage, for_all, noise, pick};
+use crate::{
+    model::{
+        get,
+        login::{check, Carrier, MAX_IT_IU_LEN, SERVICE_GUID},
+        set,
+    },
+    proto::login::Refusal,
+};
+
+const CARRIERS: [Carrier; 2] = [Carrier::IbCm, Carrier::RdmaCm];
+
+/// What `ib_srp` sends by default.
+fn request(carrier: Carrier) -> Vec<u8> {
+    let at = carrier.layout();
+    let mut data = vec![0; at.len];
+    set(&mut data, at.it_iu_len, 4, 8260);
+    set(&mut data, at.formats, 2, 0x0006);
+    data[at.flags] = 0x80;
+    set(&mut data, at.immediate_offset, 2, 68);
+    set(&mut data, at.target, 8, SERVICE_GUID);
+    set(&mut data, at.target + 8, 8, SERVICE_GUID);
+    data
+}
+
+/// The reject reason, or the 128 credits of a login that is accepted.
+fn result(data: &[u8], carrier: Carrier, enabled: bool) -> Option<u64> {
+    get(&check(data, carrier, enabled)?, 4, 4)
+}
+
+#[test]
+fn stock_initiator_is_accepted() {
+    let mut expected = b"\xc0\0\0\0\0\0\0\x80some tag\0\0\x20\x54\0\0\x20\x44\0\x06\x80".to_vec();
+    expected.resize(52, 0);
+    for carrier in CARRIERS {
+        let mut data = request(carrier);
+        data[carrier.layout().tag..][..8].copy_from_slice(b"some tag");
+        assert_eq!(check(&data, carrier, true).unwrap(), expected);
+        data.resize(92, 0xff);
+        assert_eq!(check(&data, carrier, true).unwrap(), expected);
+    }
+}
+
+#[test]
+fn short_requests_get_no_srp_answer() {
+    for carrier in CARRIERS {
+        let data = request(carrier);
+        for len in 0..data.len() {
+            assert_eq!(check(&data[..len], carrier, true), None);
+        }
+    }
+}
+
+#[test]
+fn iu_length_bounds() {
+    let max = u64::from(MAX_IT_IU_LEN);
+    for carrier in CARRIERS {
+        let mut data = request(carrier);
+        let results = [0, 63, 64, max, max + 1, 1 << 31].map(|len| {
+            set(&mut data, carrier.layout().it_iu_len, 4, len);
+            result(&data, carrier, true).unwrap()
+        });
+        assert_eq!(results, [0x1_0002, 0x1_0002, 128, 128, 0x1_0002, 0x1_0002]);
+    }
+}
+
+#[test]
+fn immediate_data_starts_after_the_command() {
+    for carrier in CARRIERS {
+        let mut data = request(carrier);
+        let flags = [0, 47, 48, 0xffff].map(|offset| {
+            set(&mut data, carrier.layout().immediate_offset, 2, offset);
+            check(&data, carrier, true).unwrap()[26]
+        });
+        assert_eq!(flags, [0, 0, 0x80, 0x80]);
+    }
+}
+
+/// Each fault that is added hides the ones before it.
+#[test]
+fn checks_run_in_order() {
+    for carrier in CARRIERS {
+        let (mut data, at) = (request(carrier), carrier.layout());
+        for (byte, enabled, reason) in [
+            (at.formats, true, 0x1_0004),
+            (at.target + 15, true, 0x1_0003),
+            (at.target, false, 0x1_0001),
+            (at.it_iu_len, false, 0x1_0002),
+            (at.opcode, false, 0x1_0000),
+        ] {
+            data[byte] ^= 1;
+            assert_eq!(result(&data, carrier, enabled), Some(reason));
+        }
+    }
+}
+
+#[test]
+fn damaged_requests_agree_with_the_model() {
+    let mut results = BTreeSet::new();
+    for_all(20_000, |rng| {
+        let carrier = pick(rng, &CARRIERS);
+        let (mut data, at) = (request(carrier), carrier.layout());
+        data[at.tag..][..8].copy_from_slice(&noise(rng, 8));
+        data[at.initiator..][..16].copy_from_slice(&noise(rng, 16));
+        data[at.flags] = rng.u8(..);
+        damage(rng, &mut data);
+        results.insert(result(&data, carrier, rng.u8(..8) != 0));
+    });
+    // No answer, acceptance, and five reasons.
+    assert_eq!(results.len(), 7, "{results:x?}");
+}
+
+#[test]
+fn refusals_have_a_counter_a_code_and_a_cause() {
+    let iu_length = Refusal::IuLength {
+        requested: 63,
+        max: 996,
+    };
+    let wrong_target = Refusal::WrongTarget { service_guid: 0xab };
+    let no_memory = Refusal::NoResources { errno: -12 };
+    let refusals = [
+        (Refusal::NotALogin, 0, "not an SRP login"),
+        (iu_length, 2, "63 is outside 64..996"),
+        (Refusal::Disabled, 1, "not enabled"),
+        (wrong_target, 3, "00000000000000ab"),
+        (Refusal::NoAcl, 6, "no ACL"),
+        (Refusal::TooManyChannels, 6, "2048 channels"),
+        (Refusal::TooManyLogins, 1, "128 logins"),
+        (no_memory, 1, "-12"),
+    ];
+    assert_eq!(refusals.map(|(why, ..)| why.name()), Refusal::NAMES);
+    assert_eq!(Refusal::Formats(8).name(), "malformed");
+    for (why, code, words) in refusals {
+        assert_eq!(why.code(), 0x1_0000 + code);
+        assert!(why.to_string().contains(words), "{why}");
+    }
+}

@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use std::{collections::HashSet, mem::discriminant};
+
+use fastrand::Rng;
+
+use super::{damage, for_all, noise, pick};
+use crate::{
+    model::{
+        request::{check, READS, WRITES},
+        set,
+    },
+    proto::{
+        request::{Command, Data, Flaw, Function, Request, Table, TaskAttribute, TaskManagement},
+        scsi::Direction,
+        transfer::Descriptor,
+    },
+};
+
+const TAG: [u8; 8] = *b"\x01\x02\x03\x04\x05\x06\x07\x08";
+const INQUIRY: u64 = 0x12;
+const MAX: u32 = 64 << 20;
+
+/// The 48 bytes that commands and task management start with, for LUN 5.
+fn header(opcode: u8) -> Vec<u8> {
+    let mut iu = vec![0; 48];
+    iu[0] = opcode;
+    iu[8..16].copy_from_slice(&TAG);
+    iu[21] = 5;
+    iu
+}
+
+/// A command up to its descriptors. `operation` is as in [`READS`].
+fn command(operation: u64, formats: u8) -> Vec<u8> {
+    let mut iu = header(2);
+    iu[5] = formats;
+    iu[32] = operation as u8;
+    if operation > 0xff {
+        iu.resize(64, 0);
+        (iu[31], iu[32], iu[39]) = (16, 0x7f, 24);
+        set(&mut iu, 40, 2, operation);
+    }
+    iu
+}
+
+fn descriptor(len: u32) -> Vec<u8> {
+    let address_and_key = b"\x11\x22\x33\x44\x55\x66\x77\x88\xaa\xbb\xcc\xdd";
+    [&address_and_key[..], &len.to_be_bytes()].concat()
+}
+
+fn direct(operation: u64, formats: u8, len: u32) -> Vec<u8> {
+    [command(operation, formats), descriptor(len)].concat()
+}
+
+/// A READ (10) whose table has `table_len` bytes, of which the request holds `lens`.
+fn indirect(table_len: u32, total: u32, lens: &[u32]) -> Vec<u8> {
+    let mut iu = direct(0x28, 0x02, table_len);
+    iu[7] = lens.len() as u8;
+    iu.extend(total.to_be_bytes());
+    iu.extend(lens.iter().flat_map(|&len| descriptor(len)));
+    iu
+}
+
+/// A WRITE (10) that claims `len` bytes and has `sent`, at offset 68 as `ib_srp` does.
+fn immediate(len: u32, sent: usize) -> Vec<u8> {
+    let mut iu = command(0x2a, 0x30);
+    iu.extend(len.to_be_bytes());
+    iu.resize(68, 0);
+    iu.resize(68 + sent, 0x5a);
+    iu
+}
+
+fn parse(iu: &[u8], offset: Option<u16>) -> Result<Command<'_>, Flaw> {
+    check(iu, offset);
+    match Request::parse(iu, offset) {
+        Request::Command(_, command) => Ok(command),
+        Request::BadCommand(_, flaw) => Err(flaw),
+        other => panic!("{other:?} is no command"),
+    }
+}
+
+fn flaw(iu: &[u8]) -> Option<Flaw> {
+    parse(iu, Some(68)).err()
+}
+
+#[test]
+fn direct_read() {
+    let iu = direct(0x28, 0x01, 4096);
+    let expected = Command {
+        lun: 5,
+        attribute: TaskAttribute::Simple,
+        cdb: &[0x28, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0],
+        data: Data::Remote {
+            direction: Direction::In,
+            len: 4096,
+            table: Table::Inline(&iu[48..]),
+        },
+    };
+    assert_eq!(
+        Request::parse(&iu, None),
+        Request::Command(u64::from_ne_bytes(TAG), expected)
+    );
+}
+
+#[test]
+fn table_outside_the_request_is_left_to_fetch() {
+    let expected = Data::Remote {
+        direction: Direction::In,
+        len: 8192,
+        table: Table::External(Descriptor {
+            address: 0x1122_3344_5566_7788,
+            key: 0xaabb_ccdd,
+            len: 48,
+        }),
+    };
+    for listed in [&[][..], &[512], &[512, 512]] {
+        let iu = indirect(48, 8192, listed);
+        assert_eq!(parse(&iu, None).unwrap().data, expected);
+    }
+}
+
+#[test]
+fn immediate_data_needs_agreement_and_room() {
+    let iu = immediate(512, 600);
+    let expected = Data::Immediate {
+        offset: 68,
+        bytes: &[0x5a; 512],
+    };
+    assert_eq!(parse(&iu, Some(68)).unwrap().data, expected);
+    assert!(parse(&iu, Some(52)).is_ok());
+    assert_eq!(parse(&iu, Some(51)), Err(Flaw::ImmediateOverlaps));
+    assert_eq!(parse(&iu, Some(u16::MAX)), Err(Flaw::Truncated));
+    assert_eq!(parse(&iu, None), Err(Flaw::ImmediateNotAgreed));
+    assert_eq!(flaw(&immediate(u32::MAX, 512)), Some(Flaw::Truncated));
+    assert_eq!(flaw(&immediate(0, 512)), Some(Flaw::EmptyBuffer));
+}
+
+#[test]
+fn limits_are_exact_and_named() {
+    assert_eq!(flaw(&direct(0x28, 0x01, MAX)), None);
+    assert_eq!(flaw(&indirect(32, MAX, &[MAX - 1, 1])), None);
+    assert_eq!(flaw(&indirect(4096 * 16, MAX, &[])), None);
+    for (iu, expected, words) in [
+        (direct(0x28, 1, MAX + 1), Flaw::TooLong(MAX + 1), "64 MiB"),
+        (indirect(32, MAX + 1, &[]), Flaw::TooLong(MAX + 1), "64 MiB"),
+        (
+            indirect(4097 * 16, MAX, &[]),
+            Flaw::TooManyDescriptors(4097),
+            "limit of 4096",
+        ),
+    ] {
+        assert_eq!(flaw(&iu), Some(expected));
+        assert!(expected.to_string().contains(words), "{expected}");
+    }
+}
+
+#[test]
+fn each_flaw_is_told_apart() {
+    for (iu, expected) in [
+        (direct(INQUIRY, 0x11, 512), Flaw::Bidirectional),
+        (direct(INQUIRY, 0x03, 512), Flaw::UnknownFormat(3)),
+        (direct(INQUIRY, 0xf0, 512), Flaw::UnknownFormat(15)),
+        (direct(INQUIRY, 0x01, 0), Flaw::EmptyBuffer),
+        (indirect(32, 512, &[512, 0]), Flaw::EmptyBuffer),
+        (indirect(32, 0, &[]), Flaw::EmptyBuffer),
+        (indirect(0, 512, &[512]), Flaw::RaggedTable),
+        (indirect(17, 512, &[512]), Flaw::RaggedTable),
+        (indirect(32, 1023, &[512, 512]), Flaw::WrongTotal),
+        (indirect(32, 1025, &[512, 512]), Flaw::WrongTotal),
+        // The sum is 512 in 32 bits.
+        (indirect(32, 512, &[u32::MAX, 513]), Flaw::WrongTotal),
+    ] {
+        assert_eq!(flaw(&iu), Some(expected));
+    }
+}
+
+#[test]
+fn buffer_must_not_contradict_the_cdb() {
+    for (operations, right, wrong) in [(&READS[..], 0x01, 0x10), (&WRITES[..], 0x10, 0x01)] {
+        for &operation in operations {
+            assert_eq!(flaw(&direct(operation, right, 512)), None);
+            assert_eq!(flaw(&command(operation, 0)), None);
+            let contradiction = direct(operation, wrong, 512);
+            assert_eq!(flaw(&contradiction), Some(Flaw::WrongDirection));
+        }
+    }
+}
+
+#[test]
+fn variable_length_cdb_must_have_arrived() {
+    let mut iu = direct(0x7f_0009, 0x01, 512);
+    assert_eq!(parse(&iu, None).unwrap().cdb, &iu[32..64]);
+    iu[39] += 1;
+    assert_eq!(flaw(&iu), Some(Flaw::Truncated));
+}
+
+#[test]
+fn abort_names_its_task() {
+    let mut iu = header(1);
+    iu[30] = 1;
+    iu[32..40].copy_from_slice(b"the task");
+    let expected = TaskManagement {
+        lun: 5,
+        function: Function::AbortTask(u64::from_ne_bytes(*b"the task")),
+    };
+    assert_eq!(
+        Request::parse(&iu, None),
+        Request::TaskManagement(u64::from_ne_bytes(TAG), expected)
+    );
+}
+
+fn samples() -> [Vec<u8>; 6] {
+    [
+        command(0, 0),
+        direct(0x7f_000b, 0x10, 512),
+        indirect(32, 1024, &[512, 512]),
+        indirect(48, 1024, &[512]),
+        immediate(8, 8),
+        header(1),
+    ]
+}
+
+#[test]
+fn no_truncation_goes_unnoticed() {
+    for iu in samples() {
+        for len in 0..iu.len() {
+            match Request::parse(&iu[..len], Some(68)) {
+                Request::Runt => assert!(len < 16),
+                Request::BadCommand(_, flaw) | Request::BadRequest(_, flaw) => {
+                    assert!(len >= 16 && flaw == Flaw::Truncated, "{len}: {flaw}");
+                }
+                other => panic!("{len} of {} bytes gave {other:?}", iu.len()),
+            }
+        }
+    }
+}
+
+#[test]
+fn every_value_of_every_byte_agrees_with_the_model() {
+    for sample in samples() {
+        for at in 0..sample.len() {
+            let mut iu = sample.clone();
+            for value in 0..=255 {
+                iu[at] = value;
+                check(&iu, Some(68));
+            }
+        }
+    }
+}
+
+/// A command without a flaw, with noise in every field that may hold any value.
+fn random_command(rng: &mut Rng) -> Vec<u8> {
+    let count = pick(rng, &[1, 2, 3, 12, 255]);
+    let lens: Vec<_> = (0..count).map(|_| rng.u32(1..=MAX / count)).collect();
+    let listed = rng.usize(..=lens.len());
+    let mut iu = match rng.u8(..5) {
+        0 => direct(pick(rng, &READS), 0x01, lens[0]),
+        1 => direct(pick(rng, &WRITES), 0x10, lens[0]),
+        2 => indirect(16 * count, lens.iter().sum(), &lens),
+        3 => indirect(16 * count, lens.iter().sum(), &lens[..listed]),
+        _ => immediate(count, lens.len() + listed),
+    };
+    iu[1..5].copy_from_slice(&noise(rng, 4));
+    iu[8..31].copy_from_slice(&noise(rng, 23));
+    iu[31] |= rng.u8(..4);
+    if rng.bool() {
+        iu.swap(6, 7);
+    }
+    iu
+}
+
+#[test]
+fn sound_commands_are_accepted() {
+    for_all(5_000, |rng| assert_eq!(flaw(&random_command(rng)), None));
+}
+
+#[test]
+fn damaged_commands_agree_with_the_model() {
+    let mut flaws = HashSet::new();
+    for_all(50_000, |rng| {
+        let mut iu = random_command(rng);
+        damage(rng, &mut iu);
+        let offset = pick(rng, &[None, Some(48), Some(68), Some(68), Some(69)]);
+        check(&iu, offset);
+        if let Request::BadCommand(_, flaw) | Request::BadRequest(_, flaw) =
+            Request::parse(&iu, offset)
+        {
+            flaws.insert(discriminant(&flaw));
+        }
+    });
+    assert!(flaws.len() >= 12, "only {} kinds of flaw", flaws.len());
+}
