@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What Rust sees of C: the kernel's headers, and module.c and trace.c. */
+
+#ifndef SRPT_RS_BINDINGS_H
+#define SRPT_RS_BINDINGS_H
+
+#include <linux/inetdevice.h>
+#include <linux/module.h>
+#include <linux/nsproxy.h>
+#include <linux/shrinker.h>
+#include <net/addrconf.h>
+#include <rdma/ib_cache.h>
+#include <rdma/ib_cm.h>
+#include <rdma/ib_mad.h>
+#include <rdma/rdma_cm.h>
+#include <rdma/rw.h>
+#include <scsi/scsi_proto.h>
+#include <target/target_core_base.h>
+#include <target/target_core_backend.h>
+#include <target/target_core_fabric.h>
+
+/* The numbers are wide and signed, so that it is Rust that refuses them and names the range. */
+struct srpt_rs_parameters {
+	long srp_max_req_size;
+	long srpt_srq_size;
+	long rdma_cm_port;
+	u64 srpt_service_guid;
+	bool ib_cm_on_roce;
+	bool match_target_address;
+};
+
+extern struct srpt_rs_parameters srpt_rs_parameters;
+
+void srpt_rs_trace_login(u32 channel, const u8 *peer, const u8 *initiator, const char *acl);
+void srpt_rs_trace_refusal(const u8 *peer, const u8 *initiator, const char *reason, size_t len);
+void srpt_rs_trace_command(u32 channel, u64 tag, u64 lun, u8 opcode, u32 length);
+void srpt_rs_trace_task_mgmt(u32 channel, u64 tag, u64 lun, const char *function, size_t len);
+void srpt_rs_trace_response(u32 channel, u64 tag, u8 status, u32 credits);
+void srpt_rs_trace_disconnect(u32 channel, const char *reason, size_t len);
+
+#endif /* SRPT_RS_BINDINGS_H */

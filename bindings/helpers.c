@@ -1,0 +1,346 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Out-of-line copies of the inline functions and macros that Rust needs. This file is also
+ * bindgen's input, and Rust knows each function without its srpt_rs_ prefix.
+ */
+
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
+#include "bindings.h"
+#include "trace.h"
+
+/* The log. @args is a core::fmt::Arguments. Each call site has a rate limit of its own. */
+
+void srpt_rs_log_debug(const void *args)
+{
+	pr_debug_ratelimited("%pA\n", args);
+}
+
+void srpt_rs_log_login(const void *args)
+{
+	pr_warn_ratelimited("%pA\n", args);
+}
+
+void srpt_rs_log_request(const void *args)
+{
+	pr_warn_ratelimited("%pA\n", args);
+}
+
+void srpt_rs_log_channel(const void *args)
+{
+	pr_warn_ratelimited("%pA\n", args);
+}
+
+/* Modules */
+
+bool srpt_rs_module_is_listed(const char *name)
+{
+	struct kobject *found = NULL;
+
+#ifdef MODULE
+	if (THIS_MODULE->mkobj.kobj.kset)
+		found = kset_find_obj(THIS_MODULE->mkobj.kobj.kset, name);
+#endif
+	kobject_put(found);
+	return found;
+}
+
+const char *srpt_rs_module_name(struct module *mod)
+{
+	return module_name(mod);
+}
+
+int srpt_rs_notifier_from_errno(int error)
+{
+	return notifier_from_errno(error);
+}
+
+/* Work queues */
+
+struct workqueue_struct *srpt_rs_alloc_io_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_PERCPU | WQ_HIGHPRI | WQ_MEM_RECLAIM, WQ_MAX_ACTIVE, name);
+}
+
+struct workqueue_struct *srpt_rs_alloc_unbound_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND, WQ_MAX_ACTIVE, name);
+}
+
+void srpt_rs_flush_workqueue(struct workqueue_struct *wq)
+{
+	flush_workqueue(wq);
+}
+
+void srpt_rs_init_delayed_work(struct delayed_work *work, work_func_t func)
+{
+	INIT_DELAYED_WORK(work, func);
+}
+
+void srpt_rs_queue_delayed_work(struct delayed_work *work, unsigned long delay)
+{
+	queue_delayed_work(system_dfl_wq, work, delay);
+}
+
+void srpt_rs_cond_resched(void)
+{
+	cond_resched();
+}
+
+/* Memory */
+
+struct kmem_cache *srpt_rs_kmem_cache_create(const char *name, u32 size, u32 align)
+{
+	return kmem_cache_create(name, size, align, 0, NULL);
+}
+
+void *srpt_rs_kmem_cache_alloc(struct kmem_cache *cache)
+{
+	return kmem_cache_alloc(cache, GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
+}
+
+/* Never calls the OOM killer, and tries hard only for a single page. */
+void *srpt_rs_get_zeroed_pages(u32 order)
+{
+	return (void *)__get_free_pages(GFP_KERNEL | __GFP_ZERO | __GFP_COMP | __GFP_NOWARN |
+					(order ? __GFP_NORETRY : __GFP_RETRY_MAYFAIL), order);
+}
+
+void srpt_rs_sg_set_buf(struct scatterlist *sg, const void *buf, u32 len)
+{
+	sg_set_buf(sg, buf, len);
+}
+
+void srpt_rs_sg_mark_end(struct scatterlist *sg)
+{
+	sg_mark_end(sg);
+}
+
+void srpt_rs_sg_unmark_end(struct scatterlist *sg)
+{
+	sg_unmark_end(sg);
+}
+
+/* Network namespaces */
+
+struct net *srpt_rs_current_net(void)
+{
+	return current->nsproxy->net_ns;
+}
+
+void srpt_rs_get_net(struct net *net)
+{
+	get_net(net);
+}
+
+void srpt_rs_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+bool srpt_rs_is_init_net(struct net *net)
+{
+	return net_eq(net, &init_net);
+}
+
+int srpt_rs_net_active_refs(struct net *net)
+{
+	return ns_ref_active_read(net);
+}
+
+/* Calls @visit under RCU with each IP address of a port's interface, IPv4 ones mapped. */
+void srpt_rs_for_each_port_address(struct ib_device *device, u32 port,
+				   void (*visit)(void *context, const u8 *address), void *context)
+{
+	struct net_device *ndev = ib_device_get_netdev(device, port);
+	const struct inet6_ifaddr *ifa6;
+	const struct in_ifaddr *ifa;
+	struct inet6_dev *in6_dev;
+	struct in_device *in_dev;
+	struct in6_addr mapped;
+
+	if (!ndev)
+		return;
+
+	rcu_read_lock();
+	in_dev = __in_dev_get_rcu(ndev);
+	if (in_dev) {
+		in_dev_for_each_ifa_rcu(ifa, in_dev) {
+			ipv6_addr_set_v4mapped(ifa->ifa_local, &mapped);
+			visit(context, mapped.s6_addr);
+		}
+	}
+	in6_dev = __in6_dev_get(ndev);
+	if (in6_dev) {
+		list_for_each_entry_rcu(ifa6, &in6_dev->addr_list, if_list)
+			visit(context, ifa6->addr.s6_addr);
+	}
+	rcu_read_unlock();
+	dev_put(ndev);
+}
+
+/* Devices */
+
+bool srpt_rs_rdma_cap_ib_switch(struct ib_device *device)
+{
+	return rdma_cap_ib_switch(device);
+}
+
+bool srpt_rs_rdma_protocol_ib(struct ib_device *device, u32 port)
+{
+	return rdma_protocol_ib(device, port);
+}
+
+bool srpt_rs_rdma_protocol_iwarp(struct ib_device *device, u32 port)
+{
+	return rdma_protocol_iwarp(device, port);
+}
+
+bool srpt_rs_rdma_protocol_roce(struct ib_device *device, u32 port)
+{
+	return rdma_protocol_roce(device, port);
+}
+
+bool srpt_rs_rdma_cap_ib_cm(struct ib_device *device, u32 port)
+{
+	return rdma_cap_ib_cm(device, port);
+}
+
+bool srpt_rs_rdma_cap_ib_mad(struct ib_device *device, u32 port)
+{
+	return rdma_cap_ib_mad(device, port);
+}
+
+void srpt_rs_init_ib_event_handler(struct ib_event_handler *handler, struct ib_device *device,
+				   void (*func)(struct ib_event_handler *, struct ib_event *))
+{
+	INIT_IB_EVENT_HANDLER(handler, device, func);
+}
+
+/* Verbs */
+
+struct ib_pd *srpt_rs_ib_alloc_pd(struct ib_device *device)
+{
+	return ib_alloc_pd(device, 0);
+}
+
+void srpt_rs_ib_dealloc_pd(struct ib_pd *pd)
+{
+	ib_dealloc_pd(pd);
+}
+
+struct ib_cq *srpt_rs_ib_create_cq(struct ib_device *device, ib_comp_handler completion,
+				   void (*event)(struct ib_event *, void *), void *context,
+				   const struct ib_cq_init_attr *attr)
+{
+	return ib_create_cq(device, completion, event, context, attr);
+}
+
+void srpt_rs_ib_destroy_cq(struct ib_cq *cq)
+{
+	ib_destroy_cq(cq);
+}
+
+int srpt_rs_ib_poll_cq(struct ib_cq *cq, int entries, struct ib_wc *wc)
+{
+	return ib_poll_cq(cq, entries, wc);
+}
+
+int srpt_rs_ib_req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
+{
+	return ib_req_notify_cq(cq, flags);
+}
+
+struct ib_qp *srpt_rs_ib_create_qp(struct ib_pd *pd, struct ib_qp_init_attr *attr)
+{
+	return ib_create_qp(pd, attr);
+}
+
+int srpt_rs_ib_destroy_qp(struct ib_qp *qp)
+{
+	return ib_destroy_qp(qp);
+}
+
+struct ib_srq *srpt_rs_ib_create_srq(struct ib_pd *pd, struct ib_srq_init_attr *attr)
+{
+	return ib_create_srq(pd, attr);
+}
+
+void srpt_rs_ib_destroy_srq(struct ib_srq *srq)
+{
+	ib_destroy_srq(srq);
+}
+
+int srpt_rs_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+{
+	return ib_post_send(qp, wr, NULL);
+}
+
+int srpt_rs_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
+{
+	return ib_post_recv(qp, wr, NULL);
+}
+
+int srpt_rs_ib_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr)
+{
+	return ib_post_srq_recv(srq, wr, NULL);
+}
+
+void srpt_rs_rdma_destroy_ah(struct ib_ah *ah)
+{
+	rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE);
+}
+
+struct rdma_cm_id *srpt_rs_rdma_create_id(struct net *net, rdma_cm_event_handler handler,
+					  void *context)
+{
+	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
+}
+
+/* Sets @ctx up for an RDMA READ into @len contiguous bytes at @buf. */
+int srpt_rs_rdma_rw_ctx_init_read(struct rdma_rw_ctx *ctx, struct ib_qp *qp, u32 port,
+				  void *buf, u32 len, u64 remote_addr, u32 rkey)
+{
+	struct bvec_iter iter = { .bi_size = len };
+	struct bio_vec bvec;
+
+	bvec_set_virt(&bvec, buf, len);
+	return rdma_rw_ctx_init_bvec(ctx, qp, port, &bvec, 1, iter, remote_addr, rkey,
+				     DMA_FROM_DEVICE);
+}
+
+/* DMA */
+
+u64 srpt_rs_ib_dma_map_single(struct ib_device *device, void *buf, size_t len,
+			      enum dma_data_direction dir)
+{
+	return ib_dma_map_single(device, buf, len, dir);
+}
+
+int srpt_rs_ib_dma_mapping_error(struct ib_device *device, u64 addr)
+{
+	return ib_dma_mapping_error(device, addr);
+}
+
+void srpt_rs_ib_dma_unmap_single(struct ib_device *device, u64 addr, size_t len,
+				 enum dma_data_direction dir)
+{
+	ib_dma_unmap_single(device, addr, len, dir);
+}
+
+bool srpt_rs_ib_dma_need_sync(struct ib_device *device, u64 addr)
+{
+	return !ib_uses_virt_dma(device) && dma_need_sync(device->dma_device, addr);
+}
+
+void srpt_rs_ib_dma_sync_single_for_cpu(struct ib_device *device, u64 addr, size_t len,
+					enum dma_data_direction dir)
+{
+	ib_dma_sync_single_for_cpu(device, addr, len, dir);
+}
+
+void srpt_rs_ib_dma_sync_single_for_device(struct ib_device *device, u64 addr, size_t len,
+					   enum dma_data_direction dir)
+{
+	ib_dma_sync_single_for_device(device, addr, len, dir);
+}

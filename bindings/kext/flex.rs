@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A reference-counted struct with a flexible array member.
+
+use core::{
+    alloc::Layout,
+    marker::PhantomData,
+    ops::Deref,
+    ptr::{
+        self,
+        NonNull, //
+    }, //
+};
+
+use kernel::{
+    alloc::{
+        allocator::KVmalloc,
+        Allocator,
+        NumaNode, //
+    },
+    prelude::*,
+    sync::Refcount, //
+};
+
+#[repr(C)]
+struct Inner<H, E> {
+    refcount: Refcount,
+    len: usize,
+    header: H,
+    elements: [E; 0],
+}
+
+/// A counted reference to one allocation, which holds a pinned `H` and then an array of pinned
+/// `E`.
+///
+/// # Invariants
+///
+/// `ptr` comes from [`KVmalloc`] with the layout for `len` elements. The header and that many
+/// elements are initialised, and this value owns one count of `refcount`.
+pub(crate) struct Flex<H, E> {
+    ptr: NonNull<Inner<H, E>>,
+    _owns: PhantomData<(H, E)>,
+}
+
+// SAFETY: As with `Arc`: any thread that has a reference can use the contents or drop them.
+unsafe impl<H: Send + Sync, E: Send + Sync> Send for Flex<H, E> {}
+// SAFETY: `&Flex` can be cloned into a `Flex`, so the same conditions apply.
+unsafe impl<H: Send + Sync, E: Send + Sync> Sync for Flex<H, E> {}
+
+impl<H, E> Flex<H, E> {
+    fn layout(len: usize) -> Result<Layout> {
+        let layout =
+            Layout::array::<E>(len).and_then(|tail| Layout::new::<Inner<H, E>>().extend(tail));
+        layout.map(|(layout, _)| layout).map_err(|_| ENOMEM)
+    }
+
+    /// Allocates `header` and an element for each seed, made by `element` from index and seed.
+    pub(crate) fn new<'a, S, I: PinInit<E, Error>>(
+        header: impl PinInit<H, Error>,
+        seeds: &'a [S],
+        element: impl Fn(usize, &'a S) -> I,
+    ) -> Result<Self> {
+        let len = seeds.len();
+        let layout = Self::layout(len)?;
+        let ptr = KVmalloc::alloc(layout, GFP_KERNEL, NumaNode::NO_NODE)?.cast::<Inner<H, E>>();
+        let inner = ptr.as_ptr();
+
+        // SAFETY: The allocation is fresh, starts with room for an `Inner`, and never moves.
+        let result = unsafe {
+            (&raw mut (*inner).refcount).write(Refcount::new(1));
+            (&raw mut (*inner).len).write(len);
+            pin_init::raw_try_init(&raw mut (*inner).header, header)
+        };
+        if let Err(error) = result {
+            // SAFETY: It was allocated with `layout`, and nothing in it needs dropping.
+            unsafe { KVmalloc::free(ptr.cast(), layout) };
+            return Err(error);
+        }
+
+        for (index, seed) in seeds.iter().enumerate() {
+            // SAFETY: The layout has room for `len` elements, and this one is uninitialised.
+            let result = unsafe {
+                pin_init::raw_try_init(Self::first(ptr).add(index), element(index, seed))
+            };
+            if let Err(error) = result {
+                // SAFETY: The header and `index` elements are initialised, and nobody else has
+                // the pointer.
+                unsafe { Self::destroy(ptr, index) };
+                return Err(error);
+            }
+        }
+
+        // INVARIANT: Everything is initialised, and the count of one is ours.
+        Ok(Self {
+            ptr,
+            _owns: PhantomData,
+        })
+    }
+
+    fn first(ptr: NonNull<Inner<H, E>>) -> *mut E {
+        ptr.as_ptr()
+            .wrapping_byte_add(core::mem::offset_of!(Inner<H, E>, elements))
+            .cast()
+    }
+
+    /// # Safety
+    ///
+    /// `ptr` was allocated by [`Flex::new`] and is not used again. Its `len`, its header and its
+    /// first `initialised` elements are initialised.
+    unsafe fn destroy(ptr: NonNull<Inner<H, E>>, initialised: usize) {
+        // SAFETY: By the function's requirements. `layout` gives what it gave at allocation.
+        unsafe {
+            let layout = Self::layout((*ptr.as_ptr()).len);
+            ptr::slice_from_raw_parts_mut(Self::first(ptr), initialised).drop_in_place();
+            (&raw mut (*ptr.as_ptr()).header).drop_in_place();
+            if let Ok(layout) = layout {
+                KVmalloc::free(ptr.cast(), layout);
+            }
+        }
+    }
+
+    fn inner(&self) -> &Inner<H, E> {
+        // SAFETY: By the invariants, it is initialised and our count keeps it alive.
+        unsafe { self.ptr.as_ref() }
+    }
+
+    pub(crate) fn elements(&self) -> &[E] {
+        // SAFETY: By the invariants, `len` initialised elements follow the header.
+        unsafe { core::slice::from_raw_parts(Self::first(self.ptr), self.inner().len) }
+    }
+
+    /// A counted reference to each element.
+    pub(crate) fn references(&self) -> impl Iterator<Item = Element<H, E>> + '_ {
+        // INVARIANT: The range keeps the index in bounds.
+        (0..self.inner().len).map(|index| Element {
+            owner: self.clone(),
+            index,
+        })
+    }
+}
+
+impl<H, E> Deref for Flex<H, E> {
+    type Target = H;
+
+    fn deref(&self) -> &H {
+        &self.inner().header
+    }
+}
+
+impl<H, E> Clone for Flex<H, E> {
+    fn clone(&self) -> Self {
+        self.inner().refcount.inc();
+        // INVARIANT: The new value owns the count just taken.
+        Self {
+            ptr: self.ptr,
+            _owns: PhantomData,
+        }
+    }
+}
+
+impl<H, E> Drop for Flex<H, E> {
+    fn drop(&mut self) {
+        let len = self.inner().len;
+        if self.inner().refcount.dec_and_test() {
+            // SAFETY: That was the last reference, and by the invariants all is initialised.
+            unsafe { Self::destroy(self.ptr, len) };
+        }
+    }
+}
+
+/// One element of a [`Flex`], which keeps the whole allocation alive.
+///
+/// # Invariants
+///
+/// `index` is less than the owner's length.
+pub(crate) struct Element<H, E> {
+    owner: Flex<H, E>,
+    index: usize,
+}
+
+impl<H, E> Element<H, E> {
+    pub(crate) fn owner(&self) -> &Flex<H, E> {
+        &self.owner
+    }
+}
+
+impl<H, E> Deref for Element<H, E> {
+    type Target = E;
+
+    fn deref(&self) -> &E {
+        // SAFETY: By the invariant.
+        unsafe { self.owner.elements().get_unchecked(self.index) }
+    }
+}
+
+impl<H, E> Clone for Element<H, E> {
+    fn clone(&self) -> Self {
+        Self {
+            owner: self.owner.clone(),
+            index: self.index,
+        }
+    }
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work queues of our own, and work that can be cancelled.
+
+use core::{
+    ops::Deref,
+    ptr::NonNull, //
+};
+
+use kernel::{
+    prelude::*,
+    time::Jiffies,
+    workqueue::Queue, //
+};
+
+use super::hook::Hook;
+use crate::bindings::raw;
+
+/// A work queue. Dropping it waits for its work, so its own work must not drop it.
+///
+/// # Invariants
+///
+/// The queue is ours.
+pub(crate) struct OwnedQueue(NonNull<raw::workqueue_struct>);
+
+// SAFETY: A work queue can be destroyed by any thread.
+unsafe impl Send for OwnedQueue {}
+// SAFETY: A work queue does its own locking.
+unsafe impl Sync for OwnedQueue {}
+
+impl OwnedQueue {
+    /// For I/O: work runs on the CPU that queued it, at high priority and under memory pressure.
+    pub(crate) fn for_io(name: &CStr) -> Result<Self> {
+        // SAFETY: `name` is a C string, which is copied.
+        let queue = unsafe { raw::alloc_io_workqueue(name.as_char_ptr()) };
+        NonNull::new(queue).map(Self).ok_or(ENOMEM)
+    }
+
+    /// For work that may block for a long time.
+    pub(crate) fn unbound(name: &CStr) -> Result<Self> {
+        // SAFETY: `name` is a C string, which is copied.
+        let queue = unsafe { raw::alloc_unbound_workqueue(name.as_char_ptr()) };
+        NonNull::new(queue).map(Self).ok_or(ENOMEM)
+    }
+
+    /// Waits for the work that has been queued so far.
+    pub(crate) fn flush(&self) {
+        // SAFETY: By the invariant.
+        unsafe { raw::flush_workqueue(self.0.as_ptr()) }
+    }
+}
+
+impl Deref for OwnedQueue {
+    type Target = Queue;
+
+    fn deref(&self) -> &Queue {
+        // SAFETY: The queue lives as long as `self`. Work that is queued through the reference is
+        // drained when it is destroyed; this module queues no delayed work on it.
+        unsafe { Queue::from_raw(self.0.as_ptr().cast()) }
+    }
+}
+
+impl Drop for OwnedQueue {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { raw::destroy_workqueue(self.0.as_ptr()) }
+    }
+}
+
+type TaskHook = Hook<dyn Fn() + Send + Sync, raw::delayed_work>;
+
+/// A closure that runs on the system's work queue when asked to. Dropping it cancels the request
+/// and waits for a run that has begun.
+///
+/// # Invariants
+///
+/// The work is initialised, with [`Task::run`] as its function.
+pub(crate) struct Task(Pin<KBox<TaskHook>>);
+
+impl Task {
+    pub(crate) fn new(closure: impl Fn() + Send + Sync + 'static) -> Result<Self> {
+        let hook = TaskHook::new(KBox::new(closure, GFP_KERNEL)?)?;
+        // SAFETY: The work is pinned and not yet in use.
+        unsafe { raw::init_delayed_work(hook.as_ptr(), Some(Self::run)) };
+        Ok(Self(hook))
+    }
+
+    /// Asks for a run after `delay`, unless one has been asked for already. For any context.
+    pub(crate) fn schedule(&self, delay: Jiffies) {
+        // SAFETY: By the invariant, and `drop` cancels the work before it is freed.
+        unsafe { raw::queue_delayed_work(self.0.as_ptr(), delay) }
+    }
+
+    /// # Safety
+    ///
+    /// `work` is that of a live [`Task`].
+    unsafe extern "C" fn run(work: *mut raw::work_struct) {
+        const_assert!(core::mem::offset_of!(raw::delayed_work, work) == 0);
+        // SAFETY: `work` is at the start of the hook, and `drop` waits for this function.
+        unsafe { TaskHook::closure(work)() }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { raw::disable_delayed_work_sync(self.0.as_ptr()) };
+    }
+}
+
+/// Lets other tasks run, if any wait.
+pub(crate) fn cond_resched() {
+    // SAFETY: It has no requirements but a context that may sleep.
+    unsafe { raw::cond_resched() }
+}
+
+/// The number of timer ticks so far. For any context.
+#[inline]
+pub(crate) fn jiffies() -> Jiffies {
+    // SAFETY: `jiffies` is a static word, which C declares volatile.
+    unsafe { (&raw const raw::jiffies).read_volatile() }
+}

@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The module's parameters. Those that Rust's module! declares do not appear in sysfs. */
+
+#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
+
+#include "bindings.h"
+
+struct srpt_rs_parameters srpt_rs_parameters = {
+	.srp_max_req_size = 8276,
+	.srpt_srq_size = 4095,
+	.match_target_address = true,
+};
+
+#define srpt_rs_param(name, type, perm, text)				\
+	module_param_named(name, srpt_rs_parameters.name, type, perm);	\
+	MODULE_PARM_DESC(name, text)
+
+srpt_rs_param(srp_max_req_size, long, 0444, "Largest request in bytes (996..1048576)");
+srpt_rs_param(srpt_srq_size, long, 0444, "Buffers in a shared receive queue (4..65535)");
+srpt_rs_param(rdma_cm_port, long, 0444, "RDMA/CM port to listen on from the start (0: none)");
+srpt_rs_param(ib_cm_on_roce, bool, 0444, "Accept IB/CM logins on RoCE devices too");
+srpt_rs_param(match_target_address, bool, 0644,
+	      "Let an ACL named after the target's own IP address admit everyone, as ib_srpt does");
+
+static int guid_set(const char *text, const struct kernel_param *kp)
+{
+	if (!kstrtou64(text, 16, kp->arg))
+		return 0;
+	pr_err("%s must be up to 16 hex digits, with or without 0x\n", kp->name);
+	return -EINVAL;
+}
+
+static int guid_get(char *page, const struct kernel_param *kp)
+{
+	return sysfs_emit(page, "0x%016llx\n", READ_ONCE(*(u64 *)kp->arg));
+}
+
+module_param_call(srpt_service_guid, guid_set, guid_get,
+		  &srpt_rs_parameters.srpt_service_guid, 0444);
+MODULE_PARM_DESC(srpt_service_guid,
+		 "The id_ext, ioc_guid and service_id of logins (0: the first device's node GUID)");

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Addresses for datagrams, and the GID references that they hold.
+
+use core::{
+    mem::{
+        self,
+        ManuallyDrop, //
+    },
+    ptr::{
+        self,
+        NonNull, //
+    }, //
+};
+
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*, //
+};
+
+use crate::bindings::raw;
+
+/// An entry of a port's GID table. A device cannot be removed while one is held.
+///
+/// # Invariants
+///
+/// This value owns one reference to the entry.
+struct GidAttr(NonNull<raw::ib_gid_attr>);
+
+impl Drop for GidAttr {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { raw::rdma_put_gid_attr(self.0.as_ptr()) }
+    }
+}
+
+/// A `struct rdma_ah_attr`. It is not `Copy`, because it can own a GID reference.
+///
+/// # Invariants
+///
+/// `grh.sgid_attr` is null, or a reference that this value owns.
+pub(super) struct AhAttr(raw::rdma_ah_attr);
+
+impl AhAttr {
+    /// The address of whoever sent a datagram.
+    ///
+    /// # Safety
+    ///
+    /// `wc` and `grh` are those of a datagram that arrived on `port` of `device`.
+    pub(super) unsafe fn from_completion(
+        device: *mut raw::ib_device,
+        port: u32,
+        wc: *const raw::ib_wc,
+        grh: *const raw::ib_grh,
+    ) -> Result<Self> {
+        // SAFETY: All zeroes is a valid `rdma_ah_attr`.
+        let mut found: raw::rdma_ah_attr = unsafe { mem::zeroed() };
+        // SAFETY: By the function's requirements. After an error there is no reference to release.
+        to_result(unsafe { raw::ib_init_ah_attr_from_wc(device, port, wc, grh, &mut found) })?;
+
+        // There is a source GID on RoCE, and on InfiniBand if the datagram had a GRH.
+        // INVARIANT: Its reference is now ours, and is taken out of `found`.
+        let source = mem::replace(&mut found.grh.sgid_attr, ptr::null());
+        let source = NonNull::new(source.cast_mut()).map(GidAttr);
+        let mut this = Self(found);
+        if let Some(source) = source {
+            this.move_grh_sgid_attr(found.grh, source);
+        }
+        Ok(this)
+    }
+
+    /// Routes through a GRH, from `source` to the destination of `route`. The reference moves into
+    /// this value, in place of any that it had.
+    fn move_grh_sgid_attr(&mut self, mut route: raw::ib_global_route, source: GidAttr) {
+        let source = ManuallyDrop::new(source);
+        // SAFETY: By the invariants, the first call releases only what we own. The second takes
+        // over the reference that `source` will now not release.
+        unsafe {
+            raw::rdma_destroy_ah_attr(&mut self.0);
+            raw::rdma_move_grh_sgid_attr(
+                &mut self.0,
+                &mut route.dgid,
+                route.flow_label,
+                route.hop_limit,
+                route.traffic_class,
+                source.0.as_ptr(),
+            );
+        }
+    }
+
+    /// Makes an address handle, which takes a GID reference of its own.
+    ///
+    /// # Safety
+    ///
+    /// `pd` is on the device of this address, and outlives the handle.
+    pub(super) unsafe fn create_ah(&mut self, pd: *mut raw::ib_pd) -> Result<Ah> {
+        // SAFETY: By the function's requirements.
+        let ah = unsafe { raw::rdma_create_ah(pd, &mut self.0, raw::RDMA_CREATE_AH_SLEEPABLE) };
+        from_err_ptr(ah).map(Ah)
+    }
+}
+
+impl Drop for AhAttr {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { raw::rdma_destroy_ah_attr(&mut self.0) }
+    }
+}
+
+/// An address handle.
+///
+/// # Invariants
+///
+/// The handle is ours, and no work request uses it.
+pub(super) struct Ah(*mut raw::ib_ah);
+
+impl Ah {
+    pub(super) fn into_raw(self) -> *mut raw::ib_ah {
+        ManuallyDrop::new(self).0
+    }
+
+    /// # Safety
+    ///
+    /// `ah` came from [`Ah::into_raw`], and no work request uses it.
+    pub(super) unsafe fn from_raw(ah: *mut raw::ib_ah) -> Self {
+        Self(ah)
+    }
+}
+
+impl Drop for Ah {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { raw::rdma_destroy_ah(self.0) }
+    }
+}

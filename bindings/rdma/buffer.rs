@@ -1,0 +1,265 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Data buffers that stay mapped, and keep their scatterlist, from one use to the next.
+
+use core::{
+    ops::Range,
+    ptr::NonNull, //
+};
+
+use kernel::{
+    alloc::flags::__GFP_NOWARN,
+    page::{
+        PAGE_SHIFT,
+        PAGE_SIZE, //
+    },
+    prelude::*, //
+};
+
+use super::{
+    dma::{
+        Mapping,
+        Owner, //
+    },
+    ring::Immediate,
+    Device, //
+};
+use crate::bindings::{
+    kext::sg::{
+        Segments,
+        SgList, //
+    },
+    raw, //
+};
+
+/// The sizes of chunk to try, in bytes. Larger ones mean fewer SGEs and work requests.
+const CHUNK_SIZES: [usize; 3] = [128 << 10, 16 << 10, PAGE_SIZE];
+
+/// # Invariants
+///
+/// Each chunk is `1 << shift` bytes of initialised pages that are ours, mapped for `device` in both
+/// directions. Once [`Pages::new`] has returned, `sg` has an entry for each page, and its end mark
+/// and last length are set for the first `cut` bytes.
+struct Pages {
+    device: Device,
+    shift: u32,
+    chunks: KVVec<Mapping>,
+    needs_sync: bool,
+    sg: KVVec<raw::scatterlist>,
+    cut: usize,
+}
+
+/// Zeroed pages that the CPU owns. Posting the buffer moves it into the queue pair.
+pub(crate) struct DataBuffer(KBox<Pages>);
+
+// SAFETY: The pages and their mappings belong to this value and to no thread.
+unsafe impl Send for DataBuffer {}
+
+impl Pages {
+    /// Both sizes are powers of two, of a page or more.
+    fn new(device: &Device, capacity: usize, chunk_size: usize) -> Result<Self> {
+        let flags = GFP_KERNEL | __GFP_NOWARN;
+        let entries = capacity >> PAGE_SHIFT;
+        let mut this = Self {
+            device: device.clone(),
+            shift: chunk_size.trailing_zeros(),
+            chunks: KVVec::with_capacity(capacity / chunk_size, flags)?,
+            needs_sync: false,
+            sg: KVVec::with_capacity(entries, flags)?,
+            cut: capacity,
+        };
+        for _ in 0..capacity / chunk_size {
+            this.add_chunk()?;
+        }
+
+        // SAFETY: There is room for `entries` entries, and this initialises them.
+        unsafe {
+            raw::sg_init_table(this.sg.as_mut_ptr(), entries.try_into()?);
+            this.sg.inc_len(entries);
+        }
+        let pages = this.chunks.iter().flat_map(|chunk| {
+            let offsets = (0..chunk_size).step_by(PAGE_SIZE);
+            offsets.map(|offset| chunk.cpu.as_ptr().wrapping_add(offset))
+        });
+        for (entry, page) in this.sg.iter_mut().zip(pages) {
+            // SAFETY: The entry is initialised, and the page is in the direct map.
+            unsafe { raw::sg_set_buf(entry, page.cast(), PAGE_SIZE as u32) };
+        }
+        Ok(this)
+    }
+
+    fn order(&self) -> u32 {
+        self.shift - PAGE_SHIFT as u32
+    }
+
+    fn add_chunk(&mut self) -> Result {
+        self.chunks.reserve(1, GFP_KERNEL)?;
+        // SAFETY: It has no requirements.
+        let cpu = unsafe { raw::get_zeroed_pages(self.order()) };
+        let cpu = NonNull::new(cpu.cast()).ok_or(ENOMEM)?;
+        // SAFETY: The pages stay allocated until `drop` has unmapped them.
+        let chunk = unsafe { Mapping::new(&self.device, cpu, 1 << self.shift, BOTH) }
+            // SAFETY: The pages were just allocated, and are not mapped.
+            .inspect_err(|_| unsafe { raw::free_pages(cpu.as_ptr() as usize, self.order()) })?;
+        self.needs_sync |= chunk.needs_sync();
+        Ok(self.chunks.push_within_capacity(chunk)?)
+    }
+
+    /// Sets the length of the entry that holds the last of `len` bytes, and marks or unmarks it.
+    fn set_end(&mut self, len: usize, end: bool) {
+        let last = len.wrapping_sub(1);
+        if let Some(entry) = self.sg.get_mut(last >> PAGE_SHIFT) {
+            entry.length = if end { last % PAGE_SIZE + 1 } else { PAGE_SIZE } as u32;
+            let mark = if end {
+                raw::sg_mark_end
+            } else {
+                raw::sg_unmark_end
+            };
+            // SAFETY: The entry is initialised.
+            unsafe { mark(entry) };
+        }
+    }
+}
+
+const BOTH: raw::dma_data_direction = raw::DMA_BIDIRECTIONAL;
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        for chunk in &self.chunks {
+            // SAFETY: By the invariants. A queue pair drops a buffer only once the device is done.
+            unsafe {
+                chunk.unmap(&self.device, 1 << self.shift, BOTH);
+                raw::free_pages(chunk.cpu.as_ptr() as usize, self.order());
+            }
+        }
+    }
+}
+
+/// Contiguous bytes of a [`DataBuffer`].
+pub(super) struct Span {
+    pub(super) cpu: *mut u8,
+    pub(super) dma: u64,
+    pub(super) len: usize,
+}
+
+impl DataBuffer {
+    /// The capacity of a buffer that was made for `len` bytes.
+    #[inline]
+    pub(crate) fn capacity_for(len: u32) -> usize {
+        (len as usize)
+            .max(PAGE_SIZE)
+            .checked_next_power_of_two()
+            .unwrap_or(0)
+    }
+
+    pub(crate) fn new(device: &Device, len: u32) -> Result<Self> {
+        let capacity = Self::capacity_for(len);
+        let mut tried = 0;
+        for size in CHUNK_SIZES.map(|size| size.max(PAGE_SIZE).min(capacity)) {
+            if size != tried {
+                tried = size;
+                if let Ok(pages) = Pages::new(device, capacity, size) {
+                    let mut buffer = Self(KBox::new(pages, GFP_KERNEL)?);
+                    // A new mapping belongs to the device.
+                    buffer.sync(0..capacity, Owner::Cpu);
+                    return Ok(buffer);
+                }
+            }
+        }
+        Err(ENOMEM)
+    }
+
+    #[inline]
+    pub(crate) fn capacity(&self) -> usize {
+        self.0.chunks.len() << self.0.shift
+    }
+
+    #[inline]
+    pub(super) fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// As many of the `len` bytes at `offset` as are contiguous. `None` past the end.
+    #[inline]
+    pub(super) fn span(&self, offset: usize, len: usize) -> Option<Span> {
+        let chunk = self.0.chunks.get(offset >> self.0.shift)?;
+        let size = 1usize << self.0.shift;
+        let within = offset & size.wrapping_sub(1);
+        Some(Span {
+            cpu: chunk.cpu.as_ptr().wrapping_add(within),
+            dma: chunk.dma.wrapping_add(within as u64),
+            len: len.min(size.wrapping_sub(within)),
+        })
+    }
+
+    /// Hands the bytes in `range` to `owner`.
+    #[inline]
+    pub(super) fn sync(&mut self, range: Range<usize>, owner: Owner) {
+        if !self.0.needs_sync {
+            return;
+        }
+        let size = 1 << self.0.shift;
+        let chunks = self.0.chunks.iter().enumerate();
+        for (index, chunk) in chunks.skip(range.start / size) {
+            let base = index * size;
+            if base >= range.end {
+                break;
+            }
+            let within = range.start.saturating_sub(base)..(range.end - base).min(size);
+            // SAFETY: By the invariants, and `within` was cut to the chunk.
+            unsafe { chunk.sync(&self.0.device, within, BOTH, owner) };
+        }
+    }
+
+    /// The first `len` bytes, in pieces whose lengths are multiples of a page but for the last.
+    pub(crate) fn slices(&mut self, len: usize) -> impl Iterator<Item = &mut [u8]> {
+        let size = 1 << self.0.shift;
+        let offsets = (0..len).step_by(size);
+        self.0
+            .chunks
+            .iter()
+            .zip(offsets)
+            .map(move |(chunk, offset)| {
+                // SAFETY: By the invariants, the chunk has `size` initialised bytes. Chunks do not
+                // overlap, `self` is borrowed mutably, and a buffer that is posted cannot be.
+                unsafe {
+                    core::slice::from_raw_parts_mut(chunk.cpu.as_ptr(), size.min(len - offset))
+                }
+            })
+    }
+}
+
+/// The memory that holds a command's data.
+#[derive(Default)]
+pub(crate) enum Payload {
+    #[default]
+    None,
+    Pages(DataBuffer),
+    Immediate(Immediate),
+}
+
+// SAFETY: Pages are listed one to an entry, and immediate data has a single entry. Both kinds are
+// initialised and belong to this value, as do their lists.
+unsafe impl Segments for Payload {
+    #[inline]
+    fn segments(&mut self, len: u32) -> Option<SgList> {
+        let len = len as usize;
+        match self {
+            _ if len == 0 => Some(SgList::EMPTY),
+            Self::Pages(buffer) if len <= buffer.capacity() => {
+                let pages = &mut *buffer.0;
+                if pages.cut != len {
+                    pages.set_end(pages.cut, false);
+                    pages.set_end(len, true);
+                    pages.cut = len;
+                }
+                Some(SgList {
+                    first: pages.sg.as_mut_ptr(),
+                    entries: len.div_ceil(PAGE_SIZE) as u32,
+                })
+            }
+            Self::Immediate(data) => data.segment(len),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `struct ib_client`: being told of adapters as they come and go.
+
+use kernel::{
+    error::{
+        from_result,
+        to_result, //
+    },
+    prelude::*,
+    sync::Arc,
+    types::{
+        ForeignOwnable,
+        Opaque, //
+    }, //
+};
+
+use super::device::{
+    Device,
+    Presence, //
+};
+use crate::bindings::{
+    kext::hook::{
+        Installed,
+        Singleton, //
+    },
+    raw, //
+};
+
+/// A user of RDMA devices.
+pub(crate) trait Client: Send + Sync + Sized + 'static {
+    /// Dropped when its device is removed. That must lead to every [`Device`] being dropped,
+    /// because the removal then waits for it.
+    type Attachment: Send + 'static;
+
+    /// Called for each device. After an error, the device is left alone.
+    fn add(this: &Arc<Self>, device: &Device) -> Result<Self::Attachment>;
+}
+
+/// The callbacks get no context, so a module can have one client.
+static CLIENT: Singleton = Singleton::new();
+
+struct Context<C> {
+    c: Pin<KBox<Opaque<raw::ib_client>>>,
+    client: Arc<C>,
+}
+
+/// The client data of a device. The fields are dropped in this order.
+struct Attached<C: Client> {
+    _attachment: C::Attachment,
+    _presence: Presence,
+}
+
+/// A registered client. Dropping it removes every device.
+///
+/// # Invariants
+///
+/// The `ib_client` in `context` is registered, and `context` is installed in [`CLIENT`].
+pub(crate) struct Registration<C: Client> {
+    context: Arc<Context<C>>,
+    _installed: Installed<Context<C>>,
+}
+
+// SAFETY: A client can be unregistered by any thread, and `C` is `Send` and `Sync`.
+unsafe impl<C: Client> Send for Registration<C> {}
+// SAFETY: There are no methods.
+unsafe impl<C: Client> Sync for Registration<C> {}
+
+impl<C: Client> Registration<C> {
+    pub(crate) fn new(name: &'static CStr, client: Arc<C>) -> Result<Self> {
+        let c = KBox::pin(Opaque::<raw::ib_client>::zeroed(), GFP_KERNEL)?;
+        let ptr = c.get();
+        let context = Arc::new(Context { c, client }, GFP_KERNEL)?;
+        let installed = CLIENT.install(context.clone())?;
+        // SAFETY: The struct is zeroed and pinned, and `drop` unregisters it before it is freed.
+        to_result(unsafe {
+            (*ptr).name = name.as_char_ptr();
+            (*ptr).add = Some(Self::add);
+            (*ptr).remove = Some(Self::remove);
+            raw::ib_register_client(ptr)
+        })?;
+        Ok(Self {
+            context,
+            _installed: installed,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the RDMA core calls this, as the `add` of a [`Registration<C>`].
+    unsafe extern "C" fn add(device: *mut raw::ib_device) -> c_int {
+        from_result(|| {
+            // SAFETY: The context is installed for as long as the client is registered.
+            let context = unsafe { CLIENT.get::<Context<C>>() };
+            // SAFETY: The device is usable until `remove` returns, or until this function does if
+            // it fails. `presence` is dropped by then.
+            let presence = unsafe { Presence::new(device) }?;
+            let attached = Attached::<C> {
+                _attachment: C::add(&context.client, presence.device())?,
+                _presence: presence,
+            };
+            let data = KBox::new(attached, GFP_KERNEL)?.into_foreign();
+            // SAFETY: The core is adding this client to this device.
+            unsafe { raw::ib_set_client_data(device, context.c.get(), data) };
+            Ok(0)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the RDMA core calls this, once for each `add` that succeeded.
+    unsafe extern "C" fn remove(_: *mut raw::ib_device, data: *mut c_void) {
+        // SAFETY: `add` made `data` from such a box.
+        drop(unsafe { KBox::<Attached<C>>::from_foreign(data) });
+    }
+}
+
+impl<C: Client> Drop for Registration<C> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariants.
+        unsafe { raw::ib_unregister_client(self.context.c.get()) }
+    }
+}

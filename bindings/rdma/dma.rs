@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Streaming DMA mappings through `ib_dma_*`, which also serves software devices.
+
+use core::{
+    ops::Range,
+    ptr::NonNull, //
+};
+
+use kernel::prelude::*;
+
+use super::Device;
+use crate::bindings::raw;
+
+/// Contiguous memory that is mapped for a device. Its owner remembers the device, the length and
+/// the direction, which are the same for many mappings.
+#[derive(Clone, Copy)]
+pub(super) struct Mapping {
+    pub(super) cpu: NonNull<u8>,
+    pub(super) dma: u64,
+    /// False where DMA is coherent and direct, as on most servers.
+    needs_sync: bool,
+}
+
+/// Who may use the memory after [`Mapping::sync`].
+#[derive(Clone, Copy)]
+pub(super) enum Owner {
+    Cpu,
+    Device,
+}
+
+impl Mapping {
+    /// # Safety
+    ///
+    /// `cpu` is `len` bytes of slab or page memory, which stay allocated until [`Mapping::unmap`].
+    pub(super) unsafe fn new(
+        device: &Device,
+        cpu: NonNull<u8>,
+        len: usize,
+        direction: raw::dma_data_direction,
+    ) -> Result<Self> {
+        let device = device.as_ptr();
+        // SAFETY: By the function's requirements, and the address is checked before it is used.
+        unsafe {
+            let dma = raw::ib_dma_map_single(device, cpu.as_ptr().cast(), len, direction);
+            if raw::ib_dma_mapping_error(device, dma) != 0 {
+                return Err(ENOMEM);
+            }
+            Ok(Self {
+                cpu,
+                dma,
+                needs_sync: raw::ib_dma_need_sync(device, dma),
+            })
+        }
+    }
+
+    #[inline]
+    pub(super) fn needs_sync(&self) -> bool {
+        self.needs_sync
+    }
+
+    /// Hands the bytes in `range` to `owner`.
+    ///
+    /// # Safety
+    ///
+    /// `device` and `direction` are those of the mapping, and `range` lies within it.
+    #[inline]
+    pub(super) unsafe fn sync(
+        &self,
+        device: &Device,
+        range: Range<usize>,
+        direction: raw::dma_data_direction,
+        owner: Owner,
+    ) {
+        if self.needs_sync && !range.is_empty() {
+            let sync = match owner {
+                Owner::Cpu => raw::ib_dma_sync_single_for_cpu,
+                Owner::Device => raw::ib_dma_sync_single_for_device,
+            };
+            let start = self.dma + range.start as u64;
+            // SAFETY: By the function's requirements.
+            unsafe { sync(device.as_ptr(), start, range.len(), direction) }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The arguments are those of [`Mapping::new`]. Neither the device nor a copy of `self` uses
+    /// the mapping any more.
+    pub(super) unsafe fn unmap(
+        self,
+        device: &Device,
+        len: usize,
+        direction: raw::dma_data_direction,
+    ) {
+        // SAFETY: By the function's requirements.
+        unsafe { raw::ib_dma_unmap_single(device.as_ptr(), self.dma, len, direction) }
+    }
+}

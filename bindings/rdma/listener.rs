@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Listening for connections.
+
+use core::mem;
+
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*, //
+};
+
+use super::{
+    ConnectRequest,
+    Device, //
+};
+use crate::bindings::{
+    kext::{
+        hook::Hook,
+        net::Net, //
+    },
+    raw, //
+};
+
+const BACKLOG: c_int = 128;
+
+type RequestHook = Hook<dyn Fn(&mut ConnectRequest<'_>) + Send + Sync>;
+
+enum Id {
+    Ib {
+        id: *mut raw::ib_cm_id,
+        _device: Device,
+    },
+    Rdma(*mut raw::rdma_cm_id),
+}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        // SAFETY: The ID is ours. Destroying it waits for the requests that are being handled.
+        unsafe {
+            match *self {
+                Self::Ib { id, .. } => raw::ib_destroy_cm_id(id),
+                Self::Rdma(id) => raw::rdma_destroy_id(id),
+            }
+        }
+    }
+}
+
+/// Hands connection requests to a callback, which may sleep. Dropping it waits for that callback,
+/// and leaves the accepted connections alone.
+///
+/// # Invariants
+///
+/// The context of `_id` is `_hook`, which is dropped after it. The ID of a request inherits it.
+pub(crate) struct Listener {
+    _id: Id,
+    _hook: Pin<KBox<RequestHook>>,
+}
+
+// SAFETY: An ID can be destroyed by any thread.
+unsafe impl Send for Listener {}
+
+impl Listener {
+    /// Listens for IB/CM requests to `service_id` on one device.
+    pub(crate) fn ib_cm(
+        device: &Device,
+        service_id: u64,
+        handle: impl Fn(&mut ConnectRequest<'_>) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let hook = RequestHook::new(KBox::new(handle, GFP_KERNEL)?)?;
+        // SAFETY: The ID is destroyed before the hook is freed.
+        let id = from_err_ptr(unsafe {
+            raw::ib_create_cm_id(device.as_ptr(), Some(Self::ib_event), hook.as_ptr().cast())
+        })?;
+        let this = Self {
+            _id: Id::Ib {
+                id,
+                _device: device.clone(),
+            },
+            _hook: hook,
+        };
+        // SAFETY: The ID is new.
+        to_result(unsafe { raw::ib_cm_listen(id, service_id.to_be()) })?;
+        Ok(this)
+    }
+
+    /// Listens for RDMA/CM requests to `port`, on every device and every address in `net`.
+    pub(crate) fn rdma_cm(
+        net: &Net,
+        port: u16,
+        handle: impl Fn(&mut ConnectRequest<'_>) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let hook = RequestHook::new(KBox::new(handle, GFP_KERNEL)?)?;
+        // The IPv6 wildcard takes IPv4 too, unless the kernel has no IPv6.
+        let id = Self::listen(net, raw::AF_INET6, port, &hook)
+            .or_else(|_| Self::listen(net, raw::AF_INET, port, &hook))?;
+        Ok(Self {
+            _id: id,
+            _hook: hook,
+        })
+    }
+
+    /// The caller drops the result before `hook`.
+    fn listen(net: &Net, family: u32, port: u16, hook: &RequestHook) -> Result<Id> {
+        // Both families start with these two fields, and the rest of a wildcard is zero.
+        let mut address = raw::sockaddr_in6 {
+            sin6_family: family as u16,
+            sin6_port: port.to_be(),
+            // SAFETY: All zeroes is a valid `sockaddr_in6`.
+            ..unsafe { mem::zeroed() }
+        };
+        // SAFETY: `net` is valid, and the ID takes a reference of its own.
+        let id = from_err_ptr(unsafe {
+            raw::rdma_create_id(net.as_ptr(), Some(Self::rdma_event), hook.as_ptr().cast())
+        })?;
+        let owner = Id::Rdma(id);
+        // SAFETY: The ID is new, and the address is large enough for either family.
+        unsafe {
+            to_result(raw::rdma_bind_addr(id, (&raw mut address).cast()))?;
+            to_result(raw::rdma_listen(id, BACKLOG))?;
+        }
+        Ok(owner)
+    }
+
+    /// # Safety
+    ///
+    /// Only IB/CM calls this, as the handler of a [`Listener`] or of a request to it.
+    unsafe extern "C" fn ib_event(id: *mut raw::ib_cm_id, event: *const raw::ib_cm_event) -> c_int {
+        // SAFETY: By the invariants. A request holds on to its listener while it is handled.
+        unsafe {
+            // The only other event is a datagram service request, on an ID of its own.
+            if (*event).event != raw::IB_CM_REQ_RECEIVED {
+                return EINVAL.to_errno();
+            }
+            let mut request = ConnectRequest::from_ib_cm(id, &*event);
+            RequestHook::closure((*id).context)(&mut request);
+            request.verdict()
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only RDMA/CM calls this, as the handler of a [`Listener`] or of a request to it.
+    unsafe extern "C" fn rdma_event(
+        id: *mut raw::rdma_cm_id,
+        event: *mut raw::rdma_cm_event,
+    ) -> c_int {
+        // SAFETY: By the invariants. A request is handled under its listener's lock.
+        unsafe {
+            // Any other event is about the listener itself, which stays ours.
+            if (*event).event != raw::RDMA_CM_EVENT_CONNECT_REQUEST {
+                return 0;
+            }
+            let Some(mut request) = ConnectRequest::from_rdma_cm(id, &*event) else {
+                return EAFNOSUPPORT.to_errno();
+            };
+            RequestHook::closure((*id).context)(&mut request);
+            request.verdict()
+        }
+    }
+}

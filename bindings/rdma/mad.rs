@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An agent for the device management class of management datagrams (MADs).
+
+use core::{
+    mem,
+    ptr, //
+};
+
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*, //
+};
+
+use super::{
+    ah::{
+        Ah,
+        AhAttr, //
+    },
+    Device, //
+};
+use crate::bindings::{
+    kext::hook::Hook,
+    raw, //
+};
+
+type Mad = [u8; 256];
+type ReplyHook = Hook<dyn Fn(&Mad, &mut Mad) -> bool + Send + Sync>;
+
+const _: () = assert!(size_of::<raw::ib_mad>() == size_of::<Mad>());
+
+/// Answers the Get and Set requests of one port, and announces that in the port's capabilities.
+///
+/// # Invariants
+///
+/// `agent` is registered on `port` of `device`, with `_hook` as its context.
+pub(crate) struct MadAgent {
+    agent: *mut raw::ib_mad_agent,
+    _hook: Pin<KBox<ReplyHook>>,
+    device: Device,
+    port: u32,
+}
+
+// SAFETY: An agent can be unregistered by any thread.
+unsafe impl Send for MadAgent {}
+
+impl MadAgent {
+    /// `answer` gets a request and writes the reply, which is sent if it returns true. It may
+    /// sleep.
+    pub(crate) fn new(
+        device: &Device,
+        port: u32,
+        answer: impl Fn(&Mad, &mut Mad) -> bool + Send + Sync + 'static,
+    ) -> Result<Self> {
+        device.check_port(port)?;
+        let hook = ReplyHook::new(KBox::new(answer, GFP_KERNEL)?)?;
+        // SAFETY: All zeroes is a valid `ib_mad_reg_req`.
+        let mut request: raw::ib_mad_reg_req = unsafe { mem::zeroed() };
+        request.mgmt_class = raw::IB_MGMT_CLASS_DEVICE_MGMT as u8;
+        request.mgmt_class_version = raw::IB_MGMT_BASE_VERSION as u8;
+        request.method_mask[0] = (1 << raw::IB_MGMT_METHOD_GET) | (1 << raw::IB_MGMT_METHOD_SET);
+        // SAFETY: The request is copied. `drop` unregisters the agent, which waits for its
+        // handlers, before the hook is freed.
+        let agent = from_err_ptr(unsafe {
+            raw::ib_register_mad_agent(
+                device.as_ptr(),
+                port,
+                raw::IB_QPT_GSI,
+                &mut request,
+                0,
+                Some(Self::sent),
+                Some(Self::received),
+                hook.as_ptr().cast(),
+                0,
+            )
+        })?;
+
+        let this = Self {
+            agent,
+            _hook: hook,
+            device: device.clone(),
+            port,
+        };
+        this.announce(true)?;
+        Ok(this)
+    }
+
+    fn announce(&self, supported: bool) -> Result {
+        let bit = raw::IB_PORT_DEVICE_MGMT_SUP;
+        let mut change = raw::ib_port_modify {
+            set_port_cap_mask: if supported { bit } else { 0 },
+            clr_port_cap_mask: if supported { 0 } else { bit },
+            init_type: 0,
+        };
+        // SAFETY: By the invariants, the device has that port.
+        to_result(unsafe { raw::ib_modify_port(self.device.as_ptr(), self.port, 0, &mut change) })
+    }
+
+    /// # Safety
+    ///
+    /// `agent` is that of a live [`MadAgent`], and `request` is a MAD that it received.
+    unsafe fn reply(agent: &raw::ib_mad_agent, request: &raw::ib_mad_recv_wc) -> Result {
+        let mut reply = [0; size_of::<Mad>()];
+        // SAFETY: By the function's requirements. A receive buffer holds a whole MAD.
+        if !unsafe {
+            ReplyHook::closure(agent.context)(
+                &*request.recv_buf.__bindgen_anon_1.mad.cast(),
+                &mut reply,
+            )
+        } {
+            return Ok(());
+        }
+
+        let (wc, grh) = (request.wc, request.recv_buf.grh);
+        // SAFETY: Those belong to the request. The domain is the agent's, and unregistering the
+        // agent waits for the send handler, which destroys the handle.
+        let ah = unsafe {
+            AhAttr::from_completion(agent.device, agent.port_num.into(), wc, grh)?
+                .create_ah((*agent.qp).pd)?
+        };
+        // SAFETY: The agent and the completion are valid, and the two lengths add up to a MAD.
+        let buffer = from_err_ptr(unsafe {
+            raw::ib_create_send_mad(
+                ptr::from_ref(agent).cast_mut(),
+                (*wc).src_qp,
+                (*wc).pkey_index,
+                0,
+                raw::IB_MGMT_DEVICE_HDR as c_int,
+                raw::IB_MGMT_DEVICE_DATA as c_int,
+                kernel::bindings::GFP_KERNEL,
+                raw::IB_MGMT_BASE_VERSION as u8,
+            )
+        })?;
+        // SAFETY: The buffer is ours and has room for a MAD. If it is posted, the send handler
+        // frees it, and otherwise we do.
+        unsafe {
+            (*buffer).mad.cast::<Mad>().write(reply);
+            (*buffer).ah = ah.into_raw();
+            to_result(raw::ib_post_send_mad(buffer, ptr::null_mut()))
+                .inspect_err(|_| Self::free(buffer))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `buffer` was set up by [`MadAgent::reply`], is not posted, and is not used again.
+    unsafe fn free(buffer: *mut raw::ib_mad_send_buf) {
+        // SAFETY: By the function's requirements.
+        unsafe {
+            drop(Ah::from_raw((*buffer).ah));
+            raw::ib_free_send_mad(buffer);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the MAD layer calls this, as the receive handler of a [`MadAgent`].
+    unsafe extern "C" fn received(
+        agent: *mut raw::ib_mad_agent,
+        _: *mut raw::ib_mad_send_buf,
+        request: *mut raw::ib_mad_recv_wc,
+    ) {
+        // SAFETY: The handler owns the request, and has to free it. If no reply can be sent, the
+        // peer asks again.
+        unsafe {
+            let _ = Self::reply(&*agent, &*request);
+            raw::ib_free_recv_mad(request);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the MAD layer calls this, as the send handler of a [`MadAgent`].
+    unsafe extern "C" fn sent(_: *mut raw::ib_mad_agent, wc: *mut raw::ib_mad_send_wc) {
+        // SAFETY: `reply` posted the buffer, and this is its only completion.
+        unsafe { Self::free((*wc).send_buf) }
+    }
+}
+
+impl Drop for MadAgent {
+    fn drop(&mut self) {
+        let _ = self.announce(false);
+        // SAFETY: By the invariants.
+        unsafe { raw::ib_unregister_mad_agent(self.agent) }
+    }
+}

@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The receiving half of a queue pair.
+
+use core::ops::Range;
+
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::{
+    ring::{
+        Immediate,
+        Ring, //
+    },
+    Device,
+    QueuePair,
+    Srq, //
+};
+use crate::bindings::{
+    kext::{
+        fifo::Fifo,
+        slab::SlabCache, //
+    },
+    raw, //
+};
+
+/// Where a queue pair's messages land.
+pub(crate) enum Receives<'a> {
+    Own {
+        cache: &'a Arc<SlabCache>,
+        count: u32,
+        /// The length of the longest message.
+        len: u32,
+        /// The offset in a message that is to fall on a sector boundary.
+        aligned: u32,
+        /// How many used buffers may wait, to be reposted together with the next.
+        spare: u32,
+    },
+    Shared(Arc<Srq>),
+}
+
+/// # Invariants
+///
+/// `arrived` and `vacant` have the indices in them, which are of `ring`. The lengths in `arrived`
+/// come from [`Ring::received`]. If there is an `srq`, `ring` is its ring.
+pub(super) struct ReceiveQueue {
+    ring: Arc<Ring>,
+    srq: Option<Arc<Srq>>,
+    /// Messages that have not been released, oldest first.
+    arrived: Fifo<(u32, u32)>,
+    /// Buffers that are to be posted.
+    vacant: KVVec<u32>,
+    spare: usize,
+}
+
+impl ReceiveQueue {
+    pub(super) fn new(device: &Device, receives: Receives<'_>) -> Result<Self> {
+        let (ring, srq, spare) = match receives {
+            Receives::Own {
+                cache,
+                count,
+                len,
+                aligned,
+                spare,
+            } => {
+                let shift = aligned.wrapping_neg() % SlabCache::ALIGN;
+                (Ring::new(device, cache, count, shift, len)?, None, spare)
+            }
+            Receives::Shared(srq) if srq.device().same_as(device) => {
+                (srq.ring.clone(), Some(srq), 0)
+            }
+            Receives::Shared(_) => return Err(EINVAL),
+        };
+
+        // Either list can hold every index, so adding to one cannot fail.
+        let mut vacant = KVVec::with_capacity(ring.count() as usize, GFP_KERNEL)?;
+        if srq.is_none() {
+            for index in 0..ring.count() {
+                vacant.push_within_capacity(index)?;
+            }
+        }
+        Ok(Self {
+            arrived: Fifo::new(ring.count() as usize)?,
+            ring,
+            srq,
+            vacant,
+            spare: spare as usize,
+        })
+    }
+
+    pub(super) fn configure(&self, attr: &mut raw::ib_qp_init_attr) {
+        attr.cap.max_recv_sge = 1;
+        match &self.srq {
+            Some(srq) => attr.srq = srq.as_ptr(),
+            None => attr.cap.max_recv_wr = self.ring.count(),
+        }
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.srq.is_some()
+    }
+
+    /// Takes a buffer back, with a message of `len` bytes unless the receive failed.
+    ///
+    /// # Safety
+    ///
+    /// `index` comes from a completion of this queue.
+    #[inline]
+    pub(super) unsafe fn completed(&mut self, index: u32, len: Option<u32>) {
+        match len {
+            Some(len) => {
+                // SAFETY: By the function's requirements.
+                let len = unsafe { self.ring.received(index, len) };
+                let _ = self.arrived.push((index, len));
+            }
+            None => self.vacate(index),
+        }
+    }
+
+    #[inline]
+    fn vacate(&mut self, index: u32) {
+        let _ = self.vacant.push_within_capacity(index);
+    }
+
+    /// Posts the vacant buffers, if there are enough of them.
+    ///
+    /// # Safety
+    ///
+    /// `qp` was created after [`ReceiveQueue::configure`], and is destroyed before `self` is
+    /// dropped.
+    #[inline]
+    pub(super) unsafe fn flush(&mut self, qp: *mut raw::ib_qp) -> Result {
+        if self.vacant.len() <= self.spare {
+            return Ok(());
+        }
+        // SAFETY: By the invariants and the function's requirements. The list is cleared below.
+        let result = unsafe {
+            match &self.srq {
+                Some(srq) => srq.post(&self.vacant),
+                None => self
+                    .ring
+                    .post(&self.vacant, |chain| raw::ib_post_recv(qp, chain)),
+            }
+        };
+        self.vacant.clear();
+        result
+    }
+}
+
+impl Drop for ReceiveQueue {
+    fn drop(&mut self) {
+        while let Some((index, _)) = self.arrived.pop() {
+            self.vacate(index);
+        }
+        if let Some(srq) = &self.srq {
+            // SAFETY: By the invariants, and the list is not used again.
+            let _ = unsafe { srq.post(&self.vacant) };
+        }
+    }
+}
+
+impl QueuePair {
+    /// How many messages have arrived and not been released.
+    #[inline]
+    pub(crate) fn backlog(&self) -> usize {
+        self.receive.arrived.len()
+    }
+
+    /// The oldest of those messages.
+    #[inline]
+    pub(crate) fn message(&self) -> Option<&[u8]> {
+        let &(index, len) = self.receive.arrived.front()?;
+        // SAFETY: By the invariants. The index cannot leave the list while `self` is borrowed.
+        Some(unsafe { self.receive.ring.message(index, len) })
+    }
+
+    /// Is done with the oldest message.
+    #[inline]
+    pub(crate) fn release_message(&mut self) {
+        if let Some((index, _)) = self.receive.arrived.pop() {
+            self.receive.vacate(index);
+        }
+    }
+
+    /// Whether [`QueuePair::keep_message`] is available. The buffers of a shared queue are not, so
+    /// that a slow channel cannot starve the others.
+    #[inline]
+    pub(crate) fn can_keep_messages(&self) -> bool {
+        !self.receive.is_shared()
+    }
+
+    /// Is done with the oldest message, except for the bytes in `range`.
+    #[inline]
+    pub(crate) fn keep_message(&mut self, range: Range<usize>) -> Option<Immediate> {
+        let data: *const [u8] = self
+            .message()
+            .filter(|_| self.can_keep_messages())?
+            .get(range)?;
+        let (index, _) = self.receive.arrived.pop()?;
+        // SAFETY: The index has just left the list, and `data` is part of its message.
+        Some(unsafe { Immediate::new(self.receive.ring.clone(), index, data) })
+    }
+
+    /// Puts the buffer of a message that was kept back into service.
+    #[inline]
+    pub(crate) fn return_message(&mut self, data: Immediate) {
+        if Arc::ptr_eq(&data.ring, &self.receive.ring) {
+            self.receive.vacate(data.index);
+        }
+    }
+}

@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receive buffers, and the shared receive queue.
+
+use core::{
+    mem::{
+        self,
+        MaybeUninit, //
+    },
+    ptr, //
+};
+
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::{
+    dma::{
+        Mapping,
+        Owner, //
+    },
+    qp::Cookie,
+    Device, //
+};
+use crate::bindings::{
+    kext::{
+        sg::SgList,
+        slab::SlabCache, //
+    },
+    raw, //
+};
+
+const INCOMING: raw::dma_data_direction = raw::DMA_FROM_DEVICE;
+/// Work requests in one call to the provider.
+const POST_BATCH: usize = 8;
+
+/// A set of receive buffers, known by their indices.
+///
+/// The ring owns the memory throughout. The right to use a buffer goes with its index, which is in
+/// one place at a time: a receive queue, a completion, a queue pair's lists, or an [`Immediate`].
+/// An index that gets lost takes a buffer out of service, and does no other harm.
+///
+/// # Invariants
+///
+/// Each buffer is a whole object of `cache`, mapped for `device`. `shift + len` bytes fit in one.
+pub(super) struct Ring {
+    device: Device,
+    cache: Arc<SlabCache>,
+    buffers: KVVec<Mapping>,
+    /// Where in its buffer a message starts.
+    shift: usize,
+    /// The length of the longest message.
+    len: u32,
+    lkey: u32,
+}
+
+// SAFETY: The buffers and their mappings belong to no thread.
+unsafe impl Send for Ring {}
+// SAFETY: The fields never change, and each buffer has one user at a time.
+unsafe impl Sync for Ring {}
+
+impl Ring {
+    pub(super) fn new(
+        device: &Device,
+        cache: &Arc<SlabCache>,
+        count: u32,
+        shift: u32,
+        len: u32,
+    ) -> Result<Arc<Self>> {
+        if shift.checked_add(len).is_none_or(|end| end > cache.size()) {
+            return Err(EINVAL);
+        }
+        let mut ring = Self {
+            device: device.clone(),
+            cache: cache.clone(),
+            buffers: KVVec::with_capacity(count as usize, GFP_KERNEL)?,
+            shift: shift as usize,
+            len,
+            lkey: device.lkey(),
+        };
+        for _ in 0..count {
+            let object = cache.alloc()?;
+            // SAFETY: The object stays allocated until `drop` has unmapped it.
+            let buffer = unsafe { Mapping::new(device, object, cache.size() as usize, INCOMING) }
+                // SAFETY: The object was just allocated, and is not mapped.
+                .inspect_err(|_| unsafe { cache.free(object) })?;
+            ring.buffers.push_within_capacity(buffer)?;
+        }
+        Ok(Arc::new(ring, GFP_KERNEL)?)
+    }
+
+    pub(super) fn count(&self) -> u32 {
+        self.buffers.len() as u32
+    }
+
+    /// Takes a buffer back from the device, which wrote `len` bytes. Returns a length that is safe
+    /// to pass to [`Ring::message`].
+    ///
+    /// # Safety
+    ///
+    /// `index` comes from a completion.
+    #[inline]
+    pub(super) unsafe fn received(&self, index: u32, len: u32) -> u32 {
+        let len = len.min(self.len);
+        if let Some(buffer) = self.buffers.get(index as usize) {
+            let range = self.shift..self.shift.wrapping_add(len as usize);
+            // SAFETY: By the invariants.
+            unsafe { buffer.sync(&self.device, range, INCOMING, Owner::Cpu) };
+        }
+        len
+    }
+
+    /// # Safety
+    ///
+    /// [`Ring::received`] returned `len` for `index`, and the caller keeps the index for as long as
+    /// it uses the result.
+    #[inline]
+    pub(super) unsafe fn message(&self, index: u32, len: u32) -> &[u8] {
+        self.buffers.get(index as usize).map_or(&[], |buffer| {
+            // SAFETY: The device initialised those bytes, and is done with them.
+            unsafe {
+                core::slice::from_raw_parts(buffer.cpu.as_ptr().add(self.shift), len as usize)
+            }
+        })
+    }
+
+    /// Gives buffers to the device. `post` gets chains of work requests, valid for the call.
+    ///
+    /// # Safety
+    ///
+    /// The caller gives up each of the `indices`, also on failure. The ring outlives the queue that
+    /// `post` posts to.
+    pub(super) unsafe fn post(
+        &self,
+        indices: &[u32],
+        post: impl Fn(*const raw::ib_recv_wr) -> c_int,
+    ) -> Result {
+        for batch in indices.chunks(POST_BATCH) {
+            let mut sges = [MaybeUninit::uninit(); POST_BATCH];
+            let mut requests = [MaybeUninit::uninit(); POST_BATCH];
+            let mut next = ptr::null_mut();
+            for ((&index, sge), request) in batch.iter().zip(&mut sges).zip(&mut requests) {
+                let buffer = self.buffers.get(index as usize).ok_or(EINVAL)?;
+                let range = self.shift..self.shift.wrapping_add(self.len as usize);
+                // SAFETY: By the invariants.
+                unsafe { buffer.sync(&self.device, range, INCOMING, Owner::Device) };
+                next = request.write(raw::ib_recv_wr {
+                    next,
+                    __bindgen_anon_1: raw::ib_recv_wr__bindgen_ty_1 {
+                        wr_id: Cookie::Receive(index).pack(),
+                    },
+                    sg_list: sge.write(raw::ib_sge {
+                        addr: buffer.dma.wrapping_add(self.shift as u64),
+                        length: self.len,
+                        lkey: self.lkey,
+                    }),
+                    num_sge: 1,
+                });
+            }
+            to_result(post(next))?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        for buffer in &self.buffers {
+            // SAFETY: By the invariants, and the queue that had the buffers held the ring.
+            unsafe {
+                buffer.unmap(&self.device, self.cache.size() as usize, INCOMING);
+                self.cache.free(buffer.cpu);
+            }
+        }
+    }
+}
+
+/// The tail of a message, still in its receive buffer.
+///
+/// # Invariants
+///
+/// This value has the index, and `data` is `len` received bytes in that buffer.
+pub(crate) struct Immediate {
+    pub(super) ring: Arc<Ring>,
+    pub(super) index: u32,
+    len: u32,
+    data: *const u8,
+    sg: MaybeUninit<raw::scatterlist>,
+}
+
+// SAFETY: The buffer belongs to this value and to no thread.
+unsafe impl Send for Immediate {}
+
+impl Immediate {
+    /// # Safety
+    ///
+    /// The caller gives up `index`, and `data` lies in the message in that buffer.
+    #[inline]
+    pub(super) unsafe fn new(ring: Arc<Ring>, index: u32, data: *const [u8]) -> Self {
+        Self {
+            ring,
+            index,
+            len: data.len() as u32,
+            data: data.cast(),
+            sg: MaybeUninit::uninit(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn segment(&mut self, len: usize) -> Option<SgList> {
+        let len = u32::try_from(len).ok().filter(|&len| len <= self.len)?;
+        // SAFETY: By the invariants, those bytes are in one slab object.
+        unsafe { raw::sg_init_one(self.sg.as_mut_ptr(), self.data.cast(), len) };
+        Some(SgList {
+            first: self.sg.as_mut_ptr(),
+            entries: 1,
+        })
+    }
+}
+
+/// A shared receive queue with its buffers.
+///
+/// # Invariants
+///
+/// `srq` is ours, on the device of `ring`.
+pub(crate) struct Srq {
+    srq: *mut raw::ib_srq,
+    pub(super) ring: Arc<Ring>,
+}
+
+// SAFETY: An SRQ can be destroyed by any thread.
+unsafe impl Send for Srq {}
+// SAFETY: Providers lock an SRQ while they post to it.
+unsafe impl Sync for Srq {}
+
+impl Srq {
+    /// Creates a queue and fills it with `count` buffers for messages of up to `len` bytes.
+    pub(crate) fn new(
+        device: &Device,
+        cache: &Arc<SlabCache>,
+        count: u32,
+        len: u32,
+    ) -> Result<Arc<Self>> {
+        let ring = Ring::new(device, cache, count, 0, len)?;
+        // SAFETY: All zeroes is a valid `ib_srq_init_attr`.
+        let mut attr: raw::ib_srq_init_attr = unsafe { mem::zeroed() };
+        attr.srq_type = raw::IB_SRQT_BASIC;
+        attr.attr.max_wr = count;
+        attr.attr.max_sge = 1;
+        // SAFETY: The domain is valid. Providers cope with the lack of an event handler.
+        let srq = from_err_ptr(unsafe { raw::ib_create_srq(device.pd(), &mut attr) })?;
+
+        let this = Self { srq, ring };
+        for index in 0..count {
+            // SAFETY: Nobody has the indices of a new ring.
+            unsafe { this.post(&[index]) }?;
+        }
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    /// The number of buffers.
+    pub(crate) fn size(&self) -> u32 {
+        self.ring.count()
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut raw::ib_srq {
+        self.srq
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        &self.ring.device
+    }
+
+    /// # Safety
+    ///
+    /// The caller gives up each of the `indices`, which are of this queue's ring.
+    pub(super) unsafe fn post(&self, indices: &[u32]) -> Result {
+        // SAFETY: By the function's requirements, and `drop` destroys the queue before the ring.
+        unsafe {
+            self.ring
+                .post(indices, |chain| raw::ib_post_srq_recv(self.srq, chain))
+        }
+    }
+}
+
+impl Drop for Srq {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant. Each queue pair that used it held a reference.
+        unsafe { raw::ib_destroy_srq(self.srq) }
+    }
+}

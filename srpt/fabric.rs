@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The directories of the LIO fabric `srpt`: targets, their TPGs, and ACLs.
+
+use core::{
+    mem,
+    ptr, //
+};
+
+use kernel::{
+    prelude::*,
+    str::CString,
+    sync::Arc, //
+};
+
+use super::{
+    channel::CloseReason,
+    port::{
+        PortName,
+        PortRef, //
+    },
+    proto::{
+        acl::AclName,
+        name::{
+            TargetKind,
+            TargetName, //
+        }, //
+    },
+    Driver, //
+};
+use crate::bindings::{
+    kext::log::Log,
+    target::{
+        Fabric,
+        Tpg,
+        Wwn, //
+    }, //
+};
+
+/// The directory of a port under one of its two names.
+pub(crate) struct Target {
+    pub(super) driver: Arc<Driver>,
+    pub(super) port: PortRef,
+    kind: TargetKind,
+}
+
+impl Fabric for Driver {
+    const NAME: &'static CStr = c"srpt";
+    type Wwn = Target;
+
+    fn make_wwn(this: &Arc<Self>, name: &CStr) -> Result<Target> {
+        let text = name.to_bytes().escape_ascii();
+        let Some(name) = TargetName::parse(name.to_bytes()) else {
+            Log::Admin.print(format_args!(
+                "target name {text} must be a port's GID (32 hex digits, or IPv6 notation) or GUID (16 hex digits, or four groups)"
+            ));
+            return Err(EINVAL);
+        };
+
+        let claimed = this.find_in_ports(|port| {
+            let mut state = port.lock();
+            if !name.names(state.gid) || !port.owner().is_present() {
+                return None;
+            }
+            let taken = mem::replace(state.has_target(name.kind()), true);
+            drop(state);
+            Some((port, taken))
+        });
+        match claimed {
+            Some((port, false)) => Ok(Target {
+                driver: this.clone(),
+                port,
+                kind: name.kind(),
+            }),
+            Some((_, true)) => {
+                Log::Admin.print(format_args!("target {text} exists under another spelling"));
+                Err(EEXIST)
+            }
+            None => {
+                Log::Admin.print(format_args!(
+                    "target name {text} must be that of a local port; see /sys/class/infiniband/*/ports/*/gids/0"
+                ));
+                Err(EINVAL)
+            }
+        }
+    }
+}
+
+impl Target {
+    /// False only if the device is there, and has no IB/CM listener.
+    fn may_get_ib_cm_logins(&self) -> bool {
+        self.port
+            .owner()
+            .hca()
+            .map_or(true, |hca| hca.listens_for_ib_cm)
+    }
+}
+
+impl Wwn for Target {
+    /// Under either name this is the GID, as in the reservations that `ib_srpt` saves.
+    fn port_name(&self) -> Result<CString> {
+        CString::try_from_fmt(format_args!("{}", self.port.lock().gid))
+    }
+
+    fn add_tpg(&self, tpg: Arc<Tpg>) -> Result {
+        Ok(self.port.lock().tpgs.push((self.kind, tpg), GFP_KERNEL)?)
+    }
+
+    fn remove_tpg(&self, tpg: &Tpg) {
+        let mut state = self.port.lock();
+        state.tpgs.retain(|(_, other)| !ptr::eq(&**other, tpg));
+        // LIO does not disable a TPG before it removes it, and the flag belongs to the port.
+        state.enabled = false;
+    }
+
+    fn enable(&self, enable: bool) {
+        let mut state = self.port.lock();
+        state.enabled = enable;
+        if !enable {
+            state.close_channels(CloseReason::Disabled);
+        } else if self.driver.rdma_cm.port() == 0 && !self.may_get_ib_cm_logins() {
+            Log::Admin.print(format_args!(
+                "{} is enabled, but nothing listens on it; set the module parameter rdma_cm_port, or write to discovery_auth/rdma_cm_port",
+                PortName::of(&self.port)
+            ));
+        }
+    }
+
+    fn check_acl(&self, tpg: &Tpg, name: &CStr) -> Result {
+        let text = name.to_bytes().escape_ascii();
+        let Some(acl) = AclName::parse(name.to_bytes()) else {
+            Log::Admin.print(format_args!(
+                "ACL name {text} must be an initiator's port ID (32 hex digits, or IPv6 notation), port GUID (16 hex digits, or four groups) or IP address"
+            ));
+            return Err(EINVAL);
+        };
+
+        let mut result = Ok(());
+        tpg.for_each_acl(|other| {
+            if other != name
+                && AclName::parse(other.to_bytes()).is_some_and(|other| other.same_as(acl))
+            {
+                let other = other.to_bytes().escape_ascii();
+                Log::Admin.print(format_args!(
+                    "ACL {text} exists under another spelling, {other}"
+                ));
+                result = Err(EEXIST);
+            }
+        });
+        result?;
+
+        let why = match acl {
+            AclName::Nobody(why) => why,
+            AclName::Guid(_) if !self.may_get_ib_cm_logins() => {
+                "only InfiniBand logins have a port GUID; use the 32-digit port ID"
+            }
+            _ => return Ok(()),
+        };
+        Log::Admin.print(format_args!("ACL {text} can never match: {why}"));
+        Ok(())
+    }
+}
+
+impl Drop for Target {
+    fn drop(&mut self) {
+        *self.port.lock().has_target(self.kind) = false;
+        self.driver.prune_devices();
+    }
+}

@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Deciding a login, from either connection manager, and opening its channel.
+
+use kernel::{
+    prelude::*,
+    str::CString,
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    }, //
+};
+
+use super::{
+    channel::{
+        Channel,
+        CloseReason,
+        Identity, //
+    },
+    connection::Connection,
+    port::{
+        PortName,
+        PortRef,
+        PortState, //
+    },
+    proto::{
+        acl::{
+            Claim,
+            Match,
+            Peer, //
+        },
+        limits::{
+            MAX_CHANNELS,
+            MAX_LOGINS, //
+        },
+        login::{
+            LoginRequest,
+            Multichannel,
+            Offer,
+            Refusal,
+            Terms, //
+        },
+        name::PortId,
+        state::State, //
+    },
+    Driver, //
+};
+use crate::bindings::{
+    kext::{
+        log::Log,
+        param, //
+    },
+    rdma::{
+        ConnectRequest,
+        Origin, //
+    },
+    target::Tpg,
+    trace, //
+};
+
+/// The ACL that a login gets.
+struct Acl {
+    tpg: Arc<Tpg>,
+    name: CString,
+    how: Match,
+}
+
+/// One login on one port, whose state is locked throughout.
+struct Login<'a> {
+    driver: &'a Arc<Driver>,
+    port: &'a PortRef,
+    state: &'a mut PortState,
+    request: LoginRequest,
+    peer: Peer,
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::NoResources {
+            errno: error.to_errno(),
+        }
+    }
+}
+
+/// Accepts or rejects a connection request.
+pub(super) fn handle(driver: &Arc<Driver>, cm: &mut ConnectRequest<'_>) {
+    let Some(port) = driver.find_in_ports(|port| {
+        let hca = port.owner().hca().ok()?;
+        (cm.arrived_on(&hca.device) && cm.port() == port.number).then_some(port)
+    }) else {
+        return;
+    };
+
+    let data = cm.private_data();
+    let (peer, request) = match cm.origin() {
+        Origin::IbCm { gid } => {
+            let gid = PortId::from_bytes(gid);
+            (Peer::IbCm { gid }, LoginRequest::from_ib_cm(data))
+        }
+        Origin::RdmaCm {
+            source,
+            destination,
+        } => {
+            let peer = Peer::RdmaCm {
+                source,
+                destination,
+            };
+            (peer, LoginRequest::from_rdma_cm(data))
+        }
+    };
+
+    let state = &mut *port.lock();
+    let Some(request) = request else {
+        return report(&port, state, Refusal::NotALogin, peer, PortId::default());
+    };
+    let mut login = Login {
+        driver,
+        port: &port,
+        state,
+        request,
+        peer,
+    };
+    if let Err(why) = login
+        .admit()
+        .and_then(|(terms, acl)| login.open(cm, terms, acl))
+    {
+        report(&port, state, why, peer, request.initiator);
+        cm.reject(request.reject(why).as_bytes());
+    }
+}
+
+/// Tells the admin of a refusal.
+fn report(port: &PortRef, state: &mut PortState, why: Refusal, peer: Peer, initiator: PortId) {
+    state.refusals.record(why, peer, initiator);
+    trace::refusal(&peer.source().octets(), &initiator.to_bytes(), why.name());
+
+    let port = PortName::of(port);
+    match why {
+        Refusal::NoAcl => Log::Login.print(format_args!(
+            "login from {peer} to {port} refused: {why}; to admit it, create the ACL {initiator}"
+        )),
+        _ => Log::Login.print(format_args!("login from {peer} to {port} refused: {why}")),
+    }
+}
+
+impl Login<'_> {
+    /// Decides the login. Nothing is allocated for a peer that has no ACL.
+    fn admit(&self) -> Result<(Terms, Acl), Refusal> {
+        let terms = self.request.negotiate(&Offer {
+            enabled: self.state.enabled,
+            service_guid: param::srpt_service_guid(),
+            max_it_iu_len: self.driver.max_request_len,
+        })?;
+        let acl = self.find_acl()?;
+
+        let channels = &self.state.channels;
+        if channels.len() >= MAX_CHANNELS {
+            return Err(Refusal::TooManyChannels);
+        }
+        let connecting = channels
+            .iter()
+            .filter(|channel| channel.state() == State::Connecting);
+        if connecting.count() >= MAX_LOGINS {
+            return Err(Refusal::TooManyLogins);
+        }
+        Ok((terms, acl))
+    }
+
+    fn find_acl(&self) -> Result<Acl, Refusal> {
+        let claim = Claim {
+            initiator: self.request.initiator,
+            peer: self.peer,
+            match_target_address: param::match_target_address(),
+        };
+        let mut best: Option<(_, _, _, _)> = None;
+        for (index, (kind, tpg)) in self.state.tpgs.iter().enumerate() {
+            tpg.for_each_acl(|name| {
+                let Some(how) = claim.matches(name.to_bytes(), *kind) else {
+                    return;
+                };
+                if best
+                    .as_ref()
+                    .is_none_or(|(rank, ..)| how.rank(index) < *rank)
+                {
+                    best = Some((how.rank(index), how, tpg, CString::try_from(name)));
+                }
+            });
+        }
+        let (_, how, tpg, name) = best.ok_or(Refusal::NoAcl)?;
+        Ok(Acl {
+            tpg: tpg.clone(),
+            name: name.map_err(Error::from)?,
+            how,
+        })
+    }
+
+    /// Makes the channel and accepts the connection.
+    fn open(&mut self, cm: &mut ConnectRequest<'_>, terms: Terms, acl: Acl) -> Result<(), Refusal> {
+        let device = self.port.owner();
+        let hca = device.hca()?;
+        if !cm.arrived_on(&hca.device) {
+            return Err(ENODEV.into());
+        }
+        let srq = self
+            .port
+            .uses_srq()
+            .then(|| device.srq(self.driver))
+            .transpose()?;
+        let sq_size = self.port.srp_sq_size.load(Relaxed);
+        let sizes = hca
+            .limits()
+            .fit(sq_size, srq.as_ref().map(|srq| srq.size()));
+        let sizes = sizes.ok_or(EOPNOTSUPP)?;
+
+        let identity = Identity {
+            initiator: self.request.initiator,
+            peer: self.peer,
+            tpg: acl.tpg,
+            acl: acl.name,
+            vector: device.next_vector(&hca),
+            net: cm.net().filter(|net| !net.is_initial()),
+        };
+        let channel = Channel::new(self.driver, self.port, identity, sizes.credits)?;
+        let mut connection = Connection::new(&channel, &hca.device, terms, sizes, srq)
+            // The ACL was removed a moment ago.
+            .map_err(|error| {
+                if error == EACCES {
+                    Refusal::NoAcl
+                } else {
+                    error.into()
+                }
+            })?;
+
+        // Once accepted, the connection cannot be dropped here, so nothing may fail after that.
+        self.state
+            .channels
+            .reserve(1, GFP_KERNEL)
+            .map_err(Error::from)?;
+        let reply = self
+            .request
+            .accept(&terms, sizes.credits, self.replace_channels());
+        connection.accept(&channel, cm, reply.as_bytes())?;
+        let _ = self.state.channels.push_within_capacity(channel.clone());
+        channel.as_arc_borrow().start(connection);
+
+        if acl.how == Match::TargetAddress
+            && !core::mem::replace(&mut self.state.warned_of_target_address, true)
+        {
+            Log::Admin.print(format_args!(
+                "ACL {} matched the target's own address, so it admits every initiator; name the ACL after the initiator, and set match_target_address=0",
+                channel.acl_name()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Closes the initiator's other channels on this port, if it asked for that.
+    fn replace_channels(&self) -> Multichannel {
+        if !self.request.replaces_channels() {
+            return Multichannel::Maintained;
+        }
+        let mut outcome = Multichannel::NoneExisted;
+        for channel in &self.state.channels {
+            if channel.identity.initiator == self.request.initiator
+                && channel.as_arc_borrow().close(CloseReason::Replaced)
+            {
+                outcome = Multichannel::Terminated;
+            }
+        }
+        outcome
+    }
+}

@@ -1,0 +1,327 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The requests that arrive on a channel.
+
+use core::fmt;
+
+use zerocopy::{
+    byteorder::big_endian::U32,
+    FromBytes, //
+};
+
+use super::{
+    limits::{
+        MAX_DESCRIPTORS,
+        MAX_TRANSFER, //
+    },
+    scsi::{
+        self,
+        Direction, //
+    },
+    transfer::{
+        check_table,
+        Descriptor,
+        DESCRIPTOR_LEN, //
+    },
+    wire::{
+        self,
+        Tag, //
+    }, //
+};
+
+const FIXED_CDB_LEN: usize = 16;
+
+const FORMAT_DIRECT: u8 = 1;
+const FORMAT_INDIRECT: u8 = 2;
+const FORMAT_IMMEDIATE: u8 = 3;
+
+/// An IU from the initiator.
+#[allow(clippy::enum_variant_names)]
+#[derive(Debug, Eq, PartialEq)]
+pub(crate) enum Request<'a> {
+    Command(Tag, Command<'a>),
+    TaskManagement(Tag, TaskManagement),
+    Logout,
+    /// An `SRP_CMD` that cannot be executed. It gets a SCSI error.
+    BadCommand(Tag, Flaw),
+    /// Anything else that has a tag. It gets an SRP error.
+    BadRequest(Tag, Flaw),
+    /// Too short for a tag, so no answer is possible.
+    Runt,
+}
+
+/// An `SRP_CMD` whose every field has been checked against the bytes that arrived.
+#[derive(Debug, Eq, PartialEq)]
+pub(crate) struct Command<'a> {
+    pub(crate) lun: u64,
+    pub(crate) attribute: TaskAttribute,
+    pub(crate) cdb: &'a [u8],
+    pub(crate) data: Data<'a>,
+}
+
+/// A command's place in the task set.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum TaskAttribute {
+    Simple,
+    HeadOfQueue,
+    Ordered,
+    Aca,
+}
+
+/// Where a command's data is. No variant has a length of zero.
+#[derive(Debug, Eq, PartialEq)]
+pub(crate) enum Data<'a> {
+    None,
+    /// Data-out, in the request itself at `offset`.
+    Immediate {
+        offset: usize,
+        bytes: &'a [u8],
+    },
+    /// In the initiator's memory.
+    Remote {
+        direction: Direction,
+        len: u32,
+        table: Table<'a>,
+    },
+}
+
+/// Where a command's descriptors are.
+#[derive(Debug, Eq, PartialEq)]
+pub(crate) enum Table<'a> {
+    /// In the request. They have passed [`check_table`].
+    Inline(&'a [u8]),
+    /// In the initiator's memory. They have yet to pass it.
+    External(Descriptor),
+}
+
+/// An `SRP_TSK_MGMT`.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) struct TaskManagement {
+    pub(crate) lun: u64,
+    pub(crate) function: Function,
+}
+
+/// A task management function.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Function {
+    AbortTask(Tag),
+    AbortTaskSet,
+    ClearTaskSet,
+    LunReset,
+    ClearAca,
+    Unknown,
+}
+
+/// What is wrong with a request.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Flaw {
+    UnknownType(u8),
+    Truncated,
+    Bidirectional,
+    UnknownFormat(u8),
+    WrongDirection,
+    EmptyBuffer,
+    RaggedTable,
+    WrongTotal,
+    ImmediateNotAgreed,
+    ImmediateOverlaps,
+    TooLong(u32),
+    TooManyDescriptors(u32),
+}
+
+impl<'a> Request<'a> {
+    /// Reads the bytes of one IU. `immediate_offset` is what the login agreed on.
+    #[inline]
+    pub(crate) fn parse(iu: &'a [u8], immediate_offset: Option<u16>) -> Self {
+        let Ok((header, _)) = wire::Header::read_from_prefix(iu) else {
+            return Self::Runt;
+        };
+        let tag = Tag::from_ne_bytes(header.tag);
+
+        match header.opcode {
+            wire::SRP_CMD => match Command::parse(iu, immediate_offset) {
+                Ok(command) => Self::Command(tag, command),
+                Err(flaw) => Self::BadCommand(tag, flaw),
+            },
+            wire::SRP_TSK_MGMT => match TaskManagement::parse(iu) {
+                Ok(request) => Self::TaskManagement(tag, request),
+                Err(flaw) => Self::BadRequest(tag, flaw),
+            },
+            wire::SRP_I_LOGOUT => Self::Logout,
+            opcode => Self::BadRequest(tag, Flaw::UnknownType(opcode)),
+        }
+    }
+}
+
+/// Splits a `T` off the front of `bytes`.
+#[inline]
+fn take<T: FromBytes>(bytes: &[u8]) -> Result<(T, &[u8]), Flaw> {
+    T::read_from_prefix(bytes).map_err(|_| Flaw::Truncated)
+}
+
+impl TaskManagement {
+    fn parse(iu: &[u8]) -> Result<Self, Flaw> {
+        let (request, _) = take::<wire::TskMgmt>(iu)?;
+        Ok(Self {
+            lun: scsi::unpack_lun(request.lun),
+            function: match request.function {
+                0x01 => Function::AbortTask(Tag::from_ne_bytes(request.task_tag)),
+                0x02 => Function::AbortTaskSet,
+                0x04 => Function::ClearTaskSet,
+                0x08 => Function::LunReset,
+                0x40 => Function::ClearAca,
+                _ => Function::Unknown,
+            },
+        })
+    }
+}
+
+impl<'a> Command<'a> {
+    #[inline]
+    fn parse(iu: &'a [u8], immediate_offset: Option<u16>) -> Result<Self, Flaw> {
+        let (cmd, rest) = take::<wire::Cmd>(iu)?;
+        let cdb_len = FIXED_CDB_LEN.saturating_add(usize::from(cmd.additional_cdb_len & !3));
+        let (cdb, rest) = rest.split_at_checked(cdb_len).ok_or(Flaw::Truncated)?;
+        if !scsi::is_whole(cdb) {
+            return Err(Flaw::Truncated);
+        }
+
+        // Some initiators put the count into the field of the other direction.
+        let listed = u32::from(cmd.data_out_count).saturating_add(cmd.data_in_count.into());
+        let data = match (cmd.formats >> 4, cmd.formats & 0xf) {
+            (0, 0) => Data::None,
+            (FORMAT_IMMEDIATE, 0) => Data::immediate(iu, rest, immediate_offset)?,
+            (format, 0) => Data::remote(Direction::Out, format, rest, listed)?,
+            (0, format) => Data::remote(Direction::In, format, rest, listed)?,
+            _ => return Err(Flaw::Bidirectional),
+        };
+        if let (Some(given), Some(implied)) = (data.direction(), scsi::direction(cdb)) {
+            if given != implied {
+                return Err(Flaw::WrongDirection);
+            }
+        }
+
+        Ok(Self {
+            lun: scsi::unpack_lun(cmd.lun),
+            attribute: match cmd.task_attribute {
+                0 => TaskAttribute::Simple,
+                1 => TaskAttribute::HeadOfQueue,
+                4 => TaskAttribute::Aca,
+                _ => TaskAttribute::Ordered,
+            },
+            cdb,
+            data,
+        })
+    }
+}
+
+impl<'a> Data<'a> {
+    pub(crate) fn direction(&self) -> Option<Direction> {
+        match self {
+            Self::None => None,
+            Self::Immediate { .. } => Some(Direction::Out),
+            Self::Remote { direction, .. } => Some(*direction),
+        }
+    }
+
+    /// The length of the initiator's buffer.
+    pub(crate) fn len(&self) -> u32 {
+        match self {
+            Self::None => 0,
+            // It was cut to the length in a 32-bit field.
+            Self::Immediate { bytes, .. } => bytes.len() as u32,
+            Self::Remote { len, .. } => *len,
+        }
+    }
+
+    /// `rest` is what follows the CDB in `iu`.
+    #[inline]
+    fn immediate(iu: &'a [u8], rest: &[u8], offset: Option<u16>) -> Result<Self, Flaw> {
+        let offset = usize::from(offset.ok_or(Flaw::ImmediateNotAgreed)?);
+        let (len, rest) = take::<U32>(rest)?;
+        let tail = iu.get(offset..).ok_or(Flaw::Truncated)?;
+        if tail.len() > rest.len() {
+            return Err(Flaw::ImmediateOverlaps);
+        }
+        match tail.get(..len.get() as usize) {
+            None => Err(Flaw::Truncated),
+            Some([]) => Err(Flaw::EmptyBuffer),
+            Some(bytes) => Ok(Self::Immediate { offset, bytes }),
+        }
+    }
+
+    /// `listed` is how many descriptors the request says it holds.
+    #[inline]
+    fn remote(direction: Direction, format: u8, rest: &'a [u8], listed: u32) -> Result<Self, Flaw> {
+        let (len, table) = match format {
+            FORMAT_DIRECT => {
+                let (buf, _) = take::<wire::DirectBuf>(rest)?;
+                let table = rest.get(..DESCRIPTOR_LEN).ok_or(Flaw::Truncated)?;
+                (buf.len.get(), Table::Inline(table))
+            }
+            FORMAT_INDIRECT => {
+                let (buf, list) = take::<wire::IndirectBuf>(rest)?;
+                (buf.total_len.get(), Table::parse(&buf, list, listed)?)
+            }
+            _ => return Err(Flaw::UnknownFormat(format)),
+        };
+        match len {
+            0 => Err(Flaw::EmptyBuffer),
+            1..=MAX_TRANSFER => Ok(Self::Remote {
+                direction,
+                len,
+                table,
+            }),
+            _ => Err(Flaw::TooLong(len)),
+        }
+    }
+}
+
+impl<'a> Table<'a> {
+    fn parse(buf: &wire::IndirectBuf, list: &'a [u8], listed: u32) -> Result<Self, Flaw> {
+        const ENTRY: u32 = DESCRIPTOR_LEN as u32;
+
+        let table = Descriptor::from_wire(&buf.table);
+        let count = table.len / ENTRY;
+        if count > MAX_DESCRIPTORS {
+            return Err(Flaw::TooManyDescriptors(count));
+        }
+        if count == 0 || table.len % ENTRY != 0 {
+            return Err(Flaw::RaggedTable);
+        }
+
+        let present = count.min(listed).saturating_mul(ENTRY);
+        let list = list.get(..present as usize).ok_or(Flaw::Truncated)?;
+        if count > listed {
+            return Ok(Self::External(table));
+        }
+        check_table(Descriptor::list(list), buf.total_len.get())?;
+        Ok(Self::Inline(list))
+    }
+}
+
+impl fmt::Display for Flaw {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::UnknownType(opcode) => write!(f, "unknown type {opcode:#04x}"),
+            Self::Truncated => f.write_str("shorter than its fields say"),
+            Self::Bidirectional => f.write_str("bidirectional commands are not supported"),
+            Self::UnknownFormat(format) => write!(f, "unknown descriptor format {format}"),
+            Self::WrongDirection => f.write_str("the buffer's direction contradicts the CDB"),
+            Self::EmptyBuffer => f.write_str("a buffer of length 0"),
+            Self::RaggedTable => f.write_str("the descriptor table is empty or ends mid-entry"),
+            Self::WrongTotal => f.write_str("the descriptors do not add up to the total length"),
+            Self::ImmediateNotAgreed => f.write_str("immediate data was not agreed at login"),
+            Self::ImmediateOverlaps => f.write_str("immediate data overlaps its descriptor"),
+            Self::TooLong(len) => write!(
+                f,
+                "a transfer of {len} bytes is past the limit of {} MiB",
+                MAX_TRANSFER >> 20
+            ),
+            Self::TooManyDescriptors(count) => write!(
+                f,
+                "{count} descriptors are past the limit of {MAX_DESCRIPTORS}"
+            ),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `SRP_RSP`.
+
+use zerocopy::{
+    FromZeros,
+    IntoBytes, //
+};
+
+use super::{
+    scsi::{
+        self,
+        Direction, //
+    },
+    wire::{
+        self,
+        Tag, //
+    }, //
+};
+
+const HEADER_LEN: usize = size_of::<wire::Rsp>();
+const MAX_SENSE_LEN: usize = 96;
+
+/// The length of the longest response.
+pub(crate) const MAX_LEN: usize = HEADER_LEN + MAX_SENSE_LEN;
+
+const RSPVALID: u8 = 0x01;
+const SNSVALID: u8 = 0x02;
+const DOOVER: u8 = 0x04;
+const DOUNDER: u8 = 0x08;
+const DIOVER: u8 = 0x10;
+const DIUNDER: u8 = 0x20;
+
+/// The answer to a request, without the credits that go with it.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Response<'a> {
+    /// To a command.
+    Status {
+        status: u8,
+        sense: &'a [u8],
+        residual: Option<(Direction, Residual)>,
+    },
+    /// To task management, or to a request that makes no sense.
+    Code(ResponseCode),
+}
+
+/// By how many bytes the initiator's buffer differed from what the command needed.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Residual {
+    Underflow(u32),
+    Overflow(u32),
+}
+
+/// The `RSP_CODE` field.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum ResponseCode {
+    Complete = 0,
+    InvalidFields = 2,
+    NotSupported = 4,
+    Failed = 5,
+}
+
+impl Response<'_> {
+    /// To a command that was not executed because of a flaw in the request.
+    pub(crate) const BAD_COMMAND: Self = Self::Status {
+        status: scsi::CHECK_CONDITION,
+        sense: &scsi::INVALID_FIELD_IN_COMMAND_IU,
+        residual: None,
+    };
+
+    /// A SCSI status and nothing else.
+    pub(crate) const fn bare(status: u8) -> Self {
+        Self::Status {
+            status,
+            sense: &[],
+            residual: None,
+        }
+    }
+
+    /// The SCSI status or the response code. Zero means success for both.
+    pub(crate) fn result(&self) -> u8 {
+        match *self {
+            Self::Status { status, .. } => status,
+            Self::Code(code) => code as u8,
+        }
+    }
+
+    /// Writes the IU to `out` and returns its length. Sense data is cut to fit `max_len`.
+    ///
+    /// Every byte up to that length is written.
+    #[inline]
+    pub(crate) fn encode(
+        &self,
+        tag: Tag,
+        credits: u32,
+        max_len: u32,
+        out: &mut [u8; MAX_LEN],
+    ) -> usize {
+        let mut rsp = wire::Rsp::new_zeroed();
+        rsp.opcode = wire::SRP_RSP;
+        rsp.credits.set(credits);
+        rsp.tag = tag.to_ne_bytes();
+
+        let response_data;
+        let data = match *self {
+            Self::Status {
+                status,
+                sense,
+                residual,
+            } => {
+                let room = (max_len as usize).min(MAX_LEN).saturating_sub(HEADER_LEN);
+                let sense = sense.get(..room).unwrap_or(sense);
+                rsp.status = status;
+                if !sense.is_empty() {
+                    rsp.flags |= SNSVALID;
+                    rsp.sense_len.set(sense.len() as u32);
+                }
+                if let Some((direction, residual)) = residual {
+                    residual.encode(direction, &mut rsp);
+                }
+                sense
+            }
+            Self::Code(code) => {
+                response_data = [0, 0, 0, code as u8];
+                rsp.flags = RSPVALID;
+                rsp.response_len.set(response_data.len() as u32);
+                &response_data
+            }
+        };
+
+        let (header, tail) = out.split_at_mut(HEADER_LEN);
+        header.copy_from_slice(rsp.as_bytes());
+        for (to, from) in tail.iter_mut().zip(data) {
+            *to = *from;
+        }
+        HEADER_LEN.saturating_add(data.len())
+    }
+}
+
+impl Residual {
+    fn encode(self, direction: Direction, rsp: &mut wire::Rsp) {
+        let (field, under, over) = match direction {
+            Direction::In => (&mut rsp.data_in_residual, DIUNDER, DIOVER),
+            Direction::Out => (&mut rsp.data_out_residual, DOUNDER, DOOVER),
+        };
+        let (flag, count) = match self {
+            Self::Underflow(count) => (under, count),
+            Self::Overflow(count) => (over, count),
+        };
+        field.set(count);
+        rsp.flags |= flag;
+    }
+}

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A port's record of refused logins, in a fixed amount of memory.
+
+use core::fmt;
+
+use super::proto::{
+    acl::Peer,
+    login::Refusal,
+    name::PortId, //
+};
+
+const REMEMBERED: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Refusals {
+    /// In the order of [`Refusal::NAMES`].
+    counts: [u64; Refusal::NAMES.len()],
+    /// Newest last.
+    last: [Option<(Refusal, Peer, PortId)>; REMEMBERED],
+}
+
+impl Refusals {
+    pub(super) fn record(&mut self, why: Refusal, peer: Peer, initiator: PortId) {
+        let mut counts = Refusal::NAMES.iter().zip(&mut self.counts);
+        if let Some((_, count)) = counts.find(|(name, _)| **name == why.name()) {
+            *count = count.saturating_add(1);
+        }
+        self.last.copy_within(1.., 0);
+        let [.., newest] = &mut self.last;
+        *newest = Some((why, peer, initiator));
+    }
+
+    /// Writes ` NAME=COUNT` for each reason.
+    pub(super) fn write_counts(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+        let mut counts = Refusal::NAMES.iter().zip(self.counts);
+        counts.try_for_each(|(name, count)| write!(out, " {name}={count}"))
+    }
+
+    /// Writes a line for each refusal that is remembered, oldest first.
+    pub(super) fn write_last(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+        self.last
+            .iter()
+            .flatten()
+            .try_for_each(|(why, peer, initiator)| {
+                writeln!(
+                    out,
+                    "reason={} peer={peer} initiator={initiator}",
+                    why.name()
+                )
+            })
+    }
+}
