@@ -19,7 +19,8 @@ fresh() {
 	mkdir -p "$dir/done"
 	(
 		flock 9
-		stamp=$(cd "$top" && find "$@" -name target -prune -o -type f -printf '%p %s %C@\n' | digest)
+		stamp=$(cd "$top" &&
+			find "$@" -path 'tests/*/target' -prune -o -type f -printf '%p %s %C@\n' | digest)
 		[[ -e $dir/stamp && $(<"$dir/stamp") == "$stamp" ]] && exit
 		say "$title"
 		rm -f "$dir/stamp"
