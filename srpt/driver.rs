@@ -64,8 +64,14 @@ impl Driver {
         mut visit: impl FnMut(PortRef) -> Option<R>,
     ) -> Option<R> {
         let devices = self.devices.lock();
-        let mut ports = devices.iter().flat_map(DeviceRef::references);
-        ports.find_map(&mut visit)
+        for device in &*devices {
+            for port in device.references() {
+                if let Some(found) = visit(port) {
+                    return Some(found);
+                }
+            }
+        }
+        None
     }
 
     /// Calls `visit` for every port. It may lock the port.

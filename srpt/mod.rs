@@ -27,6 +27,8 @@ mod pool;
 mod port;
 mod proto;
 mod refusals;
+#[cfg(CONFIG_KUNIT = "y")]
+mod tests;
 mod transmit;
 
 pub(crate) use self::{

@@ -59,16 +59,16 @@ impl Pages {
     /// Both sizes are powers of two, of a page or more.
     fn new(device: &Device, capacity: usize, chunk_size: usize) -> Result<Self> {
         let flags = GFP_KERNEL | __GFP_NOWARN;
-        let entries = capacity >> PAGE_SHIFT;
+        let (shift, entries) = (chunk_size.trailing_zeros(), capacity >> PAGE_SHIFT);
         let mut this = Self {
             device: device.clone(),
-            shift: chunk_size.trailing_zeros(),
-            chunks: KVVec::with_capacity(capacity / chunk_size, flags)?,
+            shift,
+            chunks: KVVec::with_capacity(capacity >> shift, flags)?,
             needs_sync: false,
             sg: KVVec::with_capacity(entries, flags)?,
             cut: capacity,
         };
-        for _ in 0..capacity / chunk_size {
+        for _ in 0..capacity >> shift {
             this.add_chunk()?;
         }
 
@@ -200,7 +200,7 @@ impl DataBuffer {
         }
         let size = 1 << self.0.shift;
         let chunks = self.0.chunks.iter().enumerate();
-        for (index, chunk) in chunks.skip(range.start / size) {
+        for (index, chunk) in chunks.skip(range.start >> self.0.shift) {
             let base = index * size;
             if base >= range.end {
                 break;
@@ -213,19 +213,14 @@ impl DataBuffer {
 
     /// The first `len` bytes, in pieces whose lengths are multiples of a page but for the last.
     pub(crate) fn slices(&mut self, len: usize) -> impl Iterator<Item = &mut [u8]> {
-        let size = 1 << self.0.shift;
-        let offsets = (0..len).step_by(size);
-        self.0
-            .chunks
-            .iter()
-            .zip(offsets)
-            .map(move |(chunk, offset)| {
-                // SAFETY: By the invariants, the chunk has `size` initialised bytes. Chunks do not
-                // overlap, `self` is borrowed mutably, and a buffer that is posted cannot be.
-                unsafe {
-                    core::slice::from_raw_parts_mut(chunk.cpu.as_ptr(), size.min(len - offset))
-                }
-            })
+        let (size, mut left) = (1usize << self.0.shift, len);
+        self.0.chunks.iter().map_while(move |chunk| {
+            let len = size.min(left);
+            left -= len;
+            // SAFETY: By the invariants, the chunk has `size` initialised bytes. Chunks do not
+            // overlap, `self` is borrowed mutably, and a buffer that is posted cannot be.
+            (len > 0).then(|| unsafe { core::slice::from_raw_parts_mut(chunk.cpu.as_ptr(), len) })
+        })
     }
 }
 

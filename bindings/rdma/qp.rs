@@ -141,7 +141,7 @@ impl CompletionQueue {
     fn new(device: &Device, size: u32, vector: u32, hook: Pin<KBox<EventHook>>) -> Result<Self> {
         let attr = raw::ib_cq_init_attr {
             cqe: size.max(1),
-            comp_vector: vector % device.completion_vectors(),
+            comp_vector: vector.min(device.completion_vectors() - 1),
             flags: 0,
         };
         let context = hook.as_ptr().cast();

@@ -85,7 +85,7 @@ impl Registrations {
     }
 
     fn context(&self, n: usize) -> *mut raw::rdma_rw_ctx {
-        self.contexts[n % self.contexts.len()].get()
+        self.contexts[n & (self.contexts.len() - 1)].get()
     }
 
     /// Posts a signalled READ into `span`, after `posted` other work requests. Returns the number

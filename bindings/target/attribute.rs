@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files that a fabric adds to LIO's configfs tree.
+
+use core::{
+    fmt,
+    marker::PhantomData,
+    mem::offset_of,
+    ptr, //
+};
+
+use kernel::{
+    error::from_result,
+    page::PAGE_SIZE,
+    prelude::*,
+    str::Formatter,
+    sync::Arc,
+    types::Opaque, //
+};
+
+use super::{
+    fabric,
+    tpg::acl_name,
+    Fabric,
+    Tpg, //
+};
+use crate::bindings::raw;
+
+/// The directories that can have attributes.
+pub(crate) mod place {
+    /// The fabric's own directory.
+    pub(crate) enum Root {}
+    /// `discovery_auth`.
+    pub(crate) enum Discovery {}
+    /// A TPG's directory.
+    pub(crate) enum Tpg {}
+    /// `attrib` in that.
+    pub(crate) enum Attrib {}
+    /// An ACL's directory.
+    pub(crate) enum Acl {}
+}
+
+const PLACES: usize = 5;
+
+/// A kind of directory in the tree of `F`.
+///
+/// # Safety
+///
+/// [`Place::owner`] is sound for the directories whose attributes LIO takes from list
+/// [`Place::LIST`], as [`Attributes::install`] assigns them.
+pub(crate) unsafe trait Place<F: Fabric> {
+    /// What an attribute there gets to see.
+    type Owner<'a>;
+    const LIST: usize;
+
+    /// # Safety
+    ///
+    /// `item` is such a directory of the registered fabric `F`, and outlives `'a`.
+    unsafe fn owner<'a>(item: *mut c_void) -> Self::Owner<'a>;
+}
+
+/// Implements [`Place`]. `$owner` may assume what [`Place::owner`] requires.
+macro_rules! place {
+    ($place:ident, $list:literal, $type:ty, |$item:pat_param| $owner:expr) => {
+        // SAFETY: Each use names the `config_group` that LIO gives the list's attributes to.
+        unsafe impl<F: Fabric> Place<F> for place::$place {
+            type Owner<'a> = $type;
+            const LIST: usize = $list;
+
+            unsafe fn owner<'a>($item: *mut c_void) -> Self::Owner<'a> {
+                // SAFETY: An item is at the start of its group, which is a field of a struct that
+                // outlives it. configfs removes a directory only after those below it.
+                unsafe { $owner }
+            }
+        }
+    };
+}
+
+place!(Root, 0, &'a Arc<F>, |_| fabric::instance());
+place!(Discovery, 1, &'a Arc<F>, |_| fabric::instance());
+place!(Tpg, 2, &'a F::Wwn, |item| {
+    fabric::wwn_of::<F>(
+        item.byte_sub(offset_of!(raw::se_portal_group, tpg_group))
+            .cast(),
+    )
+});
+place!(Attrib, 3, &'a F::Wwn, |item| {
+    fabric::wwn_of::<F>(
+        item.byte_sub(offset_of!(raw::se_portal_group, tpg_attrib_group))
+            .cast(),
+    )
+});
+place!(Acl, 4, (&'a F::Wwn, &'a Tpg, &'a CStr), |item| {
+    let acl = item.byte_sub(offset_of!(raw::se_node_acl, acl_group));
+    let acl = acl.cast::<raw::se_node_acl>();
+    let tpg = (*acl).se_tpg;
+    (fabric::wwn_of::<F>(tpg), Tpg::from_raw(tpg), acl_name(acl))
+});
+
+/// A file in the directories of kind `P`.
+pub(crate) trait Attribute<F: Fabric, P: Place<F>> {
+    const NAME: &'static CStr;
+    const WRITABLE: bool = false;
+
+    /// Writes the contents. Past a page, `out` fails, and the lines that fit are shown.
+    fn show(owner: P::Owner<'_>, out: &mut dyn fmt::Write) -> Result;
+
+    /// Takes what the admin wrote, if the file is [`Attribute::WRITABLE`].
+    fn store(_owner: P::Owner<'_>, _text: &[u8]) -> Result {
+        Err(EACCES)
+    }
+}
+
+/// The attributes of a fabric.
+///
+/// # Invariants
+///
+/// Each list that is not empty has pointers to `storage` and then a null pointer.
+pub(crate) struct Attributes<F> {
+    lists: [KVec<*mut raw::configfs_attribute>; PLACES],
+    storage: KVec<KBox<Opaque<raw::configfs_attribute>>>,
+    _fabric: PhantomData<F>,
+}
+
+impl<F: Fabric> Attributes<F> {
+    pub(crate) fn new() -> Self {
+        Self {
+            lists: Default::default(),
+            storage: KVec::new(),
+            _fabric: PhantomData,
+        }
+    }
+
+    pub(crate) fn with<P: Place<F>, A: Attribute<F, P>>(mut self) -> Result<Self> {
+        let attribute = raw::configfs_attribute {
+            ca_name: A::NAME.as_char_ptr(),
+            ca_owner: kernel::module::this_module::<crate::LocalModule>()
+                .as_ptr()
+                .cast(),
+            ca_mode: if A::WRITABLE { 0o644 } else { 0o444 },
+            show: Some(Self::show::<P, A>),
+            store: A::WRITABLE.then_some(Self::store::<P, A>),
+        };
+        let attribute = KBox::new(Opaque::new(attribute), GFP_KERNEL)?;
+        let list = self.lists.get_mut(P::LIST).ok_or(EINVAL)?;
+        list.pop();
+        list.extend_from_slice(&[attribute.get(), ptr::null_mut()], GFP_KERNEL)?;
+        self.storage.push(attribute, GFP_KERNEL)?;
+        Ok(self)
+    }
+
+    /// Points `ops` at the lists, which stay where they are when `self` moves.
+    pub(super) fn install(&mut self, ops: &mut raw::target_core_fabric_ops) {
+        [
+            ops.tfc_wwn_attrs,
+            ops.tfc_discovery_attrs,
+            ops.tfc_tpg_base_attrs,
+            ops.tfc_tpg_attrib_attrs,
+            ops.tfc_tpg_nacl_base_attrs,
+        ] = self.lists.each_mut().map(|list| match list.is_empty() {
+            true => ptr::null_mut(),
+            false => list.as_mut_ptr(),
+        });
+    }
+
+    /// # Safety
+    ///
+    /// Only configfs calls this, for an attribute in list `P::LIST`.
+    unsafe extern "C" fn show<P: Place<F>, A: Attribute<F, P>>(
+        item: *mut raw::config_item,
+        page: *mut c_char,
+    ) -> isize {
+        // SAFETY: configfs passes a zeroed page, and keeps the directory for the length of the call.
+        let (owner, page) = unsafe {
+            (
+                P::owner(item.cast()),
+                core::slice::from_raw_parts_mut(page, PAGE_SIZE),
+            )
+        };
+        let mut out = Formatter::new(page);
+        let result = A::show(owner, &mut out);
+        let len = out.bytes_written();
+        from_result(|| {
+            if len <= PAGE_SIZE {
+                return result.map(|()| len as isize);
+            }
+            let end = page.iter().rposition(|&byte| byte == b'\n');
+            Ok(end.map_or(0, |end| end as isize + 1))
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only configfs calls this, for an attribute in list `P::LIST`.
+    unsafe extern "C" fn store<P: Place<F>, A: Attribute<F, P>>(
+        item: *mut raw::config_item,
+        text: *const c_char,
+        len: usize,
+    ) -> isize {
+        // SAFETY: configfs passes `len` bytes, and keeps the directory for the length of the call.
+        let (owner, text) = unsafe {
+            (
+                P::owner(item.cast()),
+                core::slice::from_raw_parts(text, len),
+            )
+        };
+        from_result(|| A::store(owner, text).map(|()| len as isize))
+    }
+}

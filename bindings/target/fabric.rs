@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `struct target_core_fabric_ops`, and the directories that LIO has a fabric make.
+
+use core::{
+    mem,
+    ptr, //
+};
+
+use kernel::{
+    error::{
+        from_result,
+        to_result, //
+    },
+    prelude::*,
+    str::CString,
+    sync::Arc,
+    types::Opaque, //
+};
+
+use super::{
+    command,
+    session,
+    Attributes,
+    Tpg, //
+};
+use crate::bindings::{
+    kext::hook::{
+        Installed,
+        Singleton, //
+    },
+    raw, //
+};
+
+/// An SRP fabric driver.
+pub(crate) trait Fabric: Send + Sync + Sized + 'static {
+    /// The name of its directory, which saved reservations and ALUA state refer to.
+    const NAME: &'static CStr;
+
+    /// Dropped when its directory is removed.
+    type Wwn: Wwn;
+
+    /// Makes a target directory. LIO turns any error into `EINVAL`.
+    fn make_wwn(this: &Arc<Self>, name: &CStr) -> Result<Self::Wwn>;
+}
+
+/// A target directory.
+pub(crate) trait Wwn: Send + Sync + 'static {
+    /// The name of the SCSI target port.
+    fn port_name(&self) -> Result<CString>;
+
+    fn add_tpg(&self, tpg: Arc<Tpg>) -> Result;
+
+    fn remove_tpg(&self, tpg: &Tpg);
+
+    /// Called when the `enable` file of any of its TPGs changes.
+    fn enable(&self, enable: bool);
+
+    /// Has a say in the creation of an ACL, which is among those of `tpg` already.
+    fn check_acl(&self, tpg: &Tpg, name: &CStr) -> Result;
+}
+
+/// Several callbacks get no context, so a module can have one fabric.
+static FABRIC: Singleton = Singleton::new();
+
+/// # Safety
+///
+/// The caller is a callback of the registered fabric `F`, and outlives `'a`.
+pub(super) unsafe fn instance<'a, F: Fabric>() -> &'a Arc<F> {
+    // SAFETY: The fabric is installed for as long as it is registered.
+    unsafe { FABRIC.get() }
+}
+
+#[repr(C)]
+struct WwnEntry<F: Fabric> {
+    wwn: Opaque<raw::se_wwn>,
+    data: F::Wwn,
+}
+
+/// # Safety
+///
+/// `tpg` is a group of the fabric `F`, and keeps its directory for `'a`.
+pub(super) unsafe fn wwn_of<'a, F: Fabric>(tpg: *mut raw::se_portal_group) -> &'a F::Wwn {
+    // SAFETY: Its parent is the first field of a `WwnEntry<F>`, and outlives it.
+    unsafe { &(*(*tpg).se_tpg_wwn.cast::<WwnEntry<F>>()).data }
+}
+
+/// A registered fabric.
+///
+/// # Invariants
+///
+/// `ops` is registered, and refers to `_attributes`.
+pub(crate) struct Registration<F: Fabric> {
+    ops: raw::target_core_fabric_ops,
+    _attributes: Attributes<F>,
+    _installed: Installed<F>,
+}
+
+// SAFETY: A fabric can be unregistered by any thread, and `F` is `Send` and `Sync`.
+unsafe impl<F: Fabric> Send for Registration<F> {}
+// SAFETY: There are no methods.
+unsafe impl<F: Fabric> Sync for Registration<F> {}
+
+impl<F: Fabric> Registration<F> {
+    /// Registers the fabric.
+    ///
+    /// Its directory holds a reference to the module, and LIO stops the kernel with `BUG()` if the
+    /// fabric is unregistered while that exists. So this has to be the last step of the module's
+    /// start that can fail, and the result must be kept until its exit.
+    pub(crate) fn new(fabric: Arc<F>, mut attributes: Attributes<F>) -> Result<Self> {
+        let installed = FABRIC.install(fabric)?;
+        // SAFETY: Only one caller at a time gets here. A session needs a directory, and there are
+        // none while the fabric is not registered.
+        unsafe { session::init() };
+
+        let mut ops = raw::target_core_fabric_ops {
+            module: kernel::module::this_module::<crate::LocalModule>()
+                .as_ptr()
+                .cast(),
+            fabric_name: F::NAME.as_char_ptr(),
+            fabric_make_wwn: Some(Self::make_wwn),
+            fabric_drop_wwn: Some(Self::drop_wwn),
+            fabric_make_tpg: Some(Self::make_tpg),
+            fabric_drop_tpg: Some(Self::drop_tpg),
+            fabric_enable_tpg: Some(Self::enable_tpg),
+            fabric_init_nodeacl: Some(Self::init_acl),
+            tpg_get_wwn: Some(Self::tpg_wwn),
+            tpg_get_tag: Some(Self::tpg_tag),
+            close_session: Some(session::close_session),
+            // SAFETY: All zeroes leaves a callback or a limit to LIO's default.
+            ..unsafe { mem::zeroed() }
+        };
+        command::install(&mut ops);
+        attributes.install(&mut ops);
+        // SAFETY: LIO copies `ops`. What it points to lives until `drop` has unregistered it.
+        to_result(unsafe { raw::target_register_template(&ops) })?;
+        Ok(Self {
+            ops,
+            _attributes: attributes,
+            _installed: installed,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, as the operation of that name.
+    unsafe extern "C" fn make_wwn(
+        _: *mut raw::target_fabric_configfs,
+        _: *mut raw::config_group,
+        name: *const c_char,
+    ) -> *mut raw::se_wwn {
+        // SAFETY: The fabric is registered, and `name` is a C string.
+        let (fabric, name) = unsafe { (instance::<F>(), CStr::from_char_ptr(name)) };
+        let entry = F::make_wwn(fabric, name).and_then(|data| {
+            let wwn = Opaque::zeroed();
+            Ok(KBox::new(WwnEntry::<F> { wwn, data }, GFP_KERNEL)?)
+        });
+        entry.map_or_else(Error::to_ptr, |entry| KBox::into_raw(entry).cast())
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, once for each directory that `make_wwn` made.
+    unsafe extern "C" fn drop_wwn(wwn: *mut raw::se_wwn) {
+        // SAFETY: `make_wwn` made the pointer from such a box.
+        drop(unsafe { KBox::from_raw(wwn.cast::<WwnEntry<F>>()) });
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, with a directory that `make_wwn` made.
+    unsafe extern "C" fn make_tpg(
+        wwn: *mut raw::se_wwn,
+        _: *const c_char,
+    ) -> *mut raw::se_portal_group {
+        // SAFETY: By the function's requirements.
+        let parent = unsafe { &(*wwn.cast::<WwnEntry<F>>()).data };
+        let made = parent.port_name().and_then(|name| {
+            // SAFETY: configfs drops a group before its parent. It is deregistered there, or below.
+            let tpg = unsafe { Tpg::register(wwn, name, raw::SCSI_PROTOCOL_SRP) }?;
+            if let Err(error) = parent.add_tpg(tpg.clone()) {
+                // SAFETY: The group never got a directory.
+                unsafe { tpg.deregister() };
+                return Err(error);
+            }
+            Ok(Arc::into_raw(tpg).cast_mut().cast())
+        });
+        made.unwrap_or(ptr::null_mut())
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, once for each group that `make_tpg` made.
+    unsafe extern "C" fn drop_tpg(tpg: *mut raw::se_portal_group) {
+        // SAFETY: `make_tpg` made the pointer from such an `Arc`, and the parent is still there.
+        unsafe {
+            let this = Arc::from_raw(tpg.cast::<Tpg>());
+            wwn_of::<F>(tpg).remove_tpg(&this);
+            this.deregister();
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, with a group of this fabric.
+    unsafe extern "C" fn enable_tpg(tpg: *mut raw::se_portal_group, enable: bool) -> c_int {
+        // SAFETY: By the function's requirements.
+        unsafe { wwn_of::<F>(tpg) }.enable(enable);
+        0
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, with a new ACL of this fabric and its name.
+    unsafe extern "C" fn init_acl(acl: *mut raw::se_node_acl, _: *const c_char) -> c_int {
+        // SAFETY: By the function's requirements.
+        let (wwn, tpg, name) = unsafe {
+            let tpg = (*acl).se_tpg;
+            (
+                wwn_of::<F>(tpg),
+                Tpg::from_raw(tpg),
+                super::tpg::acl_name(acl),
+            )
+        };
+        from_result(|| wwn.check_acl(tpg, name).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, with a group of this fabric. It does not write to the result.
+    unsafe extern "C" fn tpg_wwn(tpg: *mut raw::se_portal_group) -> *mut c_char {
+        // SAFETY: By the function's requirements.
+        unsafe { Tpg::from_raw(tpg) }.wwn().as_char_ptr().cast_mut()
+    }
+
+    /// SRP has no portal group tags. Saved reservations have this number.
+    extern "C" fn tpg_tag(_: *mut raw::se_portal_group) -> u16 {
+        1
+    }
+}
+
+impl<F: Fabric> Drop for Registration<F> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariants. LIO looks the fabric up by its name.
+        unsafe { raw::target_unregister_template(&self.ops) }
+    }
+}
