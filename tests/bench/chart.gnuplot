@@ -6,7 +6,7 @@ stats 'chart.data' using 2 nooutput
 set terminal svg size 760, 110 + 24 * STATS_records font 'sans-serif,13' background 'white'
 set output 'chart.svg'
 
-set title 'Cost of the Rust driver over that of C, under emulation (less is better)'
+set title 'Cost under emulation (less is better)'
 set key below
 set border 1
 set tics nomirror scale 0
@@ -18,7 +18,7 @@ set style fill solid noborder
 
 plot 'chart.data' using ($2 / 2):0:($2 / 2):(0.35):ytic(1) with boxxyerror \
 		linecolor '#2b6a99' title 'Rust over C', \
-	'' using 2:0:(sprintf('%.2f', $2)) with labels right offset -0.5, 0 \
+	'' using (0):0:(sprintf('%.2f', $2)) with labels left offset 0.3, 0 \
 		textcolor 'white' notitle, \
 	'' using 3:0 with points pointtype 7 pointsize 0.6 linecolor '#c8501e' \
 		title 'C over C (noise)'

@@ -12,8 +12,9 @@
 workloads=$(realpath "$(dirname "$0")/workloads.fio")
 small_io=(--section=read-4k --section=write-4k)
 
-# A prime, so that the samples do not keep step with anything.
-sample_period=30011
+# A sample can preempt a task, so the workload would fall into step with a single timer. These
+# periods are primes, and together give a sample every 30,000 instructions.
+printf -v timers 'cpu-clock/period=%d/,' 181003 197009 213019 229003 251003 269023 293021 331013
 # Logins are timed in groups of this size.
 group=8
 
@@ -42,23 +43,23 @@ log_in() {
 }
 
 part_iops() {
-	export_null_blk
-	log_in
-	run_fio null 300ms
-	logout
-
-	put "$tpg/attrib/use_srq" 1
-	log_in
-	run_fio srq 200ms "${small_io[@]}"
-	logout
-	put "$tpg/attrib/use_srq" 0
-	clear_target
-
 	add_fileio file 16
 	dd if=/dev/zero of="$image" bs=1M count=16 conv=notrunc status=none
 	export_backstores rxe0 "$backstore"
 	log_in
 	run_fio fileio 200ms "${small_io[@]}"
+	logout
+	clear_target
+
+	export_null_blk
+	log_in
+	run_fio null 300ms
+	logout
+
+	# This comes last, because ib_srpt cannot safely turn it off again.
+	put "$tpg/attrib/use_srq" 1
+	log_in
+	run_fio srq 200ms "${small_io[@]}"
 }
 
 # Sampling takes instructions too, so the total comes from a run without it.
@@ -70,8 +71,8 @@ part_fabric() {
 	run_fio null 300ms "${small_io[@]}"
 	put /proc/sys/kernel/perf_cpu_time_max_percent 0
 	for name in read-4k write-4k; do
-		profiler=(perf record --quiet --all-cpus -g --kernel-callchains --event cpu-clock
-			--count "$sample_period" --mmap-pages 32M --no-buildid --no-bpf-event --synth no
+		profiler=(perf record --quiet --all-cpus -g --kernel-callchains --event "${timers%,}"
+			--mmap-pages 32M --no-buildid --no-bpf-event --synth no
 			--output "$out/$name.perf" --)
 		run_fio "sampled-$name" 1200ms "--section=$name"
 	done
@@ -166,7 +167,7 @@ strict
 prepare_machine
 for part in "${@:3}"; do
 	for run in $runs; do
-		echo "    $part: $run" >&2
+		echo "    $part: $run"
 		[[ $run == rust-* ]] && driver=${SRPT_DRIVER:-ib_srpt_rs} || driver=ib_srpt
 		mkdir -p "$out" "$directory/$part/$run"
 		start_driver
@@ -177,3 +178,4 @@ for part in "${@:3}"; do
 		rm -r "$out"
 	done
 done
+touch "$directory/finished"
