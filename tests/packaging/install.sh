@@ -1,0 +1,88 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# "make KDIR=", "make install" and "make uninstall", under both module names; and "make in-tree".
+
+# shellcheck source=tests/packaging/lib.sh
+. "$(dirname "$0")/lib.sh"
+
+# refused PATTERN SED-SCRIPT [FILE-TO-REMOVE] [MAKE-ARGUMENT...]
+# Damages a skeleton of the stock tree, and expects make to say what is wrong with it.
+refused() {
+	local tree=$scratch/tree
+
+	mkdir -p "$tree"
+	(cd "$kernel/build" && cp --parents Makefile Module.symvers rust/libkernel.rmeta \
+		include/config/auto.conf include/generated/utsrelease.h "$tree")
+	sed -i "$2" "$tree/include/config/auto.conf" "$tree/include/generated/utsrelease.h"
+	[[ -z ${3-} ]] || rm "$tree/$3"
+	expect 2 "$1" make KDIR="$tree" "${@:4}"
+}
+
+check_unusable_trees_are_explained() {
+	refused 'not a kernel tree' '' Makefile
+	refused 'not prepared' '' include/config/auto.conf
+	refused 'is Linux 7.30.*needs Linux 7.3' '/UTS_RELEASE/s/7\.3/7.30/'
+	refused 'lacks CONFIG_RUST CONFIG_TARGET_CORE' '/^CONFIG_\(RUST\|TARGET_CORE\)=/d'
+	refused 'lacks the Rust metadata' '' rust/libkernel.rmeta
+	refused 'lacks Module.symvers' '' Module.symvers
+	refused 'metadata is from rustc 0.1' '/RUSTC_VERSION_TEXT/s/=.*/=rustc 0.1/'
+	refused 'built with gcc' '' '' LLVM=1
+}
+
+# installed SCRIPT [MAKE-ARGUMENT...]
+# Installs from a copy of the checkout, runs SCRIPT in a guest with the result, and uninstalls.
+installed() {
+	local make=(make -C "$scratch/checkout" KDIR="$kernel/build" DESTDIR="$scratch/root" "${@:2}")
+
+	make_root
+	mkdir "$scratch/checkout"
+	cp -r Makefile "${driver_sources[@]}" scripts "$scratch/checkout"
+	"${make[@]}" install
+	with_root "$1"
+	"${make[@]}" uninstall
+	expect 0 '^$' find "$scratch/root" -name 'ib_srpt*'
+	expect 1 '^$' grep updates/ "$scratch/root/lib/modules/$release/modules.dep"
+}
+
+# shellcheck disable=SC2016 # The guest expands these.
+check_own_name_takes_the_options_of_ib_srpt() {
+	installed 'echo options ib_srpt srpt_srq_size=77 >/etc/modprobe.d/local.conf
+		modprobe ib_srpt srp_max_req_size=4096
+		cd /sys/module/ib_srpt_rs/parameters
+		[[ ! -e /sys/module/ib_srpt && $(<srpt_srq_size) == 77 && $(<srp_max_req_size) == 4096 ]]
+		cd -
+		modprobe -r ib_srpt
+		[[ ! -e /sys/module/ib_srpt_rs ]]
+		'"$serves_a_lun"
+}
+
+check_drop_in_name() {
+	installed 'modprobe ib_srpt
+		[[ -d /sys/module/ib_srpt/parameters && -d /sys/kernel/debug/ib_srpt_rs ]]
+		rmmod ib_srpt
+		SRPT_DRIVER=ib_srpt '"$serves_a_lun" SRPT_DROP_IN=1
+}
+
+check_in_tree_files() {
+	local tree=$scratch/linux tests=drivers/infiniband/srpt_rs before
+
+	mkdir "$tree"
+	expect 2 'not a kernel source tree' make in-tree KSRC="$tree"
+	(cd "$source" && cp -r --parents Makefile scripts drivers/infiniband/{Kconfig,ulp} \
+		Documentation/infiniband tools/testing/selftests/{Makefile,lib.mk,*kselftest*} "$tree")
+	make in-tree KSRC="$tree"
+	before=$(find "$tree" -type f -exec cksum {} + | sort)
+	make in-tree KSRC="$tree"
+	[[ $(find "$tree" -type f -exec cksum {} + | sort) == "$before" ]]
+
+	diff -r srpt "$tree/drivers/infiniband/ulp/srpt_rs/srpt"
+	grep -q ulp/srpt_rs/Kconfig "$tree/drivers/infiniband/Kconfig"
+	grep -q 'CONFIG_INFINIBAND_SRPT_RS.*srpt_rs/' "$tree/drivers/infiniband/ulp/Makefile"
+	in_root make -C "$tree/tools/testing/selftests" TARGETS=$tests INSTALL_PATH="$scratch/out" \
+		install
+	grep -qx "$tests:io.sh" "$scratch/out/kselftest-list.txt"
+}
+
+need_kernel stock
+run_checks "$@"
