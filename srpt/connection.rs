@@ -135,7 +135,7 @@ impl Connection {
             cache: &channel.driver.request_cache,
             count: sizes.receives,
             len: terms.max_it_iu_len,
-            aligned: terms.immediate_offset.map_or(0, u32::from),
+            tail: terms.immediate_offset.map(u32::from),
             spare: sizes.receives.saturating_sub(sizes.credits),
         };
         let qp_sizes = QpSizes {
@@ -329,7 +329,8 @@ impl Connection {
             Request::Runt => return Err(CloseReason::Runt),
         };
 
-        let in_place = self.qp.can_keep_messages();
+        let in_place =
+            matches!(request.data, Data::Immediate { offset, .. } if self.qp.can_keep_from(offset));
         let (mut command, table) = match self.stock.scsi_command(tag, &request, in_place) {
             Ok(equipped) => equipped,
             Err(Shortage::Limit) => return Ok(Step::Stalled),
@@ -340,10 +341,8 @@ impl Connection {
         self.counters.commands = self.counters.commands.wrapping_add(1);
 
         let job = match request.data {
-            Data::Immediate { offset, bytes } if in_place => {
-                let data = self
-                    .qp
-                    .keep_message(offset..offset.wrapping_add(bytes.len()));
+            Data::Immediate { offset, .. } if in_place => {
+                let data = self.qp.keep_message(offset);
                 *command.buffer() = data.map_or(Payload::None, Payload::Immediate);
                 return self.submit(command);
             }

@@ -105,6 +105,14 @@ impl Pages {
         Ok(self.chunks.push_within_capacity(chunk)?)
     }
 
+    /// Makes the list describe the first `len` bytes.
+    #[cold]
+    fn cut(&mut self, len: usize) {
+        self.set_end(self.cut, false);
+        self.set_end(len, true);
+        self.cut = len;
+    }
+
     /// Sets the length of the entry that holds the last of `len` bytes, and marks or unmarks it.
     fn set_end(&mut self, len: usize, end: bool) {
         let last = len.wrapping_sub(1);
@@ -171,7 +179,7 @@ impl DataBuffer {
 
     #[inline]
     pub(crate) fn capacity(&self) -> usize {
-        self.0.chunks.len() << self.0.shift
+        self.0.sg.len() << PAGE_SHIFT
     }
 
     #[inline]
@@ -195,9 +203,12 @@ impl DataBuffer {
     /// Hands the bytes in `range` to `owner`.
     #[inline]
     pub(super) fn sync(&mut self, range: Range<usize>, owner: Owner) {
-        if !self.0.needs_sync {
-            return;
+        if self.0.needs_sync {
+            self.sync_chunks(range, owner);
         }
+    }
+
+    fn sync_chunks(&mut self, range: Range<usize>, owner: Owner) {
         let size = 1 << self.0.shift;
         let chunks = self.0.chunks.iter().enumerate();
         for (index, chunk) in chunks.skip(range.start >> self.0.shift) {
@@ -236,7 +247,7 @@ pub(crate) enum Payload {
 // SAFETY: Pages are listed one to an entry, and immediate data has a single entry. Both kinds are
 // initialised and belong to this value, as do their lists.
 unsafe impl Segments for Payload {
-    #[inline]
+    #[inline(always)]
     fn segments(&mut self, len: u32) -> Option<SgList> {
         let len = len as usize;
         match self {
@@ -244,16 +255,14 @@ unsafe impl Segments for Payload {
             Self::Pages(buffer) if len <= buffer.capacity() => {
                 let pages = &mut *buffer.0;
                 if pages.cut != len {
-                    pages.set_end(pages.cut, false);
-                    pages.set_end(len, true);
-                    pages.cut = len;
+                    pages.cut(len);
                 }
                 Some(SgList {
                     first: pages.sg.as_mut_ptr(),
                     entries: len.div_ceil(PAGE_SIZE) as u32,
                 })
             }
-            Self::Immediate(data) => data.segment(len),
+            Self::Immediate(data) => data.segment(len as u32),
             _ => None,
         }
     }

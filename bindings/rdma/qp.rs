@@ -52,6 +52,15 @@ const POLL_BATCH: usize = 16;
 const DRAIN_STEPS: u32 = 500;
 const DRAIN_STEP: Delta = Delta::from_millis(4);
 
+/// [`to_result`] for the data path, where success should not cost a call.
+#[inline]
+pub(super) fn check(result: c_int) -> Result {
+    match result {
+        0 => Ok(()),
+        error => to_result(error),
+    }
+}
+
 /// What a work request carries in `wr_id`.
 #[derive(Clone, Copy)]
 pub(super) enum Cookie {

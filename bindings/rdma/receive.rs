@@ -2,8 +2,6 @@
 
 //! The receiving half of a queue pair.
 
-use core::ops::Range;
-
 use kernel::{
     prelude::*,
     sync::Arc, //
@@ -33,8 +31,9 @@ pub(crate) enum Receives<'a> {
         count: u32,
         /// The length of the longest message.
         len: u32,
-        /// The offset in a message that is to fall on a sector boundary.
-        aligned: u32,
+        /// The offset from which [`QueuePair::keep_message`] is to work. It will be at a sector
+        /// boundary.
+        tail: Option<u32>,
         /// How many used buffers may wait, to be reposted together with the next.
         spare: u32,
     },
@@ -62,12 +61,9 @@ impl ReceiveQueue {
                 cache,
                 count,
                 len,
-                aligned,
+                tail,
                 spare,
-            } => {
-                let shift = aligned.wrapping_neg() % SlabCache::ALIGN;
-                (Ring::new(device, cache, count, shift, len)?, None, spare)
-            }
+            } => (Ring::new(device, cache, count, len, tail)?, None, spare),
             Receives::Shared(srq) if srq.device().same_as(device) => {
                 (srq.ring.clone(), Some(srq), 0)
             }
@@ -184,23 +180,25 @@ impl QueuePair {
         }
     }
 
-    /// Whether [`QueuePair::keep_message`] is available. The buffers of a shared queue are not, so
-    /// that a slow channel cannot starve the others.
+    /// Whether [`QueuePair::keep_message`] works from `offset` on. It never does with a shared
+    /// queue, so that a slow channel cannot starve the others.
     #[inline]
-    pub(crate) fn can_keep_messages(&self) -> bool {
-        !self.receive.is_shared()
+    pub(crate) fn can_keep_from(&self, offset: usize) -> bool {
+        self.receive.ring.has_tail_at(offset)
     }
 
-    /// Is done with the oldest message, except for the bytes in `range`.
+    /// Is done with the oldest message, except for the bytes from `offset` on.
     #[inline]
-    pub(crate) fn keep_message(&mut self, range: Range<usize>) -> Option<Immediate> {
-        let data: *const [u8] = self
-            .message()
-            .filter(|_| self.can_keep_messages())?
-            .get(range)?;
-        let (index, _) = self.receive.arrived.pop()?;
-        // SAFETY: The index has just left the list, and `data` is part of its message.
-        Some(unsafe { Immediate::new(self.receive.ring.clone(), index, data) })
+    pub(crate) fn keep_message(&mut self, offset: usize) -> Option<Immediate> {
+        let &(index, len) = self
+            .receive
+            .arrived
+            .front()
+            .filter(|_| self.can_keep_from(offset))?;
+        let len = (len as usize).checked_sub(offset)? as u32;
+        self.receive.arrived.pop();
+        // SAFETY: The index has just left the list, and `offset` is the ring's tail.
+        Some(unsafe { Immediate::new(self.receive.ring.clone(), index, len) })
     }
 
     /// Puts the buffer of a message that was kept back into service.

@@ -11,12 +11,10 @@ use core::{
 };
 
 use kernel::{
-    error::{
-        from_err_ptr,
-        to_result, //
-    },
+    error::from_err_ptr,
     prelude::*,
-    sync::Arc, //
+    sync::Arc,
+    types::Opaque, //
 };
 
 use super::{
@@ -24,7 +22,10 @@ use super::{
         Mapping,
         Owner, //
     },
-    qp::Cookie,
+    qp::{
+        check,
+        Cookie, //
+    },
     Device, //
 };
 use crate::bindings::{
@@ -48,6 +49,8 @@ const POST_BATCH: usize = 8;
 /// # Invariants
 ///
 /// Each buffer is a whole object of `cache`, mapped for `device`. `shift + len` bytes fit in one.
+/// `tails` is empty, or has a one-entry list for each buffer that starts `tail` bytes into its
+/// message. The right to use that goes with the index too.
 pub(super) struct Ring {
     device: Device,
     cache: Arc<SlabCache>,
@@ -57,6 +60,8 @@ pub(super) struct Ring {
     /// The length of the longest message.
     len: u32,
     lkey: u32,
+    tail: usize,
+    tails: KVVec<Opaque<raw::scatterlist>>,
 }
 
 // SAFETY: The buffers and their mappings belong to no thread.
@@ -65,13 +70,16 @@ unsafe impl Send for Ring {}
 unsafe impl Sync for Ring {}
 
 impl Ring {
+    /// `tail` is the offset from which a message can be kept. It will be at a sector boundary.
     pub(super) fn new(
         device: &Device,
         cache: &Arc<SlabCache>,
         count: u32,
-        shift: u32,
         len: u32,
+        tail: Option<u32>,
     ) -> Result<Arc<Self>> {
+        let tail = tail.filter(|&tail| tail < len);
+        let shift = tail.map_or(0, |tail| tail.wrapping_neg() % SlabCache::ALIGN);
         if shift.checked_add(len).is_none_or(|end| end > cache.size()) {
             return Err(EINVAL);
         }
@@ -82,6 +90,8 @@ impl Ring {
             shift: shift as usize,
             len,
             lkey: device.lkey(),
+            tail: tail.unwrap_or(0) as usize,
+            tails: KVVec::with_capacity(tail.map_or(0, |_| count as usize), GFP_KERNEL)?,
         };
         for _ in 0..count {
             let object = cache.alloc()?;
@@ -90,12 +100,26 @@ impl Ring {
                 // SAFETY: The object was just allocated, and is not mapped.
                 .inspect_err(|_| unsafe { cache.free(object) })?;
             ring.buffers.push_within_capacity(buffer)?;
+
+            if tail.is_some() {
+                let list = Opaque::<raw::scatterlist>::uninit();
+                let start = object.as_ptr().wrapping_add(ring.shift + ring.tail);
+                // SAFETY: `start` is inside the object. An entry can move once it is initialised.
+                unsafe { raw::sg_init_one(list.get(), start.cast(), 0) };
+                ring.tails.push(list, GFP_KERNEL)?;
+            }
         }
         Ok(Arc::new(ring, GFP_KERNEL)?)
     }
 
     pub(super) fn count(&self) -> u32 {
         self.buffers.len() as u32
+    }
+
+    /// Whether the part of a message from `offset` on can become an [`Immediate`].
+    #[inline]
+    pub(super) fn has_tail_at(&self, offset: usize) -> bool {
+        self.tail == offset && !self.tails.is_empty()
     }
 
     /// Takes a buffer back from the device, which wrote `len` bytes. Returns a length that is safe
@@ -162,7 +186,7 @@ impl Ring {
                     num_sge: 1,
                 });
             }
-            to_result(post(next))?;
+            check(post(next))?;
         }
         Ok(())
     }
@@ -184,42 +208,33 @@ impl Drop for Ring {
 ///
 /// # Invariants
 ///
-/// This value has the index, and `data` is `len` received bytes in that buffer.
+/// This value has the index, and the message in that buffer has `len` bytes from its tail on.
 pub(crate) struct Immediate {
     pub(super) ring: Arc<Ring>,
     pub(super) index: u32,
     len: u32,
-    data: *const u8,
-    sg: MaybeUninit<raw::scatterlist>,
 }
-
-// SAFETY: The buffer belongs to this value and to no thread.
-unsafe impl Send for Immediate {}
 
 impl Immediate {
     /// # Safety
     ///
-    /// The caller gives up `index`, and `data` lies in the message in that buffer.
+    /// The caller gives up `index`, and the rest of the invariant holds.
     #[inline]
-    pub(super) unsafe fn new(ring: Arc<Ring>, index: u32, data: *const [u8]) -> Self {
-        Self {
-            ring,
-            index,
-            len: data.len() as u32,
-            data: data.cast(),
-            sg: MaybeUninit::uninit(),
-        }
+    pub(super) unsafe fn new(ring: Arc<Ring>, index: u32, len: u32) -> Self {
+        Self { ring, index, len }
     }
 
     #[inline]
-    pub(super) fn segment(&mut self, len: usize) -> Option<SgList> {
-        let len = u32::try_from(len).ok().filter(|&len| len <= self.len)?;
-        // SAFETY: By the invariants, those bytes are in one slab object.
-        unsafe { raw::sg_init_one(self.sg.as_mut_ptr(), self.data.cast(), len) };
-        Some(SgList {
-            first: self.sg.as_mut_ptr(),
-            entries: 1,
-        })
+    pub(super) fn segment(&mut self, len: u32) -> Option<SgList> {
+        let first = self
+            .ring
+            .tails
+            .get(self.index as usize)
+            .filter(|_| len <= self.len)?
+            .get();
+        // SAFETY: The entry is initialised, and is ours with the index.
+        unsafe { (*first).length = len };
+        Some(SgList { first, entries: 1 })
     }
 }
 
@@ -246,7 +261,7 @@ impl Srq {
         count: u32,
         len: u32,
     ) -> Result<Arc<Self>> {
-        let ring = Ring::new(device, cache, count, 0, len)?;
+        let ring = Ring::new(device, cache, count, len, None)?;
         // SAFETY: All zeroes is a valid `ib_srq_init_attr`.
         let mut attr: raw::ib_srq_init_attr = unsafe { mem::zeroed() };
         attr.srq_type = raw::IB_SRQT_BASIC;

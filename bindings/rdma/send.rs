@@ -11,14 +11,14 @@ use core::{
     ptr, //
 };
 
-use kernel::{
-    error::to_result,
-    prelude::*, //
-};
+use kernel::prelude::*;
 
 use super::{
     dma::Owner,
-    qp::Cookie,
+    qp::{
+        check,
+        Cookie, //
+    },
     rw::{
         Registrations,
         REQUESTS_PER_READ, //
@@ -280,7 +280,7 @@ impl SendQueue {
         }
         // SAFETY: The provider copies the chain. By the invariants, we keep the memory that it
         // names, also if only a part of it is posted.
-        to_result(unsafe { raw::ib_post_send(qp, next) })
+        check(unsafe { raw::ib_post_send(qp, next) })
     }
 }
 
@@ -367,6 +367,7 @@ impl QueuePair {
     }
 
     /// Posts one READ of up to `len` bytes through `rdma_rw`, and returns its length.
+    #[inline(never)]
     fn read_registered(&mut self, open: &Open, remote: (u64, u32), len: usize) -> Result<usize> {
         self.flush()?;
         let (qp, send) = (self.as_ptr(), &mut self.send);
@@ -425,7 +426,7 @@ impl QueuePair {
     }
 
     /// Returns the buffer of the oldest transfer of kind `op`, if that has completed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reap(&mut self, op: Op) -> Option<DataBuffer> {
         let send = &mut self.send;
         let (list, completed) = match op {

@@ -214,10 +214,14 @@ impl<T: FullStatus, B: Segments + Default> Command<T, B> {
     #[inline]
     fn into_raw(self, inbox: &Inbox, tag: u64) -> *mut Slot<T, B> {
         let slot = KBox::into_raw(self.0);
-        // SAFETY: The slot is still ours. LIO wants a zeroed `se_cmd`.
+        // SAFETY: The slot is still ours. LIO wants a zeroed `se_cmd`, which comes first and,
+        // as it holds pointers, is made of whole words.
         unsafe {
             let header = &raw mut (*slot).header;
-            (&raw mut (*header).cmd).write_bytes(0, 1);
+            // Volatile, so that these stay plain stores. A call to `memset()` costs twice as much.
+            for word in 0..size_of::<raw::se_cmd>() / size_of::<usize>() {
+                header.cast::<usize>().add(word).write_volatile(0);
+            }
             (*header).cmd.tag = tag;
             (*header).outcome = Outcome::Aborted;
             (*header).inbox = inbox;
@@ -295,6 +299,7 @@ impl<T: FullStatus, B: Segments + Default> Command<T, B> {
     /// # Safety
     ///
     /// `target_submit_prep()` has succeeded for `slot`, and it has not been submitted.
+    #[cold]
     unsafe fn prepare_unusual(slot: *mut Slot<T, B>) -> bool {
         let cmd = slot.cast::<raw::se_cmd>();
         // SAFETY: LIO does not use the command or its list between those two calls.
