@@ -21,7 +21,8 @@
 
 #define PORT			1
 #define RDMA_READS		4
-#define RETRIES			7
+#define RETRIES			6	/* For rxe, 7 would mean for ever. */
+#define RNR_RETRIES		7
 #define CM_RETRIES		15
 #define CM_RESPONSE_TIMEOUT	20	/* 4.096 us << 20, about 4 s */
 
@@ -117,7 +118,7 @@ static int send_req(struct connection *conn, const struct srp_ibcm_command *comm
 		.local_cm_response_timeout = CM_RESPONSE_TIMEOUT,
 		.flow_control = 1,
 		.retry_count = RETRIES,
-		.rnr_retry_count = RETRIES,
+		.rnr_retry_count = RNR_RETRIES,
 		.max_cm_retries = CM_RETRIES,
 	};
 	const struct ib_gid_attr *gid;

@@ -39,7 +39,7 @@ pub struct Login {
     pub reserved: u8,
     /// Entries in each of the initiator's queues.
     pub depth: usize,
-    /// Both ends resend a packet after 4.096 µs << this, seven times.
+    /// Both ends resend a packet after 4.096 µs << this.
     pub ack_timeout: u8,
 }
 

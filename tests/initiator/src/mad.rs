@@ -19,6 +19,8 @@ const DATA_OFFSET: usize = 64;
 const AGENT_ID: std::ops::Range<usize> = 8..12;
 /// Fills a request, to show which of its bytes the reply keeps.
 const FILL: u8 = 0xee;
+/// The flags of IOUnitInfo, which the C driver takes from the request. Queries leave them zero.
+const UNIT_FLAGS: usize = DATA_OFFSET + 3;
 
 const CLASS_PORT_INFO: u16 = 0x01;
 const IO_UNIT_INFO: u16 = 0x10;
@@ -87,7 +89,7 @@ fn queries(target: &Target) -> Result<Vec<Query>> {
         40,
     );
     let services = padded(&[&name, &target.service_guid.to_be_bytes()], 192);
-    let unit = [&[0, 1, 16, FILL][..], &padded(&[&[0x10]], 8)].concat();
+    let unit = [&[0, 1, 16, 0][..], &padded(&[&[0x10]], 8)].concat();
 
     let mut queries = vec![
         get(
@@ -143,6 +145,7 @@ impl Query {
         ]
         .concat();
         let mut mad = [FILL; MAD_LEN];
+        mad[UNIT_FLAGS] = 0;
         mad[..DATA_OFFSET].copy_from_slice(&padded(&[&header], DATA_OFFSET));
         mad[DATA_OFFSET..][..data.len()].copy_from_slice(data);
         mad
@@ -160,6 +163,23 @@ impl Query {
         ensure_same(&reply, &expected)?;
         Ok(reply)
     }
+}
+
+/// Prints the flags of IOUnitInfo for a request that has them set.
+pub fn survey(target: &Target) -> Result<()> {
+    let query = Query {
+        method: GET,
+        attribute: IO_UNIT_INFO,
+        modifier: 0,
+        answer: Ok(Vec::new()),
+    };
+    let request = query.encode(GET, 0, 0, &[0xff; 4]);
+    let reply = MadPort::open(target.device, CLASS, 0)?.call(request, wait::patience())?;
+    println!(
+        "IOUnitInfo flags: {:#x}",
+        reply.context("no reply")?[UNIT_FLAGS]
+    );
+    run(target, 0, 0)
 }
 
 /// Sends each query at least once and `count` in all, and prints the first reply to each.

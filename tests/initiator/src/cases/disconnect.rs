@@ -7,8 +7,9 @@ use crate::{
     gate::{self, Gate},
     login::{Login, IMMEDIATE},
     request::{function, Request, BLOCK},
-    target::{lun, Initiator, Target, CREDITS},
+    target::{field, lun, Initiator, Target, CREDITS},
     transfer::Transfer,
+    wait,
 };
 use anyhow::{anyhow, ensure, Context, Result};
 use std::thread;
@@ -30,7 +31,7 @@ cases![
 pub enum State {
     /// The target waits for the RTU.
     Granted,
-    /// The same, and it holds commands.
+    /// Commands have come in its place.
     EarlyCommands,
     Idle,
     /// Tables and data are on their way, in both directions.
@@ -56,14 +57,18 @@ pub const STATES: [State; 7] = [
 const ESTABLISHED: [State; 5] = [Idle, Transferring, Unread, InBackend, Aborting];
 
 /// A channel in one of the states, and what keeps it there.
-pub struct Scene {
-    pub channel: Channel,
+pub struct Scene<'a> {
+    target: &'a Target,
+    state: State,
+    /// The start of the channel's line in debugfs.
+    id: String,
+    channel: Channel,
     gate: Option<Gate>,
     _memory: Transfer,
 }
 
-impl Scene {
-    fn new(target: &Target, state: State) -> Result<Self> {
+impl<'a> Scene<'a> {
+    fn new(target: &'a Target, state: State) -> Result<Self> {
         let memory = target.memory(&[2048; 4])?;
         let mut traffic = gate::writes(lun::NULL, 2);
         for buffer in [memory.indirect(), memory.external(0), memory.external(1)] {
@@ -101,9 +106,27 @@ impl Scene {
             _ => {}
         }
         Ok(Self {
+            target,
+            state,
+            id: format!("id={} ", field(&target.channels()?.concat(), "id")?),
             channel,
             gate,
             _memory: memory,
+        })
+    }
+
+    /// Waits until the target has closed the channel.
+    fn expect_closed(&mut self) -> Result<()> {
+        if !matches!(self.state, EarlyCommands) {
+            return self.channel.expect_closed().map(drop);
+        }
+        // The target sends a DREQ, which a CM that has not sent its RTU ignores.
+        wait::until("the channel is gone", || {
+            Ok(!self
+                .target
+                .channels()?
+                .iter()
+                .any(|line| line.starts_with(&self.id)))
         })
     }
 
@@ -112,12 +135,12 @@ impl Scene {
     pub fn closed_by(mut self, action: impl FnOnce() -> Result<()> + Send) -> Result<()> {
         thread::scope(|scope| {
             let thread = scope.spawn(action);
-            let closed = self.channel.expect_closed();
+            let closed = self.expect_closed();
             self.gate = None;
             thread
                 .join()
                 .map_err(|_| anyhow!("the action panicked"))??;
-            closed.map(drop)
+            closed
         })
     }
 }
@@ -177,7 +200,7 @@ fn initiator_logs_in_again(target: &Target) -> Result<()> {
             flags: IMMEDIATE,
             ..target.login()
         })?;
-        scene.channel.expect_closed()?;
+        scene.expect_closed()?;
         channel.finish(lun::RAM)
     })
 }

@@ -50,6 +50,9 @@ pub fn list() {
 /// Runs the groups and single cases that are named in `selection`.
 pub fn run(target: &Target, selection: &[&str]) -> Result<()> {
     let mut failed = 0;
+    // Takes the unit attentions of a new ACL, for the cases that log in step by step.
+    drop(target.channel()?);
+    target.expect_channels(0)?;
     for &item in selection {
         let (group, only) = item
             .split_once("::")

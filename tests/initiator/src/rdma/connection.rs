@@ -14,6 +14,9 @@ use std::{net::SocketAddr, os::fd::RawFd, time::Instant};
 /// Asks a peer that finds no receive buffer to try again after 41 ms.
 const RNR_TIMER: u8 = 24;
 
+/// How often a packet is resent. For rxe, seven would mean for ever.
+pub(super) const RETRIES: u8 = 6;
+
 /// How to reach the peer.
 #[derive(Clone, Copy)]
 pub enum Route {

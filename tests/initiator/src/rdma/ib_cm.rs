@@ -2,7 +2,11 @@
 
 //! IB/CM from a RoCE port to itself, through the `srp_ibcm_test` module.
 
-use super::{connection::Manager, device::PORT, sys, CmEvent, Device};
+use super::{
+    connection::{Manager, RETRIES},
+    device::PORT,
+    sys, CmEvent, Device,
+};
 use anyhow::{bail, Context, Result};
 use std::{
     fs::File,
@@ -98,7 +102,7 @@ impl Manager for IbCm {
             sq_psn: self.reply.psn,
             max_dest_rd_atomic: 4,
             timeout: self.ack_timeout,
-            retry_cnt: 7,
+            retry_cnt: RETRIES,
             rnr_retry: 7,
             ..Default::default()
         };

@@ -2,7 +2,11 @@
 
 //! RDMA/CM. librdmacm never sees the QP, and so leaves the RTU to us.
 
-use super::{check, connection::Manager, sys, CmEvent, Owned};
+use super::{
+    check,
+    connection::{Manager, RETRIES},
+    sys, CmEvent, Owned,
+};
 use anyhow::{bail, ensure, Result};
 use std::{
     ffi::{c_int, CString},
@@ -45,7 +49,7 @@ impl RdmaCm {
             private_data_len: data.len().try_into()?,
             responder_resources: 4,
             flow_control: 1,
-            retry_count: 7,
+            retry_count: RETRIES,
             rnr_retry_count: 7,
             qp_num,
             ..Default::default()

@@ -191,10 +191,8 @@ pub fn names(target: &Target) -> Result<()> {
     try_acls(target, &tpg, "GUID")?;
     fs::remove_dir(tpg)?;
     fs::remove_dir(by_guid)?;
-    println!(
-        "enable after another portal group has gone: {}",
-        target.get("enable")?
-    );
+    let reply = super::stranger(target)?;
+    println!("login after another portal group has gone: {reply}");
     Ok(())
 }
 

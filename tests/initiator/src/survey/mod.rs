@@ -9,12 +9,14 @@ pub use configfs::target_names;
 
 use crate::{
     login::{Grant, Login},
+    mad,
     request::Request,
     target::{lun, Initiator, Target},
 };
 use anyhow::Result;
 
 pub fn run(target: &Target) -> Result<()> {
+    mad::survey(target)?;
     configfs::tree(target)?;
     configfs::values(target)?;
     // The default makes each login slow under emulation.
