@@ -99,6 +99,11 @@ void *srpt_rs_kmem_cache_alloc(struct kmem_cache *cache)
 	return kmem_cache_alloc(cache, GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
 }
 
+unsigned long srpt_rs_totalram_pages(void)
+{
+	return totalram_pages();
+}
+
 /* Never calls the OOM killer, and tries hard only for a single page. */
 void *srpt_rs_get_zeroed_pages(u32 order)
 {

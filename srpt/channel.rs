@@ -235,8 +235,7 @@ impl Channel {
     /// Makes the worker run. For any context.
     #[inline]
     pub(super) fn wake(self: ArcBorrow<'_, Self>) {
-        let _ = self
-            .driver
+        self.driver
             .io_queue
             .enqueue::<Arc<Self>, SERVE>(self.into());
     }
@@ -355,8 +354,7 @@ impl WorkItem<SERVE> for Channel {
         let state = this.state();
         if state == State::Closing {
             if slot.is_some() {
-                let _ = this
-                    .driver
+                this.driver
                     .release_queue
                     .enqueue::<Arc<Self>, RELEASE>(this.clone());
             }

@@ -334,7 +334,12 @@ impl Connection {
         let (mut command, table) = match self.stock.scsi_command(tag, &request, in_place) {
             Ok(equipped) => equipped,
             Err(Shortage::Limit) => return Ok(Step::Stalled),
-            Err(Shortage::Memory) => return self.answer(tag, Brief::Busy),
+            Err(Shortage::Memory) => {
+                Log::Request.print(format_args!(
+                    "{channel}: answering BUSY: out of memory, or data buffers take half of it"
+                ));
+                return self.answer(tag, Brief::Busy);
+            }
         };
         let opcode = request.cdb.first().copied().unwrap_or(0);
         trace::command(channel.id, tag, request.lun, opcode, command.len());
@@ -407,7 +412,8 @@ impl Connection {
     /// Goes on with the oldest command whose fetch has completed.
     #[inline]
     fn resume(&mut self, channel: &Channel) -> Result<Step, CloseReason> {
-        let Some(mut buffer) = self.qp.reap(Op::Read) else {
+        let fetched = (self.unsubmitted > 0).then(|| self.qp.reap(Op::Read));
+        let Some(Some(mut buffer)) = fetched else {
             return Ok(Step::Idle);
         };
         let command = match self.transmitter.fetching.pop().ok_or(EINVAL)? {

@@ -17,13 +17,17 @@ use kernel::{
 use super::{
     proto::limits::{
         MAX_CHANNEL_MEMORY,
-        MAX_TRANSFER, //
+        MAX_TRANSFER,
+        RESERVED_CHANNEL_MEMORY, //
     },
     Driver, //
 };
-use crate::bindings::rdma::{
-    DataBuffer,
-    Device, //
+use crate::bindings::{
+    kext::shrinker::total_pages,
+    rdma::{
+        DataBuffer,
+        Device, //
+    }, //
 };
 
 /// Capacities are powers of two, from a page up to the longest transfer.
@@ -46,7 +50,7 @@ pub(super) enum Trim {
 pub(super) enum Shortage {
     /// The channel is at its limit, until earlier commands finish.
     Limit,
-    /// The system is out of memory.
+    /// The system is out of memory, or all channels together are at their limit.
     Memory,
 }
 
@@ -110,13 +114,24 @@ impl Pool {
             self.idle -= 1;
             self.forget(largest.capacity());
         }
-        let buffer = DataBuffer::new(&self.device, len).map_err(|_| {
+        let buffer = self.allocate(len, capacity).or_else(|_| {
             self.trim(Trim::All);
-            Shortage::Memory
+            self.allocate(len, capacity)
         })?;
         self.bytes += capacity;
         self.driver.housekeeping.pooled.add(capacity, Relaxed);
         Ok(buffer)
+    }
+
+    /// All channels together get half of the system's memory. Beyond that, each still gets a little,
+    /// so that those which hold the rest cannot starve it.
+    fn allocate(&self, len: u32, capacity: usize) -> Result<DataBuffer, Shortage> {
+        let pooled = self.driver.housekeeping.pooled.load(Relaxed);
+        let is_scarce = pooled.saturating_add(capacity) / PAGE_SIZE > total_pages() / 2;
+        if is_scarce && self.bytes + capacity > RESERVED_CHANNEL_MEMORY {
+            return Err(Shortage::Memory);
+        }
+        DataBuffer::new(&self.device, len).map_err(|_| Shortage::Memory)
     }
 
     #[inline]

@@ -20,6 +20,12 @@ pub(crate) trait Cache: Send + Sync {
     fn shrink(&self);
 }
 
+/// The number of pages that the kernel manages.
+pub(crate) fn total_pages() -> usize {
+    // SAFETY: It only reads a counter.
+    unsafe { raw::totalram_pages() }
+}
+
 /// `SHRINK_STOP`.
 const STOP: c_ulong = !0;
 

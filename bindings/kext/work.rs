@@ -2,15 +2,15 @@
 
 //! Work queues of our own, and work that can be cancelled.
 
-use core::{
-    ops::Deref,
-    ptr::NonNull, //
-};
+use core::ptr::NonNull;
 
 use kernel::{
     prelude::*,
     time::Jiffies,
-    workqueue::Queue, //
+    workqueue::{
+        Queue,
+        RawWorkItem, //
+    }, //
 };
 
 use super::hook::Hook;
@@ -43,20 +43,17 @@ impl OwnedQueue {
         NonNull::new(queue).map(Self).ok_or(ENOMEM)
     }
 
+    /// Queues `work`, unless it is queued already. For any context.
+    #[inline]
+    pub(crate) fn enqueue<W: RawWorkItem<ID> + Send + 'static, const ID: u64>(&self, work: W) {
+        // SAFETY: The queue outlives the call, and runs what is queued before it is destroyed.
+        unsafe { Queue::from_raw(self.0.as_ptr().cast()) }.enqueue(work);
+    }
+
     /// Waits for the work that has been queued so far.
     pub(crate) fn flush(&self) {
         // SAFETY: By the invariant.
         unsafe { raw::flush_workqueue(self.0.as_ptr()) }
-    }
-}
-
-impl Deref for OwnedQueue {
-    type Target = Queue;
-
-    fn deref(&self) -> &Queue {
-        // SAFETY: The queue lives as long as `self`. Work that is queued through the reference is
-        // drained when it is destroyed; this module queues no delayed work on it.
-        unsafe { Queue::from_raw(self.0.as_ptr().cast()) }
     }
 }
 

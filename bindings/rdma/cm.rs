@@ -396,18 +396,17 @@ impl CmId {
 
 impl Drop for CmId {
     fn drop(&mut self) {
-        // SAFETY: By the invariants. Each call checks the ID's state: one of request and reply
-        // applies, or neither. Destroying the ID waits for its handler.
+        // SAFETY: By the invariants. Destroying the ID waits for its handler.
         unsafe {
             match self.id {
-                Id::Ib(id) => {
-                    if raw::ib_send_cm_dreq(id, ptr::null(), 0) != 0 {
-                        raw::ib_send_cm_drep(id, ptr::null(), 0);
-                    }
-                    raw::ib_destroy_cm_id(id);
-                }
+                // This sends the DREQ, DREP or REJ that is due. A DREQ that we had sent before
+                // would be cancelled, perhaps while it is still queued.
+                Id::Ib(id) => raw::ib_destroy_cm_id(id),
                 Id::Rdma(id) => {
-                    raw::rdma_disconnect(id);
+                    // On iWARP, destroying alone would reset the TCP connection.
+                    if raw::rdma_protocol_iwarp((*id).device, (*id).port_num) {
+                        raw::rdma_disconnect(id);
+                    }
                     raw::rdma_destroy_id(id);
                 }
             }

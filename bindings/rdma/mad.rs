@@ -102,11 +102,11 @@ impl MadAgent {
     /// # Safety
     ///
     /// `agent` is that of a live [`MadAgent`], and `request` is a MAD that it received.
-    unsafe fn reply(agent: &raw::ib_mad_agent, request: &raw::ib_mad_recv_wc) -> Result {
+    unsafe fn reply(agent: *mut raw::ib_mad_agent, request: &raw::ib_mad_recv_wc) -> Result {
         let mut reply = [0; size_of::<Mad>()];
         // SAFETY: By the function's requirements. A receive buffer holds a whole MAD.
         if !unsafe {
-            ReplyHook::closure(agent.context)(
+            ReplyHook::closure((*agent).context)(
                 &*request.recv_buf.__bindgen_anon_1.mad.cast(),
                 &mut reply,
             )
@@ -118,13 +118,13 @@ impl MadAgent {
         // SAFETY: Those belong to the request. The domain is the agent's, and unregistering the
         // agent waits for the send handler, which destroys the handle.
         let ah = unsafe {
-            AhAttr::from_completion(agent.device, agent.port_num.into(), wc, grh)?
-                .create_ah((*agent.qp).pd)?
+            AhAttr::from_completion((*agent).device, (*agent).port_num.into(), wc, grh)?
+                .create_ah((*(*agent).qp).pd)?
         };
         // SAFETY: The agent and the completion are valid, and the two lengths add up to a MAD.
         let buffer = from_err_ptr(unsafe {
             raw::ib_create_send_mad(
-                ptr::from_ref(agent).cast_mut(),
+                agent,
                 (*wc).src_qp,
                 (*wc).pkey_index,
                 0,
@@ -166,7 +166,7 @@ impl MadAgent {
         // SAFETY: The handler owns the request, and has to free it. If no reply can be sent, the
         // peer asks again.
         unsafe {
-            let _ = Self::reply(&*agent, &*request);
+            let _ = Self::reply(agent, &*request);
             raw::ib_free_recv_mad(request);
         }
     }

@@ -38,7 +38,7 @@ const MAX_SGES: usize = 4;
 /// The room for one outgoing message. It divides a page.
 const MESSAGE_SLOT: usize = 256;
 /// A chain is signalled once this many requests, or bytes of buffers, wait for a completion.
-const SIGNAL_REQUESTS: u64 = 32;
+const SIGNAL_REQUESTS: u64 = 64;
 const SIGNAL_BYTES: usize = 256 << 10;
 
 /// An RDMA operation.
@@ -236,8 +236,7 @@ impl SendQueue {
         let mut done = 0;
         for sge in staged.sges.iter_mut().take(sges) {
             let offset = open.offset.wrapping_add(done);
-            let span = open.buffer.span(offset, len.wrapping_sub(done));
-            let Some(span) = span.filter(|span| span.len > 0) else {
+            let Some(span) = open.buffer.span(offset, len.wrapping_sub(done)) else {
                 break;
             };
             *sge = raw::ib_sge {
@@ -247,6 +246,9 @@ impl SendQueue {
             };
             staged.request.wr.num_sge = staged.request.wr.num_sge.wrapping_add(1);
             done = done.wrapping_add(span.len);
+            if done == len {
+                break;
+            }
         }
         Ok(done)
     }

@@ -38,6 +38,8 @@ use crate::bindings::{
 const SENSE_LEN: usize = raw::TRANSPORT_SENSE_BUFFER as usize;
 /// LIO reads as much of a CDB as the CDB says, which is at most 8 + 255 bytes.
 const CDB_LEN: usize = 272;
+/// In the second byte of SYNCHRONIZE CACHE.
+const IMMED: u8 = 0x02;
 
 /// The way data moves, seen from the initiator.
 #[derive(Clone, Copy, PartialEq)]
@@ -218,6 +220,10 @@ impl<T: FullStatus, B: Segments + Default> Command<T, B> {
         // as it holds pointers, is made of whole words.
         unsafe {
             let header = &raw mut (*slot).header;
+            // LIO writes only some bytes of the sense data, and counts on zeroes in the others.
+            if (*header).cmd.scsi_sense_length != 0 {
+                (*header).sense = [0; SENSE_LEN];
+            }
             // Volatile, so that these stay plain stores. A call to `memset()` costs twice as much.
             for word in 0..size_of::<raw::se_cmd>() / size_of::<usize>() {
                 header.cast::<usize>().add(word).write_volatile(0);
@@ -259,14 +265,10 @@ impl<T: FullStatus, B: Segments + Default> Command<T, B> {
         let slot = self.into_raw(inbox, task.tag);
         let cmd = slot.cast::<raw::se_cmd>();
 
-        // SAFETY: The slot is ours until `target_init_cmd()` succeeds, and stays where it is. The
-        // buffer is not touched again while LIO may use the list, which covers `len` bytes. There
+        // SAFETY: The slot is ours until `target_init_cmd()` succeeds, and stays where it is. There
         // is room for any CDB and for sense data. Without `TARGET_SCF_ACK_KREF` the command has
         // one reference, which LIO drops when it is done, also if the preparation fails.
         unsafe {
-            let Some(list) = (*slot).buffer.segments(len) else {
-                return Err(Self::from_raw(slot.cast()));
-            };
             let sense = (&raw mut (*slot).header.sense).cast();
             let (attribute, direction) = (task.attribute as c_int, direction as c_int);
             if raw::target_init_cmd(cmd, session, sense, task.lun, len, attribute, direction, 0)
@@ -276,59 +278,68 @@ impl<T: FullStatus, B: Segments + Default> Command<T, B> {
             }
             let (cdb, none) = ((&raw mut (*slot).header.cdb).cast(), ptr::null_mut());
             let gfp = kernel::bindings::GFP_KERNEL;
-            if raw::target_submit_prep(cmd, cdb, list.first, list.entries, none, 0, none, 0, gfp)
-                != 0
-            {
+            if raw::target_submit_prep(cmd, cdb, none, 0, none, 0, none, 0, gfp) != 0 {
                 return Ok(());
             }
-
-            let is_block_io = (*cmd).se_cmd_flags & raw::SCF_SCSI_DATA_CDB != 0;
-            let is_plain = is_block_io && (*cmd).residual_count == 0;
-            if !is_plain && !Self::prepare_unusual(slot) {
+            if Self::attach_buffer(slot) {
+                raw::target_submit(cmd);
+            } else {
                 raw::transport_generic_request_failure(cmd, raw::TCM_INVALID_CDB_FIELD);
-                return Ok(());
             }
-            raw::target_submit(cmd);
         }
         Ok(())
     }
 
-    /// Does for all but plain reads and writes what LIO leaves undone when the fabric brings the
-    /// memory. False if the command has to be failed.
+    /// Gives LIO the buffer, or returns false if that is too short for the command.
+    ///
+    /// `target_submit_prep()` could do this, but backends go by the list, and only afterwards is it
+    /// known how long that has to be. It also lets a write without a buffer pass for done.
     ///
     /// # Safety
     ///
     /// `target_submit_prep()` has succeeded for `slot`, and it has not been submitted.
-    #[cold]
-    unsafe fn prepare_unusual(slot: *mut Slot<T, B>) -> bool {
+    #[inline]
+    unsafe fn attach_buffer(slot: *mut Slot<T, B>) -> bool {
         let cmd = slot.cast::<raw::se_cmd>();
-        // SAFETY: LIO does not use the command or its list between those two calls.
+        // SAFETY: LIO does not use the command between those two calls. The buffer is not touched
+        // again until the release, and the flag keeps LIO from freeing the list.
         unsafe {
-            // LIO refuses an overflow only if there is a buffer. Without one, it would report a
-            // write as done.
-            if (*cmd).se_cmd_flags & raw::SCF_OVERFLOW_BIT != 0 {
-                return false;
-            }
-            // Backends go by the list, so it must not be longer than the command turned out to be.
-            let len = (*cmd).data_length;
-            let Some(SgList { first, entries }) = (*slot).buffer.segments(len) else {
+            let (flags, len) = ((*cmd).se_cmd_flags, (*cmd).data_length);
+            let list = (*slot).buffer.segments(len);
+            let Some(list) = list.filter(|_| flags & raw::SCF_OVERFLOW_BIT == 0) else {
                 return false;
             };
-            ((*cmd).t_data_sg, (*cmd).t_data_nents) = (first, entries);
+            ((*cmd).t_data_sg, (*cmd).t_data_nents) = (list.first, list.entries);
+            (*cmd).se_cmd_flags = flags | raw::SCF_PASSTHROUGH_SG_TO_MEM_NOALLOC;
+            if flags & raw::SCF_SCSI_DATA_CDB == 0 {
+                Self::prepare_control(slot, list);
+            }
+        }
+        true
+    }
 
+    /// Does what a command other than a read or a write needs besides.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Command::attach_buffer`], which has attached `list`.
+    #[cold]
+    unsafe fn prepare_control(slot: *mut Slot<T, B>, list: SgList) {
+        let cmd = slot.cast::<raw::se_cmd>();
+        // SAFETY: By the function's requirements. LIO's copy of the CDB has at least six bytes.
+        unsafe {
             // Emulated commands count on zeroes, and LIO clears only the first entry.
-            let is_block_io = (*cmd).se_cmd_flags & raw::SCF_SCSI_DATA_CDB != 0;
-            if !is_block_io && (*cmd).data_direction == raw::DMA_FROM_DEVICE && entries > 1 {
-                raw::sg_zero_buffer(
-                    first,
-                    entries,
-                    len as usize - PAGE_SIZE,
-                    PAGE_SIZE as raw::off_t,
-                );
+            if (*cmd).data_direction == raw::DMA_FROM_DEVICE && list.entries > 1 {
+                let rest = (*cmd).data_length as usize - PAGE_SIZE;
+                raw::sg_zero_buffer(list.first, list.entries, rest, PAGE_SIZE as raw::off_t);
+            }
+            // With IMMED, fileio goes on reading the command after it has completed it.
+            let [opcode, options] = &mut *(*cmd).t_task_cdb.cast::<[u8; 2]>();
+            if let raw::SYNCHRONIZE_CACHE | raw::SYNCHRONIZE_CACHE_16 = (*opcode).into() {
+                *options &= !IMMED;
             }
             reservation::intercept::<T>(slot.cast());
         }
-        true
     }
 
     /// Executes a task management function. Unless this fails, the command turns up in `inbox`.

@@ -105,6 +105,16 @@ pub(super) extern "C" fn close_session(session: *mut raw::se_session) {
     }
 }
 
+/// Takes `session` off the list, if it is on it.
+fn unlist(session: *mut raw::se_session) {
+    let mut sessions = SESSIONS.lock();
+    sessions.retain(|entry| entry.0 != session.addr());
+    if sessions.is_empty() {
+        // A static is not dropped when the module goes.
+        *sessions = KVec::new();
+    }
+}
+
 /// An initiator's session under an ACL. Dropping it waits for the commands that LIO has.
 ///
 /// # Invariants
@@ -144,9 +154,12 @@ impl<T: FullStatus, B: Segments + Default> Session<T, B> {
             // group's directory from being removed.
             let session = from_err_ptr(unsafe {
                 raw::target_setup_session(raw_tpg, 0, 0, protection, name, ptr::null_mut(), None)
-            })?;
-            let _ = sessions.push_within_capacity((session.addr(), inbox.clone()));
+            });
+            if let Ok(session) = session {
+                let _ = sessions.push_within_capacity((session.addr(), inbox.clone()));
+            }
             drop(sessions);
+            let session = session.inspect_err(|_| unlist(ptr::null_mut()))?;
 
             // INVARIANT: The session is new, and has no commands.
             let this = Self {
@@ -167,7 +180,7 @@ impl<T: FullStatus, B: Segments + Default> Session<T, B> {
     }
 
     /// Executes a SCSI command, whose buffer holds the data if it is a write. This may block in the
-    /// backend. It fails if the buffer is shorter than `task` says.
+    /// backend. It fails only if LIO does not take the command.
     #[inline]
     pub(crate) fn submit(
         &mut self,
@@ -235,13 +248,7 @@ impl<T: FullStatus, B: Segments + Default> Drop for Session<T, B> {
         }
         while self.take_finished().is_some() {}
 
-        let mut sessions = SESSIONS.lock();
-        sessions.retain(|entry| entry.0 != self.session.addr());
-        if sessions.is_empty() {
-            // A static is not dropped when the module goes.
-            *sessions = KVec::new();
-        }
-        drop(sessions);
+        unlist(self.session);
         // SAFETY: It has no commands, and is not used again.
         unsafe { raw::target_remove_session(self.session) };
     }

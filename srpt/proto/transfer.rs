@@ -75,7 +75,7 @@ impl Cursor {
 
     /// The next contiguous range, or `None` at the end.
     pub(crate) fn peek(&self, table: &[Descriptor]) -> Option<Descriptor> {
-        let descriptor = table.get(self.index)?;
+        let descriptor = table.get(self.index).filter(|_| self.left > 0)?;
         let len = descriptor.len.saturating_sub(self.offset).min(self.left);
         (len > 0).then(|| Descriptor {
             // Whether the address makes sense is for the initiator's adapter to say.
