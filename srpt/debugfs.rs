@@ -39,6 +39,7 @@ impl Debugfs {
             dir.read_callback_file(c"ports", driver, &ports);
             dir.read_callback_file(c"channels", driver, &channels);
             dir.read_callback_file(c"refusals", driver, &refusals);
+            dir.read_callback_file(c"memory", driver, &memory);
             dir.write_only_callback_file(c"close", driver, &close);
         });
         Ok(Self {
@@ -105,6 +106,15 @@ fn refusals(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
         state.refusals.write_counts(out)?;
         writeln!(out)
     })
+}
+
+fn memory(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
+    writeln!(
+        out,
+        "buffer_bytes={} reclaimed_bytes={}",
+        driver.housekeeping.pooled.load(Relaxed),
+        driver.housekeeping.reclaimed.load(Relaxed),
+    )
 }
 
 fn close(driver: &Arc<Driver>, input: &mut UserSliceReader) -> Result {

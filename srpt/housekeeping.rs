@@ -35,6 +35,8 @@ pub(super) struct Housekeeping {
     task: Mutex<Option<Task>>,
     /// The bytes of data buffers that all channels have together.
     pub(super) pooled: Atomic<usize>,
+    /// The bytes of them that were freed because memory was short.
+    pub(super) reclaimed: Atomic<u64>,
 }
 
 impl Housekeeping {
@@ -42,6 +44,7 @@ impl Housekeeping {
         pin_init!(Self {
             task <- new_mutex!(None),
             pooled: Atomic::new(0),
+            reclaimed: Atomic::new(0),
         })
     }
 

@@ -161,6 +161,12 @@ impl Pool {
             class.unused = keep;
         }
         self.forget(freed);
+        if trim == Trim::All {
+            self.driver
+                .housekeeping
+                .reclaimed
+                .add(freed as u64, Relaxed);
+        }
     }
 
     /// Takes buffers that were freed off the books.

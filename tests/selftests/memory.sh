@@ -3,7 +3,7 @@
 #
 # What the target's memory gives away, and what it keeps.
 #
-# Boot with "init_on_alloc=0 slub_debug=FZU,kmalloc-*,srpt*,ib_srpt*".
+# Boot with "init_on_alloc=0 slub_debug=FZU,kmalloc-*,srpt*".
 
 . "$(dirname "$0")/lib.sh"
 
@@ -20,7 +20,7 @@ setup() {
 
 # repeat TEXT SIZE FILE
 repeat() {
-	head -c "$2" <(yes "$1") >"$3"
+	head -c "$2" <(yes "$1" || :) >"$3"
 }
 
 # Leaves recognisable text in free pages.
@@ -57,7 +57,8 @@ expect_no_secrets() {
 		dd if="$disk" bs=$size count=4 iflag=direct status=none
 	done >"$tmp/read"
 	expect_equal "$(stat -c %s "$tmp/read")" $((4 * (512 + (292 << 10)))) "the length read"
-	expect_equal "$(grep -ac secret "$tmp/read" || :)" 0 "the number of secrets read"
+	expect_equal "$(grep -aoE '(kernel|channel)-secret' "$tmp/read" | sort | uniq -c || :)" '' \
+		"what was disclosed"
 }
 
 test_backend_that_fills_nothing() {
@@ -92,6 +93,40 @@ test_sense_with_the_smallest_response() {
 	# Red zones are checked when the buffers are freed.
 	wait_for has_channels 0
 	put "$tpg/attrib/srp_max_rsp_size" 256
+}
+
+memory() {
+	field "$1" "$(<"$debugfs/memory")"
+}
+
+holds_less_than() {
+	(($(memory buffer_bytes) < $1))
+}
+
+test_idle_buffers_are_freed() {
+	login
+	start_io --bsrange=256k-256k --size=2m
+	not holds_less_than $((256 << 10))
+	finish_io
+	# Small buffers may wait for a completion that nobody has asked for yet.
+	wait_for holds_less_than $((256 << 10))
+	logout
+	wait_for holds_less_than 1
+}
+
+# The buffers may be gone by themselves before the pressure comes, so this can take a few tries.
+gives_way_to_pressure() {
+	round_trip 256
+	put /proc/sys/vm/drop_caches 2
+	pause 0.5
+	(($(memory reclaimed_bytes) > $1))
+}
+
+test_pressure_frees_buffers() {
+	login
+	wait_for gives_way_to_pressure "$(memory reclaimed_bytes)"
+	round_trip 256
+	logout
 }
 
 # Prints how many live kmalloc objects were allocated by or for the driver.
