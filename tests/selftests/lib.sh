@@ -49,6 +49,7 @@ prepare_machine() {
 clean_up() {
 	run_deferred
 	logout_all
+	reset_initiator
 	clear_target
 	unload_driver
 	remove_backstores

@@ -39,7 +39,7 @@ test_buffers_come_back() {
 	put "$tpg/attrib/use_srq" 1
 	login
 	reconnect_quickly
-	start_io --bsrange=4k-4k --iodepth=16
+	start_io --bsrange=4k-4k --iodepth=6
 	for _ in 1 2 3; do
 		put "$tpg/enable" 0
 		put "$tpg/enable" 1

@@ -94,7 +94,7 @@ test_tracepoints() {
 	put "$instance/events/srpt/enable" 0
 	cp "$instance/trace" "$tmp/trace"
 	for event in refusal login command response task_mgmt disconnect; do
-		grep -m 1 " srpt_$event: ." "$tmp/trace"
+		grep -q " srpt_$event: ." "$tmp/trace" || fail "no srpt_$event was traced"
 	done
 }
 

@@ -17,6 +17,12 @@ load_initiator() {
 	put "$tmp/ib_srp" "$*"
 }
 
+# Unloads ib_srp if it was given parameters.
+reset_initiator() {
+	[[ ! -e $tmp/ib_srp ]] || holds "$tmp/ib_srp" '' || rmmod ib_srp
+	: >"$tmp/ib_srp"
+}
+
 # add_target DEVICE STRING
 # Writes STRING to ib_srp's add_target, and sets $host to the number of the new SCSI host.
 add_target() {
@@ -84,9 +90,13 @@ login() {
 # expect_refusal REASON [OPTION...]
 # Expects an SRP_LOGIN_REJ with that reason, such as 0x00010006.
 expect_refusal() {
+	local expected="REJECTED, reason $1"
+
 	mark_log
 	expect_errno ECONNRESET try_login "${@:2}"
-	expect_log "SRP LOGIN.* REJECTED, reason $1"
+	# ib_srp has words of its own for one reason.
+	[[ $1 != 0x00010002 ]] || expected='requested max_it_iu_len too large'
+	expect_match "$(kernel_log)" "$expected"
 }
 
 # logout [HOST]
