@@ -50,7 +50,7 @@ pub(crate) struct QueueSizes {
 }
 
 impl DeviceLimits {
-    /// The credits that a channel starts with.
+    /// The credits that a channel with a receive queue of its own starts with.
     pub(crate) fn credits(&self) -> u32 {
         MAX_CREDITS.min(self.max_qp_wr).min(self.max_cqe / 2)
     }
@@ -59,7 +59,8 @@ impl DeviceLimits {
     ///
     /// `srq_size` is the size of the shared receive queue, if the channel is to use one.
     pub(crate) fn fit(&self, srp_sq_size: u32, srq_size: Option<u32>) -> Option<QueueSizes> {
-        let credits = self.credits();
+        // A request that finds no buffer is sent again only after more than half a second.
+        let credits = self.credits().min(srq_size.unwrap_or(u32::MAX));
         let sends = srp_sq_size
             .min(MAX_SENDS)
             .min(self.max_qp_wr)
@@ -72,10 +73,7 @@ impl DeviceLimits {
         // A peer that ignores its credits can use every buffer of a shared queue. They return to
         // that queue only if their completions fit.
         let incoming = srq_size
-            .map_or_else(
-                || credits.saturating_add(SPARE_RECEIVES).min(self.max_qp_wr),
-                |size| size.max(credits),
-            )
+            .unwrap_or(credits.saturating_add(SPARE_RECEIVES).min(self.max_qp_wr))
             .min(self.max_cqe.saturating_sub(sends));
 
         Some(QueueSizes {

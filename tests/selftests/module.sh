@@ -51,6 +51,7 @@ test_smallest_sizes() {
 	put "$tpg/attrib/use_srq" 1
 	login max_it_iu_size=996
 	verify_io --size=256k
+	wait_for holds "/sys/class/scsi_host/host$host/req_lim" 4
 }
 
 test_largest_sizes() {

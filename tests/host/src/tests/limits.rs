@@ -44,7 +44,8 @@ fn check(limits: DeviceLimits, sq_size: u32, srq_size: Option<u32>) -> Option<Qu
     let sizes = limits.fit(sq_size, srq_size)?;
     let incoming = srq_size.map_or(sizes.receives, |_| sizes.credits);
     let conditions = [
-        sizes.credits == limits.credits(),
+        sizes.credits <= limits.credits(),
+        sizes.credits <= srq_size.unwrap_or(sizes.receives),
         (4..=128).contains(&sizes.credits),
         (4..=sq_size.min(limits.max_qp_wr)).contains(&sizes.sends),
         (1..=limits.max_send_sge).contains(&sizes.send_sges),
@@ -63,11 +64,19 @@ fn check(limits: DeviceLimits, sq_size: u32, srq_size: Option<u32>) -> Option<Qu
 fn every_setting_gives_full_credits_on_every_provider() {
     for (name, limits) in DEVICES {
         for sq_size in [4, 5, 16, 255, 256, 257, 4096, 32767, 65535] {
-            for srq_size in [None, Some(4), Some(4095), Some(65535)] {
+            for srq_size in [None, Some(128), Some(4095), Some(65535)] {
                 let sizes = check(device(limits), sq_size, srq_size).expect(name);
                 assert_eq!(sizes.credits, 128, "{name}");
             }
         }
+    }
+}
+
+#[test]
+fn a_small_shared_queue_sets_the_credits() {
+    for (name, limits) in DEVICES {
+        let sizes = check(device(limits), 4096, Some(4)).expect(name);
+        assert_eq!(sizes.credits, 4, "{name}");
     }
 }
 
