@@ -267,7 +267,8 @@ impl<T: FullStatus, B: Segments + Default> Command<T, B> {
 
         // SAFETY: The slot is ours until `target_init_cmd()` succeeds, and stays where it is. There
         // is room for any CDB and for sense data. Without `TARGET_SCF_ACK_KREF` the command has
-        // one reference, which LIO drops when it is done, also if the preparation fails.
+        // one reference, which LIO drops when it is done, also if the preparation fails. A live
+        // session keeps its group, whose virtual LUN never changes.
         unsafe {
             let sense = (&raw mut (*slot).header.sense).cast();
             let (attribute, direction) = (task.attribute as c_int, direction as c_int);
@@ -281,7 +282,9 @@ impl<T: FullStatus, B: Segments + Default> Command<T, B> {
             if raw::target_submit_prep(cmd, cdb, none, 0, none, 0, none, 0, gfp) != 0 {
                 return Ok(());
             }
-            if Self::attach_buffer(slot) {
+            if (*cmd).se_lun == (*(*session).se_tpg).tpg_virt_lun0 && needs_medium(cmd) {
+                raw::transport_generic_request_failure(cmd, raw::TCM_NON_EXISTENT_LUN);
+            } else if Self::attach_buffer(slot) {
                 raw::target_submit(cmd);
             } else {
                 raw::transport_generic_request_failure(cmd, raw::TCM_INVALID_CDB_FIELD);
@@ -335,7 +338,7 @@ impl<T: FullStatus, B: Segments + Default> Command<T, B> {
             }
             // With IMMED, fileio goes on reading the command after it has completed it.
             let [opcode, options] = &mut *(*cmd).t_task_cdb.cast::<[u8; 2]>();
-            if let raw::SYNCHRONIZE_CACHE | raw::SYNCHRONIZE_CACHE_16 = (*opcode).into() {
+            if is_flush(*opcode) {
                 *options &= !IMMED;
             }
             reservation::intercept::<T>(slot.cast());
@@ -381,6 +384,25 @@ impl<T: FullStatus, B: Segments + Default> Command<T, B> {
             }
         }
     }
+}
+
+fn is_flush(opcode: u8) -> bool {
+    matches!(
+        opcode.into(),
+        raw::SYNCHRONIZE_CACHE | raw::SYNCHRONIZE_CACHE_16
+    )
+}
+
+/// Whether the command reads or flushes. While LUN 0 is not mapped, LIO has a stand-in for it that
+/// reports success for both, so an initiator would take an unfilled buffer for its disk's data.
+///
+/// # Safety
+///
+/// `target_submit_prep()` has succeeded for `cmd`, and it has not been submitted.
+#[cold]
+unsafe fn needs_medium(cmd: *mut raw::se_cmd) -> bool {
+    // SAFETY: By the function's requirements, the command has its CDB and is not in use.
+    unsafe { (*cmd).se_cmd_flags & raw::SCF_SCSI_DATA_CDB != 0 || is_flush(*(*cmd).t_task_cdb) }
 }
 
 /// Sets the operations on commands.

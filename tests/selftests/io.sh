@@ -116,4 +116,19 @@ test_write_protected_lun() {
 	put "$acl/lun_0/write_protect" 0
 }
 
+# LIO then answers from a stand-in, which has no data.
+test_unmapped_lun_0() {
+	load_initiator
+	login
+	round_trip 4
+	remove_directories "$acl/lun_0"
+	expect_failure sg_raw -r 512 "$sg" 28 0 0 0 0 0 0 0 1 0
+	expect_match "$output" 'Logical unit not supported'
+	expect_failure sg_raw "$sg" 35 0 0 0 0 0 0 0 0 0
+	expect_match "$output" 'Logical unit not supported'
+	expect_match "$(sg_luns "$sg")" 0002000000000000
+	logout
+	map_lun 0
+}
+
 run_cases "$@"
