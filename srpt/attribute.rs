@@ -18,6 +18,7 @@ use super::{
     fabric::Target,
     info::{
         AclInfo,
+        AuthenticateTarget,
         LastRefusals,
         LoginInfo, //
     },
@@ -52,7 +53,8 @@ pub(crate) fn attributes() -> Result<Attributes<Driver>> {
         .with::<place::Attrib, UseSrq>()?
         .with::<place::Tpg, LoginInfo>()?
         .with::<place::Tpg, LastRefusals>()?
-        .with::<place::Acl, AclInfo>()
+        .with::<place::Acl, AclInfo>()?
+        .with::<place::AclAuth, AuthenticateTarget>()
 }
 
 struct Version;

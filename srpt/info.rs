@@ -115,3 +115,14 @@ impl Attribute<Driver, place::Acl> for AclInfo {
         Ok(())
     }
 }
+
+/// SRP has no authentication, but `targetcli sessions detail` fails without this file.
+pub(super) struct AuthenticateTarget;
+
+impl Attribute<Driver, place::AclAuth> for AuthenticateTarget {
+    const NAME: &'static CStr = c"authenticate_target";
+
+    fn show(_: &Target, out: &mut dyn Write) -> Result {
+        Ok(writeln!(out, "0")?)
+    }
+}

@@ -38,9 +38,11 @@ pub(crate) mod place {
     pub(crate) enum Attrib {}
     /// An ACL's directory.
     pub(crate) enum Acl {}
+    /// `auth` in that.
+    pub(crate) enum AclAuth {}
 }
 
-const PLACES: usize = 5;
+const PLACES: usize = 6;
 
 /// A kind of directory in the tree of `F`.
 ///
@@ -95,6 +97,10 @@ place!(Acl, 4, (&'a F::Wwn, &'a Tpg, &'a CStr), |item| {
     let acl = acl.cast::<raw::se_node_acl>();
     let tpg = (*acl).se_tpg;
     (fabric::wwn_of::<F>(tpg), Tpg::from_raw(tpg), acl_name(acl))
+});
+place!(AclAuth, 5, &'a F::Wwn, |item| {
+    let acl = item.byte_sub(offset_of!(raw::se_node_acl, acl_auth_group));
+    fabric::wwn_of::<F>((*acl.cast::<raw::se_node_acl>()).se_tpg)
 });
 
 /// A file in the directories of kind `P`.
@@ -157,6 +163,7 @@ impl<F: Fabric> Attributes<F> {
             ops.tfc_tpg_base_attrs,
             ops.tfc_tpg_attrib_attrs,
             ops.tfc_tpg_nacl_base_attrs,
+            ops.tfc_tpg_nacl_auth_attrs,
         ] = self.lists.each_mut().map(|list| match list.is_empty() {
             true => ptr::null_mut(),
             false => list.as_mut_ptr(),

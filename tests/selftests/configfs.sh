@@ -160,7 +160,7 @@ test_hint_when_nothing_listens() {
 # Anything writable would end up in a saved configuration, which the C driver could not restore.
 test_additions_are_read_only() {
 	add_acl "${ipv4[0]}"
-	expect_equal "$(stat -c %a "$tpg"/{login_info,last_refusals} "$acl/info")" $'444\n444\n444'
+	expect_equal "$(stat -c %a "$tpg"/{login_info,last_refusals} "$acl"/{info,auth/*} | uniq)" 444
 	remove_acl
 }
 
