@@ -132,5 +132,12 @@ fn decode_sense(sense: &[u8]) -> Result<Outcome> {
         "bad sense data: {sense:02x?}"
     );
     ensure_zero(sense, 8 + usize::from(sense[7])..sense.len())?;
-    Ok(Outcome::Check(sense[2] & 0x0f, sense[12], sense[13]))
+    let outcome = Outcome::Check(sense[2] & 0x0f, sense[12], sense[13]);
+    // Only a miscompare has anything to say in the information field.
+    let informs = sense[0] != FIXED_SENSE || be(&sense[3..7]) != 0;
+    ensure!(
+        !informs || outcome == Outcome::MISCOMPARE,
+        "stale information: {sense:02x?}"
+    );
+    Ok(outcome)
 }

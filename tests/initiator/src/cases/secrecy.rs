@@ -16,8 +16,10 @@ cases![
     short_answers_in_long_buffers,
     commands_that_expect_the_other_direction,
     commands_without_their_buffer,
+    sense_after_other_sense,
 ];
 
+const COMPARE_AND_WRITE: u8 = 0x89;
 const SIZES: [usize; 4] = [BLOCK, 4096, 16 << 10, 68 << 10];
 
 /// Leaves recognizable data in whatever buffers the target recycles.
@@ -95,7 +97,6 @@ fn short_answers_in_long_buffers(target: &Target) -> Result<()> {
 /// that nothing has filled, and must neither return nor store what it held.
 fn commands_that_expect_the_other_direction(target: &Target) -> Result<()> {
     const WRITE_SAME_16: u8 = 0x93;
-    const COMPARE_AND_WRITE: u8 = 0x89;
     let mut channel = target.channel()?;
     let mut neighbour = target.channel_of(Initiator::Neighbour)?;
     for (cdb, len) in [
@@ -139,5 +140,19 @@ fn commands_without_their_buffer(target: &Target) -> Result<()> {
         }
         channel.expect_stored(lun, 0, &data)?;
     }
+    channel.finish(lun::RAM)
+}
+
+/// A miscompare tells where the data differed. The next sense data must not repeat that.
+fn sense_after_other_sense(target: &Target) -> Result<()> {
+    let mut channel = target.channel()?;
+    channel.write(lun::RAM, 0, &[0; BLOCK])?;
+    let mut data = [0; 2 * BLOCK];
+    data[BLOCK - 1] = 1;
+    let compare = Request::command(lun::RAM, &cdb16(COMPARE_AND_WRITE, 0, BLOCK));
+    let compare = compare.data_out(&Buffer::immediate(&data));
+    channel.call_all(&[compare], Outcome::MISCOMPARE)?;
+    let unknown = Request::command(lun::RAM, &[0xc9, 0, 0, 0, 0, 0]);
+    channel.call_all(&[unknown], Outcome::INVALID_OPCODE)?;
     channel.finish(lun::RAM)
 }
