@@ -9,26 +9,26 @@
 #include "bindings.h"
 #include "trace.h"
 
-/* The log. @args is a core::fmt::Arguments. Each call site has a rate limit of its own. */
+/* The log. Each call site has a rate limit of its own. */
 
-void srpt_rs_log_debug(const void *args)
+void srpt_rs_log_debug(const char *line)
 {
-	pr_debug_ratelimited("%pA\n", args);
+	pr_debug_ratelimited("%s\n", line);
 }
 
-void srpt_rs_log_login(const void *args)
+void srpt_rs_log_login(const char *line)
 {
-	pr_warn_ratelimited("%pA\n", args);
+	pr_warn_ratelimited("%s\n", line);
 }
 
-void srpt_rs_log_request(const void *args)
+void srpt_rs_log_request(const char *line)
 {
-	pr_warn_ratelimited("%pA\n", args);
+	pr_warn_ratelimited("%s\n", line);
 }
 
-void srpt_rs_log_channel(const void *args)
+void srpt_rs_log_channel(const char *line)
 {
-	pr_warn_ratelimited("%pA\n", args);
+	pr_warn_ratelimited("%s\n", line);
 }
 
 /* Modules */
@@ -153,9 +153,11 @@ int srpt_rs_net_active_refs(struct net *net)
 	return ns_ref_active_read(net);
 }
 
+typedef void (*address_visitor_t)(void *context, const u8 *address);
+
 /* Calls @visit under RCU with each IP address of a port's interface, IPv4 ones mapped. */
-void srpt_rs_for_each_port_address(struct ib_device *device, u32 port,
-				   void (*visit)(void *context, const u8 *address), void *context)
+void srpt_rs_for_each_port_address(struct ib_device *device, u32 port, address_visitor_t visit,
+				   void *context)
 {
 	struct net_device *ndev = ib_device_get_netdev(device, port);
 	const struct inet6_ifaddr *ifa6;

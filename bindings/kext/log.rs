@@ -2,12 +2,17 @@
 
 //! Rate-limited and dynamic-debug logging. Usable in any context.
 
-use core::{
-    fmt::Arguments,
-    ptr, //
+use core::fmt::{
+    Arguments,
+    Write, //
 };
 
+use kernel::str::Formatter;
+
 use crate::bindings::raw;
+
+/// A rate-limited line is cut off after this many bytes.
+const MAX_LINE: usize = 255;
 
 /// A kind of line. Each that a peer can cause has its own rate limit, so that a flood of one kind
 /// does not hide another.
@@ -33,7 +38,9 @@ impl Log {
             Self::Request => raw::log_request,
             Self::Channel => raw::log_channel,
         };
-        // SAFETY: Each helper passes the pointer to `%pA`, which takes an `Arguments`.
-        unsafe { print(ptr::from_ref(&args).cast()) }
+        let mut line = [0; MAX_LINE + 1];
+        let _ = Formatter::new(&mut line[..MAX_LINE]).write_fmt(args);
+        // SAFETY: Each helper takes a C string, and the last byte is still zero.
+        unsafe { print(line.as_ptr()) }
     }
 }

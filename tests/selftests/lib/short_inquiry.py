@@ -1,4 +1,3 @@
-#!/usr/bin/python3
 # SPDX-License-Identifier: GPL-2.0
 """Ask a disk for 96 bytes of INQUIRY data, with a patterned buffer of 64 KiB.
 
