@@ -222,7 +222,14 @@ impl<F: Fabric> Registration<F> {
                 super::tpg::acl_name(acl),
             )
         };
-        from_result(|| wwn.check_acl(tpg, name).map(|()| 0))
+        let result = wwn.check_acl(tpg, name).inspect_err(|_| {
+            // LIO frees a refused ACL, but not the copy that configfs made of a long name.
+            // SAFETY: The item is initialised, and nobody else can see it yet.
+            unsafe {
+                raw::config_item_set_name(&raw mut (*acl).acl_group.cg_item, c"-".as_char_ptr())
+            };
+        });
+        from_result(|| result.map(|()| 0))
     }
 
     /// # Safety
