@@ -53,9 +53,10 @@ impl Drop for Id {
 ///
 /// # Invariants
 ///
-/// The context of `_id` is `_hook`, which is dropped after it. The ID of a request inherits it.
+/// The context of each ID is `_hook`, which is dropped last. The ID of a request inherits it.
 pub(crate) struct Listener {
     _id: Id,
+    _ipv6: Option<Id>,
     _hook: Pin<KBox<RequestHook>>,
 }
 
@@ -79,6 +80,7 @@ impl Listener {
                 id,
                 _device: device.clone(),
             },
+            _ipv6: None,
             _hook: hook,
         };
         // SAFETY: The ID is new.
@@ -93,11 +95,11 @@ impl Listener {
         handle: impl Fn(&mut ConnectRequest<'_>) + Send + Sync + 'static,
     ) -> Result<Self> {
         let hook = RequestHook::new(KBox::new(handle, GFP_KERNEL)?)?;
-        // The IPv6 wildcard takes IPv4 too, unless the kernel has no IPv6.
-        let id = Self::listen(net, raw::AF_INET6, port, &hook)
-            .or_else(|_| Self::listen(net, raw::AF_INET, port, &hook))?;
+        // On iWARP the IPv6 wildcard does not stand for IPv4 too, so each family needs an ID.
         Ok(Self {
-            _id: id,
+            _id: Self::listen(net, raw::AF_INET, port, &hook)?,
+            // The kernel may have no IPv6.
+            _ipv6: Self::listen(net, raw::AF_INET6, port, &hook).ok(),
             _hook: hook,
         })
     }
@@ -118,6 +120,7 @@ impl Listener {
         let owner = Id::Rdma(id);
         // SAFETY: The ID is new, and the address is large enough for either family.
         unsafe {
+            to_result(raw::rdma_set_afonly(id, 1))?;
             to_result(raw::rdma_bind_addr(id, (&raw mut address).cast()))?;
             to_result(raw::rdma_listen(id, BACKLOG))?;
         }

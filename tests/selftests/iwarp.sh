@@ -21,6 +21,13 @@ test_io() {
 	logout
 }
 
+test_ipv6() {
+	login from=siw1 "dest=[${ipv6[1]}]:$cm_port"
+	round_trip 16
+	logout
+	wait_for has_channels 0
+}
+
 test_beside_rxe() {
 	local device
 
@@ -46,7 +53,7 @@ test_small_queues() {
 
 test_device_removal_under_io() {
 	login from=siw1
-	start_io --bsrange=4k-32k
+	start_doomed_io
 	remove_device siw1
 	abandon_io
 	has_channels 0
