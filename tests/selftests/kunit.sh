@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# The driver's KUnit suites, which run when it loads. Needs CONFIG_KUNIT=y.
+# The driver's KUnit suites. Needs CONFIG_KUNIT_DEBUGFS, and kunit.enable=1.
 
 . "$(dirname "$0")/lib.sh"
 
@@ -12,9 +12,12 @@ test_every_suite_passes() {
 	suites=(/sys/kernel/debug/kunit/srpt_*)
 	((${#suites[@]})) || fail "the driver has no KUnit suites"
 	for path in "${suites[@]}"; do
+		put "$path/run" 1
 		results=$(<"$path/results")
 		[[ $results == *"ok 1 ${path##*/}"* && ! $results =~ not\ ok|SKIP ]] || fail "$results"
-		echo "${path##*/}: $(grep -cE '^ +ok ' <<<"$results") passed"
+		# A suite that has not run is "ok" too.
+		expect_match "$results" "    1\.\.$(grep -cE '^ +ok ' <<<"$results")"$'\n'
+		echo "$results"
 	done
 }
 

@@ -68,7 +68,7 @@ test_switch_under_io() {
 test_device_removal_under_io() {
 	start_srq_target
 	login
-	start_io --bsrange=4k-16k
+	start_doomed_io
 	remove_device rxe0
 	abandon_io
 }

@@ -20,7 +20,7 @@ start_busy_session() {
 	start_slow_target
 	[[ -e $tmp/pattern ]] || head -c 24M /dev/urandom >"$tmp/pattern"
 	login ch_count=2
-	start_io --bsrange=4k-32k --iodepth=16
+	start_doomed_io
 	dd if="$tmp/pattern" of="$disk" bs=$record seek=$first_record oflag=direct conv=nocreat \
 		>/dev/null 2>"$tmp/writer" &
 	writer=$!

@@ -213,7 +213,14 @@ finish_io() {
 	io_jobs=()
 }
 
-# Logs out under what start_io began. I/O errors are then expected, but wrong bytes are not.
+# Like start_io, for a disk that will vanish. Reads then return 0 bytes, and fio takes that for an
+# error only if they are synchronous. Otherwise it would verify whatever its buffer held.
+start_doomed_io() {
+	start_io --ioengine=psync --iodepth=1 --numjobs=8 --size=128k --offset_increment=128k \
+		--verify_backlog=4 --bsrange=4k-32k
+}
+
+# Logs out under what start_doomed_io began. I/O errors are expected, but wrong bytes are not.
 abandon_io() {
 	local job
 
