@@ -153,11 +153,9 @@ int srpt_rs_net_active_refs(struct net *net)
 	return ns_ref_active_read(net);
 }
 
-typedef void (*address_visitor_t)(void *context, const u8 *address);
-
 /* Calls @visit under RCU with each IP address of a port's interface, IPv4 ones mapped. */
-void srpt_rs_for_each_port_address(struct ib_device *device, u32 port, address_visitor_t visit,
-				   void *context)
+void srpt_rs_visit_port_addresses(struct ib_device *device, u32 port,
+				  void (*visit)(void *context, const u8 *address), void *context)
 {
 	struct net_device *ndev = ib_device_get_netdev(device, port);
 	const struct inet6_ifaddr *ifa6;

@@ -222,7 +222,7 @@ impl Device {
         } else if self.is_iwarp(port) {
             let visit = (&raw mut visit).cast();
             // SAFETY: The helper calls `call` only before it returns.
-            unsafe { raw::for_each_port_address(self.as_ptr(), port, Some(call::<F>), visit) };
+            unsafe { raw::visit_port_addresses(self.as_ptr(), port, Some(call::<F>), visit) };
         }
         Ok(())
     }
