@@ -113,11 +113,22 @@ replug() {
 	add_device 0
 }
 
-# rxe does not recover from "down".
+set_reconnect_delays() {
+	local path
+
+	for path in "$rports"/*; do
+		put "$path/reconnect_delay" "$1"
+	done
+}
+
+# rxe does not recover from "down". ib_srp corrupts its own list of send buffers if it tries to
+# reconnect while it cannot resolve the target's address, so it has to wait.
 flap_link() {
+	set_reconnect_delays off
 	set_link 0 down
 	set_link 0 up
 	replug
+	set_reconnect_delays 1
 }
 
 # Sets $order to the disturbances, shuffled.

@@ -25,6 +25,7 @@ cases![
     admin_removes_the_acl,
     both_ends_disconnect,
     abandoned_requests_free_their_buffers,
+    unseen_requests_free_their_buffers,
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -255,6 +256,24 @@ fn abandoned_requests_free_their_buffers(target: &Target) -> Result<()> {
         channel.send_all(&vec![ready.clone(); CREDITS])?;
         channel.flush()?;
         drop(channel);
+        target.expect_channels(0)?;
+    }
+    target.channel()?.finish(lun::RAM)
+}
+
+/// Requests pile up behind a logout while the worker sleeps in the backend. So the channel ends
+/// before the target has seen them, and only a drain gets their buffers back.
+fn unseen_requests_free_their_buffers(target: &Target) -> Result<()> {
+    for _ in 0..=target.parameter("srpt_srq_size")? / CREDITS {
+        let mut channel = target.channel()?;
+        let gate = Gate::close()?;
+        channel.send_all(&gate::writes(lun::FILE, 1))?;
+        gate::wait_for_sleeper("percpu_rwsem_wait")?;
+        channel.send(&Request::logout())?;
+        channel.send_all(&vec![Request::test_unit_ready(lun::RAM); CREDITS - 2])?;
+        channel.flush()?;
+        drop(gate);
+        channel.expect_closed()?;
         target.expect_channels(0)?;
     }
     target.channel()?.finish(lun::RAM)
