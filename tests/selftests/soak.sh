@@ -23,6 +23,9 @@ start_sessions() {
 		login from=rxe6 "initiator_ext=$session" ch_count=2 queue_size=8
 		reconnect_quickly
 		disks+=("$disk") sgs+=("$sg")
+		# Without a link the target cannot disconnect, and an initiator that only waits for
+		# responses finds out by this time-out.
+		put "/sys/block/${disk##*/}/device/timeout" $((patience / 4))
 		# The submitting CPU chooses the channel.
 		for cpu in 0 $((cpus - 1)); do
 			jobs+=("--name=$session-$cpu" "--filename=$disk" "--cpus_allowed=$cpu"
@@ -43,7 +46,7 @@ settle() {
 	done
 	for session in "${!disks[@]}"; do
 		disk=${disks[session]}
-		wait_for has_written "${marks[session]}"
+		patience=$((2 * patience)) wait_for has_written "${marks[session]}"
 	done
 	wait_for has_channels $((2 * sessions))
 }
@@ -168,6 +171,7 @@ test_soak() {
 		"$disturbance"
 		settle
 		expect_no_log "$kernel_trouble"
+		[[ $disturbance =~ flap_link|replug ]] || expect_no_log 'SRP abort called'
 	done
 	finish_io
 	echo "$count disturbances in $((SECONDS - start)) s"
