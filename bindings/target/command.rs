@@ -305,11 +305,12 @@ impl<T: FullStatus, B: Segments + Default> Command<T, B> {
     unsafe fn attach_buffer(slot: *mut Slot<T, B>) -> bool {
         let cmd = slot.cast::<raw::se_cmd>();
         // SAFETY: LIO does not use the command between those two calls. The buffer is not touched
-        // again until the release, and the flag keeps LIO from freeing the list.
+        // again until the release, and the flag keeps LIO from freeing the list. It has a CDB.
         unsafe {
             let (flags, len) = ((*cmd).se_cmd_flags, (*cmd).data_length);
             let list = (*slot).buffer.segments(len);
-            let Some(list) = list.filter(|_| flags & raw::SCF_OVERFLOW_BIT == 0) else {
+            let fits = flags & raw::SCF_OVERFLOW_BIT == 0 || is_only_a_range(*(*cmd).t_task_cdb);
+            let Some(list) = list.filter(|_| fits) else {
                 return false;
             };
             ((*cmd).t_data_sg, (*cmd).t_data_nents) = (list.first, list.entries);
@@ -391,6 +392,11 @@ fn is_flush(opcode: u8) -> bool {
         opcode.into(),
         raw::SYNCHRONIZE_CACHE | raw::SYNCHRONIZE_CACHE_16
     )
+}
+
+/// Whether LIO counts the blocks that the command names as its data, but never uses a buffer.
+fn is_only_a_range(opcode: u8) -> bool {
+    is_flush(opcode) || matches!(opcode.into(), raw::VERIFY | raw::VERIFY_16)
 }
 
 /// Whether the command reads or flushes. While LUN 0 is not mapped, LIO has a stand-in for it that

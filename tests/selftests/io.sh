@@ -100,6 +100,20 @@ test_sense_data() {
 	logout
 }
 
+# VERIFY and SYNCHRONIZE CACHE name blocks, but transfer none.
+test_ranges_without_data() {
+	local opcode
+
+	login
+	for opcode in 2f 35; do
+		sg_raw "$sg" $opcode 0 0 0 0 0 0 0 8 0
+	done
+	for opcode in 8f 91; do
+		sg_raw "$sg" $opcode 0 0 0 0 0 0 0 0 0 0 0 0 8 0 0
+	done
+	logout
+}
+
 test_write_protected_lun() {
 	put "$acl/lun_0/write_protect" 1
 	login
