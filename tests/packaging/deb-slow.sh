@@ -28,7 +28,9 @@ check_install_serve_and_purge() {
 	make_root
 	tar -xf "$scratch/installed.tar" -C "$scratch/root" --no-same-owner
 	in_root depmod -b "$scratch/root" "$release"
-	with_root "modinfo -n ib_srpt | grep /updates/dkms/ib_srpt_rs
+	with_root "modinfo -n ib_srpt_rs | grep /updates/dkms/
+		modprobe ib_srpt
+		rmmod ib_srpt_rs
 		$serves_a_lun"
 }
 
