@@ -13,8 +13,9 @@ CFLAGS_REMOVE_bindings/helpers.o := -Wmissing-prototypes -Wmissing-declarations
 RUSTFLAGS_srpt_crate.o := $(if $(srpt-drop-in),--cfg srpt_drop_in)
 
 # The crate's object cannot be named after its root file: ib_srpt.o is the drop-in module.
+# The rule needs a stem, by which kbuild finds the name for modules.builtin.
 $(obj)/srpt_crate.o: private export SRPT_BINDINGS = $(abspath $(obj))/bindings/generated.rs
-$(obj)/srpt_crate.o: $(src)/ib_srpt.rs $(obj)/bindings/generated.rs FORCE
+$(obj)/srpt_crate.o: $(obj)/%.o: $(src)/ib_srpt.rs $(obj)/bindings/generated.rs FORCE
 	+$(call if_changed_rule,rustc_o_rs)
 
 # bindgen parses with libclang. Of the compiler's flags, it gets those that decide what the
