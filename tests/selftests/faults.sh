@@ -13,6 +13,8 @@ slab=/sys/kernel/debug/failslab
 pages=/sys/kernel/debug/fail_page_alloc
 # failslab counts the allocations that pass its filter, and cannot show or reset that count.
 slab_count=/run/srpt-failslab-count
+# The kernel dumps the stack whenever it cannot create a slab cache, or one of rxe's queues.
+expected_dump='__kmem_cache_create_args\(srpt_rs_request\) failed|vmalloc error: '
 
 setup() {
 	start_driver srpt_srq_size=4

@@ -81,6 +81,8 @@ run_case() {
 	fi
 
 	log=$(kernel_log "$mark")
+	# A test that provokes a stack dump, as opposed to a warning, names the line before it.
+	[[ ! ${expected_dump-} ]] || log=$(sed -E "/$expected_dump/,/Call Trace:/d" <<<"$log")
 	if [[ $log =~ $kernel_trouble ]]; then
 		echo "# FAIL: the kernel logged '${BASH_REMATCH[0]}'"
 		status=1
