@@ -69,8 +69,7 @@ check_in_tree_files() {
 
 	mkdir "$tree"
 	expect 2 'not a kernel source tree' make in-tree KSRC="$tree"
-	(cd "$source" && cp -r --parents Makefile scripts drivers/infiniband/{Kconfig,ulp} \
-		Documentation/infiniband tools/testing/selftests/{Makefile,lib.mk,*kselftest*} "$tree")
+	copy_kernel_skeleton "$tree"
 	make in-tree KSRC="$tree"
 	before=$(find "$tree" -type f -exec cksum {} + | sort)
 	make in-tree KSRC="$tree"

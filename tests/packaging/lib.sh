@@ -28,6 +28,13 @@ make_root() {
 	ln -s "$from"/{kernel,modules.order,modules.builtin,modules.builtin.modinfo} "$modules"
 }
 
+# copy_kernel_skeleton DIRECTORY
+# As much of the kernel's source as "make in-tree" and the installation of selftests need.
+copy_kernel_skeleton() {
+	(cd "$source" && cp -r --parents Makefile scripts drivers/infiniband/{Kconfig,ulp} \
+		Documentation/infiniband tools/testing/selftests/{Makefile,lib.mk,*kselftest*} "$1")
+}
+
 # with_root SCRIPT
 # Runs a shell script in a guest that has no Rust driver but what was put into $scratch/root.
 with_root() {

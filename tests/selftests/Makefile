@@ -4,6 +4,7 @@
 
 TEST_PROGS := $(filter-out lib.sh,$(wildcard *.sh))
 TEST_FILES := lib.sh lib $(wildcard data *.rst)
+TEST_INCLUDES := ../../../kselftest/ktap_helpers.sh
 
 # The top of tools/testing/selftests, however deep this directory is in it.
 include $(firstword $(subst /tools/testing/selftests/, ,$(CURDIR)))/tools/testing/selftests/lib.mk

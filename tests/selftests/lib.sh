@@ -18,6 +18,8 @@
 # fails a case: use expect_failure. Everything is torn down after each case, unless the test has a
 # function called "setup": then the cases share what it built, and must leave that as it was.
 #
+# A case that needs a module or a program which the machine lacks is skipped: see lib/needs.sh.
+#
 # SRPT_DRIVER names the module to test: ib_srpt_rs by default, or ib_srpt.
 
 set -u
@@ -26,22 +28,33 @@ export LC_ALL=C
 
 selftests=$(realpath "$(dirname "${BASH_SOURCE[0]}")")
 
+# kselftest's own helpers: those of the tree that the tests are in, or else those of a guest.
+ktap_helpers=$selftests/../../../kselftest/ktap_helpers.sh
+[[ -e $ktap_helpers ]] || ktap_helpers=/usr/local/lib/kselftest/ktap_helpers.sh
+# shellcheck source=/dev/null
+. "$ktap_helpers" || exit
+
+. "$selftests/lib/trouble.sh"
 . "$selftests/lib/check.sh"
+. "$selftests/lib/needs.sh"
 . "$selftests/lib/cases.sh"
 . "$selftests/lib/network.sh"
 . "$selftests/lib/target.sh"
 . "$selftests/lib/initiator.sh"
+. "$selftests/lib/devices.sh"
 
 # The tests remove targets, backstores, sessions and devices, so they must not meet anyone else's.
 prepare_machine() {
 	local used
 
-	((EUID == 0)) || fail "the tests must run as root"
+	((EUID == 0)) || skip "the tests must run as root"
+	need_programs modprobe ip rdma
+	need_installed "$driver" ib_srp rdma_rxe dummy sd_mod sg
 	need_modules configfs target_core_mod
 	[[ -d $lio ]] || mount -t configfs none /sys/kernel/config
 	[[ -d /sys/kernel/debug/block ]] || mount -t debugfs none /sys/kernel/debug
 	used=("$lio"/core/*_*/ "$srpt"/*/*/enable "$rports"/* /sys/class/infiniband/{rxe,siw}[0-26])
-	((${#used[@]} == 0)) || fail "this machine is in use: ${used[*]}"
+	((${#used[@]} == 0)) || skip "this machine is in use: ${used[*]}"
 	mkdir -p /{var,etc}/target/{pr,alua}
 }
 
@@ -53,6 +66,7 @@ clean_up() {
 	clear_target
 	unload_driver
 	remove_backstores
+	unload_scsi_debug
 	remove_links
 }
 

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash disable=SC2154 # lib.sh joins the parts, which share their variables.
 #
-# Runs a test's cases and reports them as KTAP.
+# Runs a test's cases and reports them through kselftest's KTAP helpers.
 
 # defer COMMAND...
 # Runs COMMAND at the next clean-up, before all that was deferred earlier.
@@ -64,21 +64,23 @@ run_case_setup() {
 	fixture=ready
 }
 
-# run_case NUMBER NAME FUNCTION
+# run_case NAME FUNCTION
 # Bash ignores "set -e" below any condition, so no step may be called from one.
 run_case() {
-	local start=$SECONDS mark status log
+	local start=$SECONDS mark status log missing=''
 
-	mark_log "$2"
+	mark_log "$1"
 	mark=$(<"$tmp/mark")
-	[[ $fixture || $3 != test_* ]] || run_case_setup
-	run_case_step "$3"
+	[[ $fixture || $2 != test_* ]] || run_case_setup
+	run_case_step "$2"
 	status=$?
-	if ((status)) || [[ ! $fixture ]]; then
+	[[ ! -e $tmp/skip ]] || missing=$(<"$tmp/skip") status=0
+	if ((status)) || [[ $missing || ! $fixture ]]; then
 		fixture=
 		run_case_step clean_up
 		status=$((status | $?))
 	fi
+	[[ ! -e $tmp/skip ]] || rm "$tmp/skip"
 
 	log=$(kernel_log "$mark")
 	# A test that provokes a stack dump, as opposed to a warning, names the line before it.
@@ -87,32 +89,63 @@ run_case() {
 		echo "# FAIL: the kernel logged '${BASH_REMATCH[0]}'"
 		status=1
 	fi
+	((status == 0)) || tail -n "${SRPT_LOG_LINES:-80}" <<<"$log" | sed 's/^/# /'
+	ktap_print_msg "$1 took $((SECONDS - start)) s"
 	if ((status)); then
-		tail -n "${SRPT_LOG_LINES:-80}" <<<"$log" | sed 's/^/# /'
-		failed=$((failed + 1))
+		ktap_test_fail "$1"
+	elif [[ $missing ]]; then
+		ktap_print_msg "$missing"
+		ktap_test_skip "$1"
+	else
+		ktap_test_pass "$1"
 	fi
-	echo "# $2 took $((SECONDS - start)) s"
-	((status)) && printf 'not '
-	echo "ok $1 $2"
 }
 
+# Ends the test. One that skipped all of its own cases is skipped as a whole.
+end_test() {
+	trap - EXIT
+	rm -rf "$tmp"
+	((KTAP_CNT_FAIL == 0 && KTAP_CNT_SKIP >= KSFT_NUM_TESTS - 1)) || ktap_finished
+	ktap_print_totals
+	exit "$KSFT_SKIP"
+}
+
+# What happens when this shell exits early: before the first case, in "setup", or on a signal.
 bail_out() {
-	echo "Bail out! The test could not set up, or was interrupted."
+	local missing='' name status=0
+
 	trap - ERR
 	set +e
-	[[ -e $tmp/mark ]] && run_case_step clean_up
+	[[ ! -e $tmp/skip ]] || missing=$(<"$tmp/skip")
+	if [[ -e $tmp/mark ]]; then
+		run_case_step clean_up
+		status=$?
+		[[ ! $(kernel_log) =~ $kernel_trouble ]] || status=1
+	fi
 	rm -rf "$tmp"
-	exit 1
+	if ((status)) || [[ ! $missing ]]; then
+		ktap_exit_fail_msg "The test could not set up, or was interrupted."
+	elif ((KSFT_NUM_TESTS == 0)); then
+		ktap_skip_all "$missing"
+		exit "$KSFT_SKIP"
+	fi
+	ktap_print_msg "$missing"
+	for name in "${planned[@]:KTAP_TESTNO - 1}"; do
+		ktap_test_skip "$name"
+	done
+	end_test
 }
 
 # run_cases [CASE...]
-# Runs the named cases, or all in the order of the file, and then looks for leaks.
+# Runs the named cases, or all in the order of the file, looks for leaks, and exits.
 run_cases() {
-	local cases=("$@") fixture='' failed=0 number=0 name
+	local cases=("$@") fixture='' name
 
 	(($#)) || mapfile -t cases < <(sed -n 's/^test_\([a-z0-9_]*\)() .*/\1/p' "$0")
-	echo "KTAP version 1"
+	planned=("${cases[@]}" nothing_left_behind)
+	ktap_print_header
 	trap bail_out EXIT
+	((${#cases[@]})) || fail "$0 has no case"
 	for name in "${cases[@]}"; do
 		declare -F "test_$name" >/dev/null || fail "$0 has no case '$name'"
 	done
@@ -120,13 +153,10 @@ run_cases() {
 	# shellcheck disable=SC2181 # See run_case.
 	(($? == 0)) || exit
 
-	echo "1..$((${#cases[@]} + 1))"
+	ktap_set_plan ${#planned[@]}
 	for name in "${cases[@]}"; do
-		run_case $((++number)) "$name" "test_$name"
+		run_case "$name" "test_$name"
 	done
-	run_case $((++number)) nothing_left_behind leave_nothing_behind
-	echo "# Totals: pass:$((number - failed)) fail:$failed xfail:0 xpass:0 skip:0 error:0"
-	trap - EXIT
-	rm -rf "$tmp"
-	return $((failed > 0))
+	run_case nothing_left_behind leave_nothing_behind
+	end_test
 }

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # lib.sh joins the parts, which share their variables.
 #
 # Assertions, waiting, and the kernel log. Processes are dear under emulation, so these helpers
 # keep to shell built-ins where they can.
@@ -19,8 +19,8 @@ declare -A strerror=(
 	[ERANGE]='Numerical result out of range'
 )
 
-kernel_trouble='WARNING:|BUG:|BUG [^ ]+ \(|Oops|Call Trace:|general protection|blocked for more'
-kernel_trouble+='|rust_kernel: panicked|refcount_t:|leaked|already exists in kmem'
+# A case fails on a bare stack dump too, unless its test names it in $expected_dump.
+kernel_trouble="$kernel_complaint|Call Trace:"
 
 tmp=$(mktemp -d)
 mkfifo "$tmp/silence"
@@ -105,16 +105,6 @@ wait_for() {
 		((SECONDS < deadline)) || fail "gave up waiting for '$*'"
 		pause 0.1
 	done
-}
-
-# need_modules MODULE...
-need_modules() {
-	local module missing=()
-
-	for module; do
-		[[ -d /sys/module/$module ]] || missing+=("$module")
-	done
-	((${#missing[@]} == 0)) || modprobe -a "${missing[@]}"
 }
 
 # Starts a new stretch of the kernel log. Each case begins with one.

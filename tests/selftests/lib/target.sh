@@ -12,7 +12,7 @@ debugfs=/sys/kernel/debug/ib_srpt_rs
 
 # load_driver [PARAMETER...]
 load_driver() {
-	modprobe "$driver" "$@"
+	load_module "$driver" "$@"
 	mkdir "$srpt"
 }
 
@@ -72,7 +72,7 @@ add_iblock() {
 add_null_blk() {
 	local config=/sys/kernel/config/nullb/srpt_$1 setting
 
-	[[ -d /sys/module/null_blk ]] || modprobe null_blk nr_devices=0
+	[[ -d /sys/module/null_blk ]] || load_module null_blk nr_devices=0
 	mkdir "$config"
 	for setting in size=64 "${@:2}" power=1; do
 		put "$config/${setting%%=*}" "${setting#*=}"
