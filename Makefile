@@ -13,6 +13,7 @@ In a guest, with a toolchain and kernels that are fetched and cached on first us
   make lint                 only the linters
   make soak [SOAK_SECONDS=1800] [SEED=N]
                             verified I/O under random disruption, on the debug kernel
+  make check-sweep [SEED=N] send every opcode to every kind of LUN, on the debug kernel
   make bench                compare the cost with that of the C driver
   make fuzz                 fuzz the protocol parsers
   make blktests BLKTESTS=DIR
@@ -41,7 +42,7 @@ SOAK_SECONDS ?= 1800
 kernel_option = $(if $(KERNEL),--kernel "$$KERNEL")
 
 .PHONY: modules install uninstall rust-analyzer help demo shell test lint soak bench fuzz \
-	blktests iscsi-test-cu check-in-tree check-deb deb in-tree clean distclean
+	blktests iscsi-test-cu check-sweep check-in-tree check-deb deb in-tree clean distclean
 
 modules install uninstall rust-analyzer:
 	@scripts/module $@ $(MAKEOVERRIDES)
@@ -64,6 +65,10 @@ lint:
 soak:
 	@scripts/vm --kernel debug --timeout $$(($(SOAK_SECONDS) + 1800)) -- \
 		env SOAK_SECONDS=$(SOAK_SECONDS) $(if $(SEED),SEED=$(SEED)) tests/selftests/soak.sh
+
+check-sweep:
+	@scripts/vm --kernel debug --append 'nr_cpus=1 mem=1G' -- \
+		env SRPT_SWEEP=100 $(if $(SEED),SRPT_SEED=$(SEED)) tests/selftests/sweep.sh
 
 bench:
 	@scripts/bench

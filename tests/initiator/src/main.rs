@@ -14,6 +14,7 @@ mod rdma;
 mod request;
 mod response;
 mod survey;
+mod sweep;
 mod target;
 mod transfer;
 mod wait;
@@ -27,6 +28,8 @@ const USAGE: &str = "\
 usage: srp-initiator run GROUP[::CASE]...  check the target
        srp-initiator list                  print the groups and their cases
        srp-initiator malformed COUNT SEED  send random malformed requests
+       srp-initiator sweep PERCENT SEED ANSWERS ACL [SG...]
+                                           send every opcode; see tests/selftests/sweep.sh
        srp-initiator survey                print what the target accepts and replies
        srp-initiator target-names DIR GID  print which names the empty fabric DIR accepts
        srp-initiator stranger              print the reply to a port ID that has no ACL
@@ -50,6 +53,10 @@ fn main() -> Result<()> {
         }
         ["malformed", count, seed] => {
             malformed::run(&Target::from_environment()?, count.parse()?, seed.parse()?)
+        }
+        ["sweep", percent, seed, answers, acl, ref nodes @ ..] => {
+            let target = Target::from_environment()?;
+            sweep::run(&target, [percent, seed, answers, acl], nodes)
         }
         ["survey"] => survey::run(&Target::from_environment()?),
         ["stranger"] => {
