@@ -33,7 +33,6 @@ pub(crate) struct LoginRequest {
     opcode: u8,
     tag: Tag,
     it_iu_len: u32,
-    formats: u16,
     flags: u8,
     immediate_offset: u16,
     target: PortId,
@@ -69,7 +68,6 @@ pub(crate) enum Multichannel {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Refusal {
     NotALogin,
-    Formats(u16),
     IuLength { requested: u32, max: u32 },
     Disabled,
     WrongTarget { service_guid: u64 },
@@ -87,7 +85,6 @@ impl LoginRequest {
             opcode: req.header.opcode,
             tag: Tag::from_ne_bytes(req.header.tag),
             it_iu_len: req.it_iu_len.get(),
-            formats: req.formats.get(),
             flags: req.flags,
             immediate_offset: req.immediate_offset.get(),
             target: PortId::from_bytes(req.target),
@@ -102,7 +99,6 @@ impl LoginRequest {
             opcode: req.opcode,
             tag: Tag::from_ne_bytes(req.tag),
             it_iu_len: req.it_iu_len.get(),
-            formats: req.formats.get(),
             flags: req.flags,
             immediate_offset: req.immediate_offset.get(),
             target: PortId::from_bytes(req.target),
@@ -116,6 +112,9 @@ impl LoginRequest {
     }
 
     /// Makes every check that needs no ACL. Initiators can observe their order.
+    ///
+    /// The required buffer formats are not checked. Both that SRP defines are served, and iPXE
+    /// fills in that field in its CPU's byte order.
     pub(crate) fn negotiate(&self, offer: &Offer) -> Result<Terms, Refusal> {
         let Offer {
             enabled,
@@ -137,9 +136,6 @@ impl LoginRequest {
         }
         if self.target != PortId::from_halves(service_guid, service_guid) {
             return Err(Refusal::WrongTarget { service_guid });
-        }
-        if self.formats & !wire::BUFFER_FORMATS != 0 {
-            return Err(Refusal::Formats(self.formats));
         }
 
         let immediate =
@@ -196,7 +192,7 @@ impl Refusal {
     /// The word under which this kind of refusal is counted and traced.
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Self::NotALogin | Self::Formats(_) => "malformed",
+            Self::NotALogin => "malformed",
             Self::IuLength { .. } => "iu_length",
             Self::Disabled => "disabled",
             Self::WrongTarget { .. } => "wrong_target",
@@ -214,7 +210,6 @@ impl Refusal {
             Self::Disabled | Self::TooManyLogins | Self::NoResources { .. } => 0x0001_0001,
             Self::IuLength { .. } => 0x0001_0002,
             Self::WrongTarget { .. } => 0x0001_0003,
-            Self::Formats(_) => 0x0001_0004,
             // SRP has no code for "not allowed", and initiators know this one from ib_srpt.
             Self::NoAcl | Self::TooManyChannels => 0x0001_0006,
         }
@@ -225,9 +220,6 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::NotALogin => f.write_str("not an SRP login request"),
-            Self::Formats(formats) => {
-                write!(f, "it requires unknown buffer formats {formats:#06x}")
-            }
             Self::IuLength { requested, max } => write!(
                 f,
                 "request size {requested} is outside {MIN_IU_LEN}..{max} (srp_max_req_size)"

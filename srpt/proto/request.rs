@@ -68,7 +68,7 @@ pub(crate) enum TaskAttribute {
     Aca,
 }
 
-/// Where a command's data is. No variant has a length of zero.
+/// Where a command's data is. A buffer of no bytes is [`Data::None`].
 #[derive(Debug, Eq, PartialEq)]
 pub(crate) enum Data<'a> {
     None,
@@ -120,8 +120,6 @@ pub(crate) enum Flaw {
     Bidirectional,
     UnknownFormat(u8),
     WrongDirection,
-    EmptyBuffer,
-    RaggedTable,
     WrongTotal,
     ImmediateNotAgreed,
     ImmediateOverlaps,
@@ -239,15 +237,15 @@ impl<'a> Data<'a> {
     fn immediate(iu: &'a [u8], rest: &[u8], offset: Option<u16>) -> Result<Self, Flaw> {
         let offset = usize::from(offset.ok_or(Flaw::ImmediateNotAgreed)?);
         let (len, rest) = take::<U32>(rest)?;
+        if len.get() == 0 {
+            return Ok(Self::None);
+        }
         let tail = iu.get(offset..).ok_or(Flaw::Truncated)?;
         if tail.len() > rest.len() {
             return Err(Flaw::ImmediateOverlaps);
         }
-        match tail.get(..len.get() as usize) {
-            None => Err(Flaw::Truncated),
-            Some([]) => Err(Flaw::EmptyBuffer),
-            Some(bytes) => Ok(Self::Immediate { offset, bytes }),
-        }
+        let bytes = tail.get(..len.get() as usize).ok_or(Flaw::Truncated)?;
+        Ok(Self::Immediate { offset, bytes })
     }
 
     /// `listed` is how many descriptors the request says it holds.
@@ -261,12 +259,15 @@ impl<'a> Data<'a> {
             }
             FORMAT_INDIRECT => {
                 let (buf, list) = take::<wire::IndirectBuf>(rest)?;
-                (buf.total_len.get(), Table::parse(&buf, list, listed)?)
+                match buf.total_len.get() {
+                    0 => return Ok(Self::None),
+                    len => (len, Table::parse(&buf, list, listed)?),
+                }
             }
             _ => return Err(Flaw::UnknownFormat(format)),
         };
         match len {
-            0 => Err(Flaw::EmptyBuffer),
+            0 => Ok(Self::None),
             1..=MAX_TRANSFER => Ok(Self::Remote {
                 direction,
                 len,
@@ -286,14 +287,13 @@ impl<'a> Table<'a> {
         if count > MAX_DESCRIPTORS {
             return Err(Flaw::TooManyDescriptors(count));
         }
-        if count == 0 || table.len % ENTRY != 0 {
-            return Err(Flaw::RaggedTable);
-        }
 
         let present = count.min(listed).saturating_mul(ENTRY);
         let list = list.get(..present as usize).ok_or(Flaw::Truncated)?;
         if count > listed {
-            return Ok(Self::External(table));
+            // A partial entry at the end describes nothing.
+            let len = count.saturating_mul(ENTRY);
+            return Ok(Self::External(Descriptor { len, ..table }));
         }
         check_table(Descriptor::list(list), buf.total_len.get())?;
         Ok(Self::Inline(list))
@@ -308,9 +308,7 @@ impl fmt::Display for Flaw {
             Self::Bidirectional => f.write_str("bidirectional commands are not supported"),
             Self::UnknownFormat(format) => write!(f, "unknown descriptor format {format}"),
             Self::WrongDirection => f.write_str("the buffer's direction contradicts the CDB"),
-            Self::EmptyBuffer => f.write_str("a buffer of length 0"),
-            Self::RaggedTable => f.write_str("the descriptor table is empty or ends mid-entry"),
-            Self::WrongTotal => f.write_str("the descriptors do not add up to the total length"),
+            Self::WrongTotal => f.write_str("the descriptors cover less than the total length"),
             Self::ImmediateNotAgreed => f.write_str("immediate data was not agreed at login"),
             Self::ImmediateOverlaps => f.write_str("immediate data overlaps its descriptor"),
             Self::TooLong(len) => write!(

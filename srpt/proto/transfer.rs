@@ -38,19 +38,11 @@ impl Descriptor {
     }
 }
 
-/// Checks that `table` has no empty entry and describes exactly `total` bytes.
-pub(crate) fn check_table(
-    mut table: impl Iterator<Item = Descriptor>,
-    total: u32,
-) -> Result<(), Flaw> {
-    let left = table.try_fold(total, |left, descriptor| match descriptor.len {
-        0 => Err(Flaw::EmptyBuffer),
-        len => left.checked_sub(len).ok_or(Flaw::WrongTotal),
-    })?;
-    if left == 0 {
-        Ok(())
-    } else {
-        Err(Flaw::WrongTotal)
+/// Checks that `table` describes at least `total` bytes. A command's buffer is the first `total`.
+pub(crate) fn check_table(table: impl Iterator<Item = Descriptor>, total: u32) -> Result<(), Flaw> {
+    match table.fold(total, |left, entry| left.saturating_sub(entry.len)) {
+        0 => Ok(()),
+        _ => Err(Flaw::WrongTotal),
     }
 }
 
@@ -58,7 +50,7 @@ pub(crate) fn check_table(
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cursor {
     index: usize,
-    /// Bytes done of the descriptor at `index`.
+    /// Bytes done of the first descriptor from `index` on that is not empty.
     offset: u32,
     left: u32,
 }
@@ -73,15 +65,23 @@ impl Cursor {
         }
     }
 
-    /// The next contiguous range, or `None` at the end.
+    /// The descriptor that has the next byte, and its index. Empty ones are passed over.
+    fn current<'a>(&self, table: &'a [Descriptor]) -> Option<(usize, &'a Descriptor)> {
+        let mut rest = table.iter().enumerate().skip(self.index);
+        rest.find(|(_, descriptor)| descriptor.len > 0)
+    }
+
+    /// The next contiguous range, which is never empty, or `None` at the end.
     pub(crate) fn peek(&self, table: &[Descriptor]) -> Option<Descriptor> {
-        let descriptor = table.get(self.index).filter(|_| self.left > 0)?;
-        let len = descriptor.len.saturating_sub(self.offset).min(self.left);
-        (len > 0).then(|| Descriptor {
+        if self.left == 0 {
+            return None;
+        }
+        let (_, descriptor) = self.current(table)?;
+        Some(Descriptor {
             // Whether the address makes sense is for the initiator's adapter to say.
             address: descriptor.address.wrapping_add(self.offset.into()),
             key: descriptor.key,
-            len,
+            len: descriptor.len.saturating_sub(self.offset).min(self.left),
         })
     }
 
@@ -89,8 +89,8 @@ impl Cursor {
     pub(crate) fn advance(&mut self, table: &[Descriptor], len: u32) {
         self.left = self.left.saturating_sub(len);
         self.offset = self.offset.saturating_add(len);
-        if table.get(self.index).is_some_and(|d| self.offset >= d.len) {
-            self.index = self.index.saturating_add(1);
+        if let Some((index, _)) = self.current(table).filter(|(_, d)| self.offset >= d.len) {
+            self.index = index.saturating_add(1);
             self.offset = 0;
         }
     }

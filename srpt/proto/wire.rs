@@ -47,7 +47,7 @@ pub(super) struct LoginReq {
     pub(super) header: Header,
     pub(super) it_iu_len: U32,
     _reserved2: [u8; 4],
-    pub(super) formats: U16,
+    _formats: U16,
     pub(super) flags: u8,
     _reserved3: u8,
     pub(super) immediate_offset: U16,
@@ -61,7 +61,7 @@ pub(super) struct LoginReq {
 #[repr(C)]
 pub(super) struct LoginReqRdma {
     pub(super) tag: [u8; 8],
-    pub(super) formats: U16,
+    _formats: U16,
     pub(super) flags: u8,
     pub(super) opcode: u8,
     pub(super) it_iu_len: U32,

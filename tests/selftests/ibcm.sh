@@ -22,6 +22,10 @@ test_verified_io() {
 		tasks::abort_in_the_backend
 }
 
+test_profiles() {
+	srp-initiator run profiles::{ipxe,ipxe_hands_over,winof}
+}
+
 test_initiator_disconnects() {
 	srp-initiator run disconnect::initiator_{disconnects,destroys_its_end,withdraws_its_request}
 }

@@ -18,6 +18,10 @@ test_descriptors() {
 	srp-initiator run descriptors
 }
 
+test_profiles() {
+	srp-initiator run profiles
+}
+
 test_commands() {
 	srp-initiator run commands
 }

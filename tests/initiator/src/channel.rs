@@ -46,7 +46,14 @@ impl Channel {
     pub fn request(device: &'static Device, route: Route, login: &Login) -> Result<Self> {
         let data = login.encode_for(route);
         Ok(Self {
-            connection: Connection::request(device, route, &data, login.depth, login.ack_timeout)?,
+            connection: Connection::request(
+                device,
+                route,
+                &data,
+                login.depth,
+                login.ack_timeout,
+                login.read_depths,
+            )?,
             grant: Grant::default(),
             device,
             login_tag: login.tag,

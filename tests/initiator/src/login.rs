@@ -3,7 +3,7 @@
 //! SRP_LOGIN_REQ and its two replies.
 
 use crate::{
-    rdma::Route,
+    rdma::{ReadDepths, Route},
     response::{be, ensure_zero},
 };
 use anyhow::{ensure, Result};
@@ -21,8 +21,14 @@ pub mod reason {
     pub const RESOURCES: u32 = 0x0001_0001;
     pub const IU_LENGTH: u32 = 0x0001_0002;
     pub const WRONG_TARGET: u32 = 0x0001_0003;
-    pub const FORMATS: u32 = 0x0001_0004;
     pub const CHANNEL_LIMIT: u32 = 0x0001_0006;
+}
+
+/// The multichannel results in an SRP_LOGIN_RSP.
+pub mod multichannel {
+    pub const NONE_ENDED: u8 = 0;
+    pub const OTHERS_ENDED: u8 = 1;
+    pub const OTHERS_KEPT: u8 = 2;
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -41,6 +47,7 @@ pub struct Login {
     pub depth: usize,
     /// Both ends resend a packet after 4.096 µs << this.
     pub ack_timeout: u8,
+    pub read_depths: ReadDepths,
 }
 
 impl Login {

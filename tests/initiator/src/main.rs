@@ -10,6 +10,7 @@ mod gate;
 mod login;
 mod mad;
 mod malformed;
+mod profile;
 mod rdma;
 mod request;
 mod response;

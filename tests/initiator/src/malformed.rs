@@ -38,7 +38,7 @@ const FLAWS: [(Flaw, Outcome); 11] = [
     (Generator::truncated_command, Outcome::INVALID_IU),
     (Generator::unknown_format, Outcome::INVALID_IU),
     (Generator::bidirectional, Outcome::INVALID_IU),
-    (Generator::empty_descriptor, Outcome::INVALID_IU),
+    (Generator::missing_descriptor, Outcome::INVALID_IU),
     (Generator::wrong_total, Outcome::INVALID_IU),
     (Generator::long_transfer, Outcome::INVALID_IU),
     (Generator::long_table, Outcome::INVALID_IU),
@@ -116,21 +116,15 @@ impl Generator {
         Request::write(lun::RAM, 0, LEN, &self.remote_buffer()).data_in(&self.remote_buffer())
     }
 
-    fn empty_descriptor(&mut self) -> Request {
-        let empty = Descriptor {
-            len: 0,
-            ..self.whole.pieces[0]
-        };
-        if self.rng.bool() {
-            return self.read_or_write(&Buffer::Direct(empty));
-        }
+    fn missing_descriptor(&mut self) -> Request {
         let mut pieces = self.scattered.pieces.clone();
-        pieces.insert(self.rng.usize(..=pieces.len()), empty);
+        let index = self.rng.usize(..pieces.len());
+        pieces[index].len = 0;
         self.read_or_write(&Buffer::list(pieces, LEN as u32))
     }
 
     fn wrong_total(&mut self) -> Request {
-        let total = (LEN as u32).wrapping_add(self.edgy(1..=u32::MAX));
+        let total = self.edgy(LEN as u32 + 1..=u32::MAX);
         let cached = self.scattered.pieces[..self.rng.usize(..=4)].to_vec();
         self.read_or_write(&Buffer::Indirect {
             table: self.scattered.table(),
@@ -145,15 +139,9 @@ impl Generator {
             len,
             ..self.whole.pieces[0]
         };
-        // In 32 bits, the sum of the last list is the length that the CDB asks for.
-        let rest = Descriptor {
-            len: (LEN as u32).wrapping_sub(len),
-            ..piece
-        };
-        let buffer = match self.rng.u8(..3) {
-            0 => Buffer::Direct(piece),
-            1 => Buffer::list(vec![piece], len),
-            _ => Buffer::list(vec![piece, rest], LEN as u32),
+        let buffer = match self.rng.bool() {
+            true => Buffer::Direct(piece),
+            false => Buffer::list(vec![piece], len),
         };
         self.read_or_write(&buffer)
     }

@@ -5,7 +5,7 @@
 use crate::{
     channel::Channel,
     login::{self, Login},
-    rdma::{Device, Route},
+    rdma::{Device, ReadDepths, Route},
     transfer::Transfer,
     wait,
 };
@@ -144,6 +144,7 @@ impl Target {
             reserved: 0,
             depth: CREDITS + 8,
             ack_timeout: 20,
+            read_depths: ReadDepths::default(),
         }
     }
 
@@ -227,8 +228,16 @@ impl Target {
     }
 
     pub fn add_acl(&self, initiator: Initiator) -> Result<()> {
-        let acl = self.tpg.join("acls").join(initiator.name());
-        for lun in initiator.luns() {
+        self.admit(initiator.port_id(), initiator.luns())
+    }
+
+    fn acl(&self, port_id: u128) -> PathBuf {
+        self.tpg.join(format!("acls/{port_id:#034x}"))
+    }
+
+    fn admit(&self, port_id: u128, luns: &[u8]) -> Result<()> {
+        let acl = self.acl(port_id);
+        for lun in luns {
             let name = format!("lun_{lun}");
             if !acl.join(&name).exists() {
                 fs::create_dir_all(acl.join(&name))?;
@@ -243,8 +252,25 @@ impl Target {
 
     /// Removes the ACL and its mappings. Each step waits for the commands that use it.
     pub fn remove_acl(&self, initiator: Initiator) -> Result<()> {
-        let acl = self.tpg.join("acls").join(initiator.name());
-        for lun in initiator.luns() {
+        self.expel(initiator.port_id(), initiator.luns())
+    }
+
+    /// Runs `body` while `port_id` has an ACL with `luns`.
+    pub fn with_acl(
+        &self,
+        port_id: u128,
+        luns: &[u8],
+        body: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        self.admit(port_id, luns)?;
+        let result = body();
+        self.expel(port_id, luns)?;
+        result
+    }
+
+    fn expel(&self, port_id: u128, luns: &[u8]) -> Result<()> {
+        let acl = self.acl(port_id);
+        for lun in luns {
             fs::remove_file(acl.join(format!("lun_{lun}/lun")))?;
             fs::remove_dir(acl.join(format!("lun_{lun}")))?;
         }

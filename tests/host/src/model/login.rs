@@ -82,7 +82,6 @@ pub fn check(data: &[u8], carrier: Carrier, enabled: bool) -> Option<Vec<u8>> {
         (0x1_0002, it_iu_len < 64 || it_iu_len > MAX_IT_IU_LEN.into()),
         (0x1_0001, !enabled),
         (0x1_0003, target != [SERVICE_GUID; 2]),
-        (0x1_0004, ![0, 2, 4, 6].contains(&field(at.formats, 2))),
     ];
     let outcome = request.negotiate(&Offer {
         enabled,

@@ -6,6 +6,7 @@ use super::{check_printable, get, transfer};
 use crate::proto::{
     request::{Command, Data, Flaw, Function, Request, Table, TaskAttribute, TaskManagement},
     scsi::Direction,
+    transfer::Descriptor,
 };
 
 /// Operation codes, or 0x7f and a service action, whose direction the transport enforces.
@@ -32,13 +33,22 @@ fn remote(iu: &[u8], at: usize, format: u8, direction: Direction) -> Option<Data
         1 => (first.len.into(), Table::Inline(&iu[at..at + 16])),
         2 => {
             let total = get(iu, at + 16, 4)?;
-            let needed = first.len as usize;
+            if total == 0 {
+                return Some(Data::None);
+            }
+            let needed = first.len as usize & !15;
             let listed = 16 * (usize::from(iu[6]) + usize::from(iu[7]));
             let list = iu[at + 20..].get(..needed.min(listed))?;
-            if needed % 16 != 0 || !(1..=4096).contains(&(needed / 16)) {
+            if !(1..=4096).contains(&(needed / 16)) {
                 return None;
             } else if list.len() < needed {
-                (total, Table::External(first))
+                (
+                    total,
+                    Table::External(Descriptor {
+                        len: needed as u32,
+                        ..first
+                    }),
+                )
             } else if transfer::is_valid(list, total) {
                 (total, Table::Inline(list))
             } else {
@@ -47,6 +57,9 @@ fn remote(iu: &[u8], at: usize, format: u8, direction: Direction) -> Option<Data
         }
         _ => return None,
     };
+    if len == 0 {
+        return Some(Data::None);
+    }
     (1..=64 << 20).contains(&len).then_some(Data::Remote {
         direction,
         len: len as u32,
@@ -56,8 +69,11 @@ fn remote(iu: &[u8], at: usize, format: u8, direction: Direction) -> Option<Data
 
 fn immediate(iu: &[u8], at: usize, offset: usize) -> Option<Data<'_>> {
     let len = get(iu, at, 4)? as usize;
+    if len == 0 {
+        return Some(Data::None);
+    }
     let bytes = iu.get(offset..offset + len)?;
-    (len > 0 && offset >= at + 4).then_some(Data::Immediate { offset, bytes })
+    (offset >= at + 4).then_some(Data::Immediate { offset, bytes })
 }
 
 /// The command in `iu`, unless something is wrong with it.
@@ -71,12 +87,16 @@ fn command(iu: &[u8], immediate_offset: Option<u16>) -> Option<Command<'_>> {
     };
     let data = match iu[5] {
         0x00 => Data::None,
-        0x01 | 0x02 if !WRITES.contains(&operation) => remote(iu, end, iu[5], Direction::In)?,
-        _ if READS.contains(&operation) => return None,
+        0x01 | 0x02 => remote(iu, end, iu[5], Direction::In)?,
         0x10 | 0x20 => remote(iu, end, iu[5] / 16, Direction::Out)?,
         0x30 => immediate(iu, end, immediate_offset?.into())?,
         _ => return None,
     };
+    match data.direction() {
+        Some(Direction::In) if WRITES.contains(&operation) => return None,
+        Some(Direction::Out) if READS.contains(&operation) => return None,
+        _ => {}
+    }
     let attributes = [
         (0, TaskAttribute::Simple),
         (1, TaskAttribute::HeadOfQueue),
@@ -116,6 +136,7 @@ fn check_data(data: &Data<'_>) {
         Data::Remote { direction, len, .. } => (len, Some(direction)),
     };
     assert_eq!((data.len(), data.direction()), (len, direction));
+    assert_eq!(len == 0, direction.is_none());
     if let Data::Remote {
         table: Table::Inline(table),
         ..

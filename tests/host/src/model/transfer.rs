@@ -18,11 +18,11 @@ fn descriptors(table: &[u8]) -> Vec<Descriptor> {
 }
 
 pub(super) fn is_valid(table: &[u8], total: u64) -> bool {
-    let list = descriptors(table);
-    list.iter().all(|d| d.len != 0) && list.iter().map(|d| u64::from(d.len)).sum::<u64>() == total
+    let lens = descriptors(table).into_iter().map(|d| u64::from(d.len));
+    lens.sum::<u64>() >= total
 }
 
-/// Checks a table that should describe `total` bytes, and returns whether it does.
+/// Checks a table that should describe at least `total` bytes, and returns whether it does.
 pub fn check(table: &[u8], total: u32) -> bool {
     let list: Vec<_> = Descriptor::list(table).collect();
     assert_eq!(list, descriptors(table));

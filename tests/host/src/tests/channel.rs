@@ -93,7 +93,7 @@ fn any_steps_cover_each_byte_once() {
             .map(|_| Descriptor {
                 address: rng.u64(..) | pick(rng, &[0, !0xf]),
                 key: rng.u32(..),
-                len: rng.u32(1..=scale),
+                len: rng.u32(1..=scale) * pick(rng, &[0, 1, 1]),
             })
             .collect();
         let total: u32 = table.iter().map(|d| d.len).sum();
@@ -104,7 +104,7 @@ fn any_steps_cover_each_byte_once() {
 }
 
 #[test]
-fn fetched_tables_must_add_up() {
+fn fetched_tables_must_cover_the_total() {
     for_all(5_000, |rng| {
         let lens: Vec<_> = (0..rng.usize(1..=8))
             .map(|_| pick(rng, &[0, 1, 512, 4096, 4096, 1 << 31, u32::MAX]))
@@ -115,8 +115,11 @@ fn fetched_tables_must_add_up() {
             set(&mut table, 16 * index + 12, 4, len);
         }
         let sum: u64 = lens.iter().sum();
-        let valid = !lens.contains(&0) && sum <= u32::MAX.into();
-        assert_eq!(transfer::check(&table, sum as u32), valid);
-        assert!(!transfer::check(&table, sum as u32 ^ 1));
+        let most = u32::try_from(sum).unwrap_or(u32::MAX);
+        assert!(transfer::check(&table, most));
+        assert!(transfer::check(&table, rng.u32(..=most)));
+        if most < u32::MAX {
+            assert!(!transfer::check(&table, most + 1));
+        }
     });
 }

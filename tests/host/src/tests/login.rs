@@ -45,6 +45,18 @@ fn stock_initiator_is_accepted() {
     }
 }
 
+/// iPXE's 0x0200 is among them.
+#[test]
+fn any_required_formats_are_accepted() {
+    for carrier in CARRIERS {
+        let mut data = request(carrier);
+        for formats in 0..=0xffff {
+            set(&mut data, carrier.layout().formats, 2, formats);
+            assert_eq!(result(&data, carrier, true), Some(128));
+        }
+    }
+}
+
 #[test]
 fn short_requests_get_no_srp_answer() {
     for carrier in CARRIERS {
@@ -86,7 +98,6 @@ fn checks_run_in_order() {
     for carrier in CARRIERS {
         let (mut data, at) = (request(carrier), carrier.layout());
         for (byte, enabled, reason) in [
-            (at.formats, true, 0x1_0004),
             (at.target + 15, true, 0x1_0003),
             (at.target, false, 0x1_0001),
             (at.it_iu_len, false, 0x1_0002),
@@ -110,8 +121,8 @@ fn damaged_requests_agree_with_the_model() {
         damage(rng, &mut data);
         results.insert(result(&data, carrier, rng.u8(..8) != 0));
     });
-    // No answer, acceptance, and five reasons.
-    assert_eq!(results.len(), 7, "{results:x?}");
+    // No answer, acceptance, and four reasons.
+    assert_eq!(results.len(), 6, "{results:x?}");
 }
 
 #[test]
@@ -133,7 +144,6 @@ fn refusals_have_a_counter_a_code_and_a_cause() {
         (no_memory, 1, "-12"),
     ];
     assert_eq!(refusals.map(|(why, ..)| why.name()), Refusal::NAMES);
-    assert_eq!(Refusal::Formats(8).name(), "malformed");
     for (why, code, words) in refusals {
         assert_eq!(why.code(), 0x1_0000 + code);
         assert!(why.to_string().contains(words), "{why}");

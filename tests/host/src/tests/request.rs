@@ -114,8 +114,38 @@ fn table_outside_the_request_is_left_to_fetch() {
         }),
     };
     for listed in [&[][..], &[512], &[512, 512]] {
-        let iu = indirect(48, 8192, listed);
-        assert_eq!(parse(&iu, None).unwrap().data, expected);
+        for table_len in [48, 63] {
+            let iu = indirect(table_len, 8192, listed);
+            assert_eq!(parse(&iu, None).unwrap().data, expected);
+        }
+    }
+}
+
+#[test]
+fn buffer_of_no_bytes_is_no_buffer() {
+    for iu in [
+        direct(INQUIRY, 0x01, 0),
+        direct(INQUIRY, 0x10, 0),
+        indirect(0, 0, &[]),
+        indirect(16, 0, &[0]),
+        indirect(16, 0, &[512]),
+        indirect(256 * 16, 0, &[]),
+        immediate(0, 0),
+        immediate(0, 512),
+    ] {
+        assert_eq!(parse(&iu, Some(68)).unwrap().data, Data::None);
+    }
+}
+
+#[test]
+fn table_may_describe_more_than_the_total() {
+    for iu in [
+        indirect(48, 512, &[0, 512, 0]),
+        indirect(31, 512, &[512]),
+        indirect(32, 512, &[500, 500]),
+        indirect(32, 512, &[u32::MAX, 2]),
+    ] {
+        assert_eq!(parse(&iu, None).unwrap().data.len(), 512);
     }
 }
 
@@ -132,7 +162,6 @@ fn immediate_data_needs_agreement_and_room() {
     assert_eq!(parse(&iu, Some(u16::MAX)), Err(Flaw::Truncated));
     assert_eq!(parse(&iu, None), Err(Flaw::ImmediateNotAgreed));
     assert_eq!(flaw(&immediate(u32::MAX, 512)), Some(Flaw::Truncated));
-    assert_eq!(flaw(&immediate(0, 512)), Some(Flaw::EmptyBuffer));
 }
 
 #[test]
@@ -160,15 +189,10 @@ fn each_flaw_is_told_apart() {
         (direct(INQUIRY, 0x11, 512), Flaw::Bidirectional),
         (direct(INQUIRY, 0x03, 512), Flaw::UnknownFormat(3)),
         (direct(INQUIRY, 0xf0, 512), Flaw::UnknownFormat(15)),
-        (direct(INQUIRY, 0x01, 0), Flaw::EmptyBuffer),
-        (indirect(32, 512, &[512, 0]), Flaw::EmptyBuffer),
-        (indirect(32, 0, &[]), Flaw::EmptyBuffer),
-        (indirect(0, 512, &[512]), Flaw::RaggedTable),
-        (indirect(17, 512, &[512]), Flaw::RaggedTable),
-        (indirect(32, 1023, &[512, 512]), Flaw::WrongTotal),
+        (indirect(0, 512, &[512]), Flaw::WrongTotal),
+        (indirect(16, 512, &[0]), Flaw::WrongTotal),
+        (indirect(31, 1024, &[512, 512]), Flaw::WrongTotal),
         (indirect(32, 1025, &[512, 512]), Flaw::WrongTotal),
-        // The sum is 512 in 32 bits.
-        (indirect(32, 512, &[u32::MAX, 513]), Flaw::WrongTotal),
     ] {
         assert_eq!(flaw(&iu), Some(expected));
     }
@@ -288,5 +312,5 @@ fn damaged_commands_agree_with_the_model() {
             flaws.insert(discriminant(&flaw));
         }
     });
-    assert!(flaws.len() >= 12, "only {} kinds of flaw", flaws.len());
+    assert!(flaws.len() >= 9, "only {} kinds of flaw", flaws.len());
 }

@@ -144,17 +144,15 @@ fn descriptor_lengths(target: &Target) -> Result<()> {
     let list =
         |lengths: &[u32], total| Buffer::list(lengths.iter().copied().map(piece).collect(), total);
     let most = MAX_TRANSFER as u32;
-    let mut buffers = [0, most + 1, 1 << 31, u32::MAX]
+    let mut buffers = [most + 1, 1 << 31, u32::MAX]
         .map(|len| Buffer::Direct(piece(len)))
         .to_vec();
-    buffers.extend([0, 511, 513, u32::MAX].map(|total| list(&[256, 256], total)));
+    buffers.extend([513, u32::MAX].map(|total| list(&[256, 256], total)));
     buffers.extend([
-        list(&[0, 512], 512),
-        list(&[512, 0], 512),
+        list(&[], 512),
+        list(&[0, 511, 0], 512),
         list(&[most, 1], most + 1),
-        // Sums that are right in 32 bits.
-        list(&[u32::MAX, 513], 512),
-        list(&[&[most; 64][..], &[512]].concat(), 512),
+        // A sum that is right in 32 bits.
         list(&[u32::MAX; 255], u32::MAX - 254),
     ]);
     buffers_refused(target, &buffers)?;
@@ -193,13 +191,7 @@ fn table_lengths(target: &Target) -> Result<()> {
 /// A table that had to be fetched is checked like one in the request.
 fn fetched_tables(target: &Target) -> Result<()> {
     let mut memories = Vec::new();
-    for lengths in [
-        [512, 0],
-        [256, 255],
-        [256, 257],
-        [513, u32::MAX],
-        [256, 256 + (1 << 31)],
-    ] {
+    for lengths in [[0, 0], [511, 0], [256, 255]] {
         let mut memory = target.memory(&[256, 256])?;
         for (index, len) in lengths.into_iter().enumerate() {
             memory.set_piece(
@@ -230,10 +222,7 @@ fn immediate_lengths(target: &Target) -> Result<()> {
     };
     let write = |buffer| Request::write(lun::RAM, 0, BLOCK, &buffer);
     let (room, wraps) = (target.max_request - offset, (offset as u32).wrapping_neg());
-    let mut requests = vec![
-        write(claiming(0, 0)),
-        write(claiming(room as u32 + 1, room)),
-    ];
+    let mut requests = vec![write(claiming(room as u32 + 1, room))];
     for len in [513, 1 << 31, wraps - 1, wraps, wraps + 1, u32::MAX] {
         requests.push(write(claiming(len, BLOCK)));
     }

@@ -4,8 +4,11 @@
 
 use crate::{
     channel::CONSUMER_REJECT,
-    login::{reason, Grant, Login, BOTH_FORMATS, IMMEDIATE, MULTICHANNEL},
-    rdma::{CmEvent, Connection, Event, Route},
+    login::{
+        multichannel::{NONE_ENDED, OTHERS_ENDED, OTHERS_KEPT},
+        reason, Grant, Login, BOTH_FORMATS, IMMEDIATE, MULTICHANNEL,
+    },
+    rdma::{CmEvent, Connection, Event, ReadDepths, Route},
     request::{Buffer, Request, BLOCK},
     response::Outcome,
     target::{field, lun, Initiator, Target, CREDITS},
@@ -28,11 +31,6 @@ cases![
     commands_before_the_rtu,
     all_credits_at_once,
 ];
-
-/// The multichannel results.
-const NONE_ENDED: u8 = 0;
-const OTHERS_ENDED: u8 = 1;
-const OTHERS_KEPT: u8 = 2;
 
 fn grant(target: &Target) -> Result<()> {
     let channel = target.connect(&Login {
@@ -123,15 +121,9 @@ fn wrong_type(target: &Target) -> Result<()> {
     Ok(())
 }
 
+/// The reply says which formats there are, whatever was asked for.
 fn required_formats(target: &Target) -> Result<()> {
-    for formats in [0x0008, 0x8006, 0xffff] {
-        let login = Login {
-            formats,
-            ..target.login()
-        };
-        target.expect_refusal(&login, reason::FORMATS, "malformed")?;
-    }
-    for formats in [0, 0x0002, 0x0004] {
+    for formats in [0, 0x0002, 0x0004, 0x0200, 0xffff] {
         let grant = target
             .connect(&Login {
                 formats,
@@ -157,7 +149,8 @@ fn order_of_checks(target: &Target) -> Result<()> {
 }
 
 fn expect_cm_reject(target: &Target, route: Route, data: &[u8], expected: u32) -> Result<()> {
-    let mut connection = Connection::request(target.device, route, data, 1, 20)?;
+    let mut connection =
+        Connection::request(target.device, route, data, 1, 20, ReadDepths::default())?;
     let event = connection.event(wait::deadline())?;
     let rejected =
         matches!(event, Some(Event::Cm(CmEvent::Rejected { reason, .. })) if reason == expected);

@@ -17,6 +17,7 @@ mod isolation;
 pub mod limits;
 mod login;
 mod port;
+mod profiles;
 mod secrecy;
 mod tasks;
 
@@ -26,9 +27,10 @@ use std::time::Instant;
 
 type Case = (&'static str, fn(&Target) -> Result<()>);
 
-const GROUPS: [(&str, &[Case]); 10] = [
+const GROUPS: &[(&str, &[Case])] = &[
     ("login", login::CASES),
     ("descriptors", descriptors::CASES),
+    ("profiles", profiles::CASES),
     ("commands", commands::CASES),
     ("tasks", tasks::CASES),
     ("bounds", bounds::CASES),

@@ -24,6 +24,22 @@ pub enum Route {
     IbCm { service_id: u64 },
 }
 
+/// The RDMA READs that an end offers to have in progress. IB/CM always offers the default.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadDepths {
+    pub answers: u8,
+    pub sends: u8,
+}
+
+impl Default for ReadDepths {
+    fn default() -> Self {
+        Self {
+            answers: 4,
+            sends: 0,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub enum CmEvent {
     Accepted(Vec<u8>),
@@ -65,13 +81,18 @@ impl Connection {
         private_data: &[u8],
         depth: usize,
         ack_timeout: u8,
+        read_depths: ReadDepths,
     ) -> Result<Self> {
         let qp = QueuePair::new(device, depth)?;
         let number = qp.number();
         let manager: Box<dyn Manager> = match route {
-            Route::RdmaCm(address) => {
-                Box::new(RdmaCm::request(address, number, private_data, ack_timeout)?)
-            }
+            Route::RdmaCm(address) => Box::new(RdmaCm::request(
+                address,
+                number,
+                private_data,
+                ack_timeout,
+                read_depths,
+            )?),
             Route::IbCm { service_id } => Box::new(IbCm::request(
                 device,
                 service_id,
@@ -91,6 +112,12 @@ impl Connection {
             self.qp.modify(attributes, mask)?;
         }
         Ok(())
+    }
+
+    /// The RDMA READs that the peer said it may have in progress, when it accepted over RDMA/CM.
+    pub fn peer_read_depth(&self) -> Result<u8> {
+        let (attributes, _) = self.manager.qp_attributes(sys::IBV_QPS_RTR)?;
+        Ok(attributes.max_dest_rd_atomic)
     }
 
     pub fn post_receives(&mut self) -> Result<()> {

@@ -16,7 +16,7 @@ mod sys {
     include!(concat!(env!("OUT_DIR"), "/sys.rs"));
 }
 
-pub use connection::{CmEvent, Connection, Event, Route};
+pub use connection::{CmEvent, Connection, Event, ReadDepths, Route};
 pub use device::{Access, Device, Region};
 pub use umad::{MadPort, MAD_LEN};
 

@@ -5,7 +5,7 @@
 use super::{
     check,
     connection::{Manager, RETRIES},
-    sys, CmEvent, Owned,
+    sys, CmEvent, Owned, ReadDepths,
 };
 use anyhow::{bail, ensure, Result};
 use std::{
@@ -32,7 +32,13 @@ unsafe extern "C" fn destroy_event_channel(channel: *mut sys::rdma_event_channel
 }
 
 impl RdmaCm {
-    pub fn request(peer: SocketAddr, qp_num: u32, data: &[u8], ack_timeout: u8) -> Result<Self> {
+    pub fn request(
+        peer: SocketAddr,
+        qp_num: u32,
+        data: &[u8],
+        ack_timeout: u8,
+        read_depths: ReadDepths,
+    ) -> Result<Self> {
         // SAFETY: Each object is paired with its destructor, and the channel outlives the ID.
         let this = unsafe {
             let events = sys::rdma_create_event_channel();
@@ -47,7 +53,8 @@ impl RdmaCm {
         let mut parameters = sys::rdma_conn_param {
             private_data: data.as_ptr().cast(),
             private_data_len: data.len().try_into()?,
-            responder_resources: 4,
+            responder_resources: read_depths.answers,
+            initiator_depth: read_depths.sends,
             flow_control: 1,
             retry_count: RETRIES,
             rnr_retry_count: 7,

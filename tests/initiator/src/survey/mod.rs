@@ -10,6 +10,7 @@ pub use configfs::target_names;
 use crate::{
     login::{Grant, Login},
     mad,
+    profile::{IPXE, WINOF},
     request::Request,
     target::{lun, Initiator, Target},
 };
@@ -19,6 +20,10 @@ pub fn run(target: &Target) -> Result<()> {
     mad::survey(target)?;
     configfs::tree(target)?;
     configfs::values(target)?;
+    for profile in [IPXE, WINOF] {
+        profile.use_a_disk(target)?;
+        println!("{}: served", profile.name);
+    }
     // The default makes each login slow under emulation.
     target.with("attrib/srp_sq_size", 16, || {
         wire::logins(target)?;

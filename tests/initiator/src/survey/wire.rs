@@ -4,6 +4,7 @@
 
 use crate::{
     login::{Login, IMMEDIATE, MULTICHANNEL},
+    rdma::ReadDepths,
     request::{cdb16, function, Request, BLOCK, READ_16},
     target::{lun, Initiator, Target},
 };
@@ -36,7 +37,7 @@ pub fn logins(target: &Target) -> Result<()> {
             &Login { opcode, ..good },
         )?;
     }
-    for formats in [0x0, 0x1, 0x2, 0x4, 0x8, 0xffff] {
+    for formats in [0x0, 0x1, 0x2, 0x4, 0x8, 0x200, 0xffff] {
         report(
             target,
             &format!("formats {formats:#x}"),
@@ -70,6 +71,20 @@ pub fn logins(target: &Target) -> Result<()> {
             ..good
         },
     )?;
+    let one_read = Login {
+        read_depths: ReadDepths {
+            answers: 1,
+            sends: 1,
+        },
+        ..good
+    };
+    let mut channel = target.connect(&one_read)?;
+    channel.call(&Request::test_unit_ready(lun::RAM))?;
+    println!(
+        "login that answers one READ: gets {}",
+        channel.connection.peer_read_depth()?
+    );
+    drop(channel);
     report(target, "wrong target", &Login { target: 1, ..good })?;
     report(
         target,
