@@ -18,6 +18,7 @@ test_defaults() {
 	expect_parameter srp_max_req_size 8276 444
 	expect_parameter srpt_srq_size 4095 444
 	expect_parameter srpt_service_guid 0x0000000000000000 444
+	expect_parameter max_channels 16384 444
 	expect_parameter rdma_cm_port 0 444
 	expect_parameter ib_cm_on_roce N 444
 	expect_parameter match_target_address Y 644
@@ -40,13 +41,15 @@ test_bad_parameters() {
 	expect_bad_parameter srp_max_req_size=1048577 '996.*1048576'
 	expect_bad_parameter srpt_srq_size=3 '4.*65535'
 	expect_bad_parameter srpt_srq_size=65536 '4.*65535'
+	expect_bad_parameter max_channels=0 '1.*1048576'
+	expect_bad_parameter max_channels=1048577 '1.*1048576'
 	expect_bad_parameter rdma_cm_port=65536 '0.*65535'
 	expect_bad_parameter srpt_service_guid=junk
 	expect_bad_parameter srpt_service_guid=0x12345678123456789
 }
 
 test_smallest_sizes() {
-	start_target srp_max_req_size=996 srpt_srq_size=4
+	start_target srp_max_req_size=996 srpt_srq_size=4 max_channels=1
 	expect_file "$parameters/srp_max_req_size" 996
 	put "$tpg/attrib/use_srq" 1
 	login max_it_iu_size=996
@@ -55,8 +58,9 @@ test_smallest_sizes() {
 }
 
 test_largest_sizes() {
-	start_target srp_max_req_size=1048576 srpt_srq_size=65535
+	start_target srp_max_req_size=1048576 srpt_srq_size=65535 max_channels=1048576
 	expect_file "$parameters/srpt_srq_size" 65535
+	expect_file "$parameters/max_channels" 1048576
 	login
 	round_trip
 }

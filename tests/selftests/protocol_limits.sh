@@ -29,9 +29,4 @@ test_logins_in_progress() {
 	expect_log 'closed: the login timed out'
 }
 
-test_channels_on_a_port() {
-	srp-initiator run limits::channels_on_a_port
-	expect_log 'refused: .* limit of 2048 channels'
-}
-
 run_cases "$@"

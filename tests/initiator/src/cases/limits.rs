@@ -4,7 +4,7 @@
 
 use crate::{
     channel::Channel,
-    login::{reason, Login},
+    login::{reason, Login, MULTICHANNEL},
     request::{Buffer, Descriptor, Request},
     response::Outcome,
     target::{lun, Initiator, Target},
@@ -16,17 +16,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-cases![
-    longest_transfer,
-    data_in_flight,
-    logins_in_progress,
-    channels_on_a_port
-];
+cases![longest_transfer, data_in_flight, logins_in_progress];
 
 pub const MAX_TRANSFER: usize = 64 << 20;
 pub const MAX_DESCRIPTORS: usize = 4096;
 const MAX_IN_FLIGHT: usize = 128 << 20;
-const MAX_CHANNELS: usize = 2048;
 const MAX_LOGINS: usize = 128;
 const LOGIN_TIME: Duration = Duration::from_secs(30);
 
@@ -98,59 +92,50 @@ fn data_in_flight(target: &Target) -> Result<()> {
     channel.finish(lun::RAM)
 }
 
-fn small_login(target: &Target) -> Login {
+pub fn small_login(target: &Target) -> Login {
     Login {
         depth: 1,
         ..target.login()
     }
 }
 
-/// Logins that never complete are limited in number, and end after their time.
+/// Makes `login` end the initiator's other channels.
+pub fn replacing(login: Login) -> Login {
+    Login {
+        flags: login.flags & !MULTICHANNEL,
+        ..login
+    }
+}
+
+/// Logins that never complete are limited in number, and end after their time or when their
+/// initiator replaces them.
 fn logins_in_progress(target: &Target) -> Result<()> {
     target.with("attrib/srp_sq_size", 4, || {
         let start = Instant::now();
+        let mut abandoned = target.granted(&target.login_as(Initiator::Neighbour))?;
         let request = |_| target.request(&small_login(target));
-        let mut pending: Vec<Channel> = (0..MAX_LOGINS).map(request).collect::<Result<_>>()?;
+        let mut pending: Vec<Channel> = (1..MAX_LOGINS).map(request).collect::<Result<_>>()?;
         for channel in &mut pending {
             ensure!(
                 channel.reply()?.is_ok(),
                 "a login within the limit was refused"
             );
         }
-        let one_more = target.login_as(Initiator::Neighbour);
-        target.expect_refusal(&one_more, reason::RESOURCES, "too_many_logins")?;
+        for one_more in [target.login(), replacing(target.login_as(Initiator::Noise))] {
+            target.expect_refusal(&one_more, reason::RESOURCES, "too_many_logins")?;
+        }
+        let replacement = target.connect(&replacing(target.login()))?;
+        pending
+            .iter_mut()
+            .try_for_each(|channel| channel.expect_closed().map(drop))?;
 
-        pending[0].expect_closed()?;
+        abandoned.expect_closed()?;
         ensure!(
             start.elapsed() >= LOGIN_TIME,
             "a login ended after {:?}",
             start.elapsed()
         );
-        pending
-            .iter_mut()
-            .try_for_each(|channel| channel.expect_closed().map(drop))?;
-        target.expect_channels(0)?;
-        target.channel()?.finish(lun::RAM)
-    })
-}
-
-fn channels_on_a_port(target: &Target) -> Result<()> {
-    target.with("attrib/srp_sq_size", 4, || {
-        let mut channels = Vec::new();
-        // The witness has the last one.
-        for _ in 1..MAX_CHANNELS {
-            let mut channel = target.connect(&small_login(target))?;
-            channel.clear_attention(lun::RAM)?;
-            channels.push(channel);
-        }
-        target.expect_refusal(&target.login(), reason::CHANNEL_LIMIT, "too_many_channels")?;
-        channels
-            .iter_mut()
-            .step_by(100)
-            .try_for_each(|channel| channel.round_trip(lun::RAM))?;
-
-        channels.pop();
-        target.expect_channels(channels.len())?;
-        target.channel()?.finish(lun::RAM)
+        target.expect_channels(1)?;
+        replacement.finish(lun::RAM)
     })
 }

@@ -13,6 +13,7 @@ mod bounds;
 mod commands;
 mod descriptors;
 mod disconnect;
+mod full_port;
 mod isolation;
 pub mod limits;
 mod login;
@@ -38,6 +39,7 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("isolation", isolation::CASES),
     ("disconnect", disconnect::CASES),
     ("limits", limits::CASES),
+    ("full_port", full_port::CASES),
     ("port", port::CASES),
 ];
 
