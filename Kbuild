@@ -6,7 +6,8 @@ srpt-drop-in := $(filter 1 y,$(if $(KBUILD_EXTMOD),$(SRPT_DROP_IN),$(CONFIG_INFI
 srpt-name := $(if $(srpt-drop-in),ib_srpt,ib_srpt_rs)
 
 obj-$(srpt-mode) += $(srpt-name).o
-$(srpt-name)-y := srpt_crate.o bindings/helpers.o bindings/module.o bindings/trace.o
+$(srpt-name)-y := srpt_crate.o bindings/helpers.o bindings/module/param.o \
+	bindings/module/trace.o
 
 ccflags-y += -I$(src)/bindings
 CFLAGS_REMOVE_bindings/helpers.o := -Wmissing-prototypes -Wmissing-declarations

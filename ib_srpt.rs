@@ -14,15 +14,15 @@ use kernel::prelude::*;
 
 use crate::{
     bindings::{
-        kext::{
-            log::Log,
-            module::{
+        lio,
+        module::{
+            guard::{
                 is_loaded,
                 LoadGuard, //
-            }, //
+            },
+            log::Log, //
         },
-        rdma,
-        target, //
+        rdma, //
     },
     srpt::{
         Debugfs,
@@ -52,7 +52,7 @@ srpt_module!(name: "ib_srpt", rival: c"ib_srpt_rs");
 
 /// The fields are dropped in this order, which is the reverse of their creation.
 struct SrptModule {
-    _fabric: target::Registration<Driver>,
+    _fabric: lio::Registration<Driver>,
     _debugfs: Debugfs,
     _client: rdma::Registration<Driver>,
     _driver: Running,
@@ -61,7 +61,7 @@ struct SrptModule {
 
 /// LIO takes two fabrics of one name, and then unregisters the wrong one.
 fn refuse_second_driver(loaded: &CStr, refused: &CStr) -> Result {
-    Log::Admin.print(format_args!(
+    Log::Admin.print(fmt!(
         "cannot load {refused:?}: another SRP target driver is loaded; unload {loaded:?} first"
     ));
     Err(EBUSY)
@@ -83,7 +83,7 @@ impl kernel::Module for SrptModule {
         let client = rdma::Registration::new(NAME, driver.clone())?;
         let debugfs = Debugfs::new(driver.clone())?;
         Ok(Self {
-            _fabric: target::Registration::new(driver.clone(), srpt::attributes()?)?,
+            _fabric: lio::Registration::new(driver.clone(), srpt::attributes()?)?,
             _debugfs: debugfs,
             _client: client,
             _driver: driver,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* What Rust sees of C: the kernel's headers, and module.c and trace.c. */
+/* What Rust sees of C: the kernel's headers, and the C files in module/. */
 
 #ifndef SRPT_RS_BINDINGS_H
 #define SRPT_RS_BINDINGS_H

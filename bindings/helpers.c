@@ -7,7 +7,7 @@
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 
 #include "bindings.h"
-#include "trace.h"
+#include "module/trace.h"
 
 /* The log. Each call site has a rate limit of its own. */
 

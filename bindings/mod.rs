@@ -2,8 +2,8 @@
 
 //! Safe types for the kernel interfaces that the `kernel` crate lacks.
 //!
-//! All of the module's `unsafe` code is here, and none of its knowledge of SRP. `rdma` and
-//! `target` do not know each other; both build on `kext`.
+//! All of the module's `unsafe` code is here. `rdma` and `lio` know neither each other nor the
+//! driver's protocol, and both build on `kext`. Only `module` is particular to this driver.
 //!
 //! As in the `kernel` crate, types do not say what may sleep. Unless its documentation says
 //! otherwise, every function here may, and so may every destructor.
@@ -11,7 +11,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod kext;
+pub(crate) mod lio;
+pub(crate) mod module;
 mod raw;
 pub(crate) mod rdma;
-pub(crate) mod target;
-pub(crate) mod trace;

@@ -2,6 +2,8 @@
 
 //! Deciding a login, from either connection manager, and opening its channel.
 
+use core::ptr;
+
 use kernel::{
     prelude::*,
     str::CString,
@@ -17,8 +19,8 @@ use super::{
         CloseReason,
         Identity, //
     },
-    connection::Connection,
-    port::{
+    device::{
+        Devices,
         PortName,
         PortRef,
         PortState, //
@@ -43,19 +45,19 @@ use super::{
         name::PortId,
         state::State, //
     },
-    Driver, //
+    shared::Shared, //
 };
 use crate::bindings::{
-    kext::{
+    lio::Tpg,
+    module::{
         log::Log,
-        param, //
+        param,
+        trace, //
     },
     rdma::{
         ConnectRequest,
         Origin, //
-    },
-    target::Tpg,
-    trace, //
+    }, //
 };
 
 /// The ACL that a login gets.
@@ -67,7 +69,7 @@ struct Acl {
 
 /// One login on one port, whose state is locked throughout.
 struct Login<'a> {
-    driver: &'a Arc<Driver>,
+    shared: &'a Arc<Shared>,
     port: &'a PortRef,
     state: &'a mut PortState,
     request: LoginRequest,
@@ -83,8 +85,8 @@ impl From<Error> for Refusal {
 }
 
 /// Accepts or rejects a connection request.
-pub(super) fn handle(driver: &Arc<Driver>, cm: &mut ConnectRequest<'_>) {
-    let Some(port) = driver.find_in_ports(|port| {
+pub(super) fn handle(devices: &Devices, cm: &mut ConnectRequest<'_>) {
+    let Some(port) = devices.find_in_ports(|port| {
         let hca = port.owner().hca().ok()?;
         (cm.arrived_on(&hca.device) && cm.port() == port.number).then_some(port)
     }) else {
@@ -114,7 +116,7 @@ pub(super) fn handle(driver: &Arc<Driver>, cm: &mut ConnectRequest<'_>) {
         return report(&port, state, Refusal::NotALogin, peer, PortId::default());
     };
     let mut login = Login {
-        driver,
+        shared: &devices.shared,
         port: &port,
         state,
         request,
@@ -136,10 +138,10 @@ fn report(port: &PortRef, state: &mut PortState, why: Refusal, peer: Peer, initi
 
     let port = PortName::of(port);
     match why {
-        Refusal::NoAcl => Log::Login.print(format_args!(
+        Refusal::NoAcl => Log::Login.print(fmt!(
             "login from {peer} to {port} refused: {why}; to admit it, create the ACL {initiator}"
         )),
-        _ => Log::Login.print(format_args!("login from {peer} to {port} refused: {why}")),
+        _ => Log::Login.print(fmt!("login from {peer} to {port} refused: {why}")),
     }
 }
 
@@ -149,7 +151,7 @@ impl Login<'_> {
         let terms = self.request.negotiate(&Offer {
             enabled: self.state.enabled,
             service_guid: param::srpt_service_guid(),
-            max_it_iu_len: self.driver.max_request_len,
+            max_it_iu_len: self.shared.sizes.max_request_len,
         })?;
         let acl = self.find_acl()?;
 
@@ -204,7 +206,7 @@ impl Login<'_> {
         let srq = self
             .port
             .uses_srq()
-            .then(|| device.srq(self.driver))
+            .then(|| device.srq(self.shared))
             .transpose()?;
         let sq_size = self.port.srp_sq_size.load(Relaxed);
         let sizes = hca
@@ -217,11 +219,18 @@ impl Login<'_> {
             peer: self.peer,
             tpg: acl.tpg,
             acl: acl.name,
+            port: self.port.number,
             vector: device.next_vector(&hca),
             net: cm.net().filter(|net| !net.is_initial()),
         };
-        let channel = Channel::new(self.driver, self.port, identity, sizes.credits)?;
-        let mut connection = Connection::new(&channel, &hca.device, terms, sizes, srq)
+        let port = self.port.clone();
+        let channel = Channel::new(self.shared, identity, sizes.credits, move |channel| {
+            port.lock()
+                .channels
+                .retain(|other| !ptr::eq(&**other, channel));
+        })?;
+        let mut connection = channel
+            .prepare(&hca.device, terms, sizes, srq)
             // The ACL was removed a moment ago.
             .map_err(|error| {
                 if error == EACCES {
@@ -239,16 +248,16 @@ impl Login<'_> {
         let reply = self
             .request
             .accept(&terms, sizes.credits, self.replace_channels());
-        connection.accept(&channel, cm, reply.as_bytes())?;
+        channel.accept(&mut connection, cm, reply.as_bytes())?;
         let _ = self.state.channels.push_within_capacity(channel.clone());
         channel.as_arc_borrow().start(connection);
 
         if acl.how == Match::TargetAddress
             && !core::mem::replace(&mut self.state.warned_of_target_address, true)
         {
-            Log::Admin.print(format_args!(
+            Log::Admin.print(fmt!(
                 "ACL {} matched the target's own address, so it admits every initiator; name the ACL after the initiator, and set match_target_address=0",
-                channel.acl_name()
+                &*channel.identity.acl
             ));
         }
         Ok(())

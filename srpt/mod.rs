@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The driver.
+//!
+//! Imports point down this list: `admin`, `driver`, `login`, `device`, `channel`, `shared`,
+//! `proto`.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -10,30 +13,20 @@
     clippy::unwrap_used
 )]
 
-mod attribute;
+mod admin;
 mod channel;
-mod command;
-mod connection;
-mod debugfs;
 mod device;
+mod display;
 mod driver;
-mod fabric;
-mod housekeeping;
-mod info;
-mod listener;
 mod login;
-mod mad;
-mod pool;
-mod port;
 mod proto;
-mod refusals;
-#[cfg(CONFIG_KUNIT = "y")]
-mod tests;
-mod transmit;
+mod shared;
 
 pub(crate) use self::{
-    attribute::attributes,
-    debugfs::Debugfs,
+    admin::{
+        attributes,
+        Debugfs, //
+    },
     driver::{
         Driver,
         Running, //

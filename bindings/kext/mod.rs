@@ -5,10 +5,7 @@
 pub(crate) mod fifo;
 pub(crate) mod flex;
 pub(super) mod hook;
-pub(crate) mod log;
-pub(crate) mod module;
 pub(crate) mod net;
-pub(crate) mod param;
 pub(crate) mod sg;
 pub(crate) mod shrinker;
 pub(crate) mod slab;

@@ -64,19 +64,19 @@ impl Drop for OwnedQueue {
     }
 }
 
-type TaskHook = Hook<dyn Fn() + Send + Sync, raw::delayed_work>;
+type DeferredHook = Hook<dyn Fn() + Send + Sync, raw::delayed_work>;
 
 /// A closure that runs on the system's work queue when asked to. Dropping it cancels the request
 /// and waits for a run that has begun.
 ///
 /// # Invariants
 ///
-/// The work is initialised, with [`Task::run`] as its function.
-pub(crate) struct Task(Pin<KBox<TaskHook>>);
+/// The work is initialised, with [`Deferred::run`] as its function.
+pub(crate) struct Deferred(Pin<KBox<DeferredHook>>);
 
-impl Task {
+impl Deferred {
     pub(crate) fn new(closure: impl Fn() + Send + Sync + 'static) -> Result<Self> {
-        let hook = TaskHook::new(KBox::new(closure, GFP_KERNEL)?)?;
+        let hook = DeferredHook::new(KBox::new(closure, GFP_KERNEL)?)?;
         // SAFETY: The work is pinned and not yet in use.
         unsafe { raw::init_delayed_work(hook.as_ptr(), Some(Self::run)) };
         Ok(Self(hook))
@@ -90,15 +90,15 @@ impl Task {
 
     /// # Safety
     ///
-    /// `work` is that of a live [`Task`].
+    /// `work` is that of a live [`Deferred`].
     unsafe extern "C" fn run(work: *mut raw::work_struct) {
         const_assert!(core::mem::offset_of!(raw::delayed_work, work) == 0);
         // SAFETY: `work` is at the start of the hook, and `drop` waits for this function.
-        unsafe { TaskHook::closure(work)() }
+        unsafe { DeferredHook::closure(work)() }
     }
 }
 
-impl Drop for Task {
+impl Drop for Deferred {
     fn drop(&mut self) {
         // SAFETY: By the invariant.
         unsafe { raw::disable_delayed_work_sync(self.0.as_ptr()) };

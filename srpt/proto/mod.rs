@@ -17,6 +17,7 @@
 
 pub(crate) mod acl;
 pub(crate) mod dm;
+pub(crate) mod flaw;
 pub(crate) mod limits;
 pub(crate) mod login;
 pub(crate) mod name;

@@ -5,7 +5,7 @@
 use zerocopy::FromBytes;
 
 use super::{
-    request::Flaw,
+    flaw::Flaw,
     wire, //
 };
 

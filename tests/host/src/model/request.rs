@@ -4,7 +4,8 @@
 
 use super::{check_printable, get, transfer};
 use crate::proto::{
-    request::{Command, Data, Flaw, Function, Request, Table, TaskAttribute, TaskManagement},
+    flaw::Flaw,
+    request::{Command, Data, Function, Request, Table, TaskAttribute, TaskManagement},
     scsi::Direction,
     transfer::Descriptor,
 };

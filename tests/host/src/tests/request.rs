@@ -11,7 +11,8 @@ use crate::{
         set,
     },
     proto::{
-        request::{Command, Data, Flaw, Function, Request, Table, TaskAttribute, TaskManagement},
+        flaw::Flaw,
+        request::{Command, Data, Function, Request, Table, TaskAttribute, TaskManagement},
         scsi::Direction,
         transfer::Descriptor,
     },

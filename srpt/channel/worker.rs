@@ -14,12 +14,7 @@ use kernel::{
 };
 
 use super::{
-    channel::{
-        Channel,
-        CloseReason,
-        Counters, //
-    },
-    command::{
+    ioctx::{
         self,
         Command,
         SrptSendIoctx,
@@ -29,22 +24,10 @@ use super::{
         Pool,
         Shortage, //
     },
-    proto::{
-        limits::{
-            QueueSizes,
-            READ_DEPTH, //
-        },
-        login::Terms,
-        request::{
-            Data,
-            Flaw,
-            Request,
-            Table,
-            TaskManagement, //
-        },
-        response::ResponseCode,
-        state::State,
-        wire::Tag, //
+    status::{
+        CloseReason,
+        Counters,
+        Status, //
     },
     transmit::{
         data_in_len,
@@ -54,31 +37,50 @@ use super::{
         Transmitter, //
     }, //
 };
-use crate::bindings::{
-    kext::{
-        log::Log,
-        work::jiffies, //
+use crate::{
+    bindings::{
+        kext::work::jiffies,
+        lio::{
+            Outcome,
+            Session,
+            SessionEvent,
+            Tmf, //
+        },
+        module::{
+            log::Log,
+            trace, //
+        },
+        rdma::{
+            CmEvent,
+            CmId,
+            ConnectRequest,
+            Device,
+            Op,
+            Payload,
+            QpEvent,
+            QpSizes,
+            QueuePair,
+            Receives,
+            Srq, //
+        }, //
     },
-    rdma::{
-        CmEvent,
-        CmId,
-        ConnectRequest,
-        Device,
-        Op,
-        Payload,
-        QpEvent,
-        QpSizes,
-        QueuePair,
-        Receives,
-        Srq, //
-    },
-    target::{
-        Outcome,
-        Session,
-        SessionEvent,
-        Tmf, //
-    },
-    trace, //
+    srpt::proto::{
+        flaw::Flaw,
+        limits::{
+            QueueSizes,
+            READ_DEPTH, //
+        },
+        login::Terms,
+        request::{
+            Data,
+            Request,
+            Table,
+            TaskManagement, //
+        },
+        response::ResponseCode,
+        state::State,
+        wire::Tag, //
+    }, //
 };
 
 /// Rounds of the loop before other work gets a turn.
@@ -105,7 +107,7 @@ enum Step {
 }
 
 /// The fields are dropped in this order: disconnect, stop the adapter, wait for LIO.
-pub(super) struct Connection {
+pub(crate) struct Connection {
     cm: Option<CmId>,
     qp: QueuePair,
     session: Session<SrptSendIoctx, Payload>,
@@ -125,14 +127,16 @@ pub(super) struct Connection {
 impl Connection {
     /// Sets up all but the connection itself. Fails with `EACCES` if the channel's ACL is gone.
     pub(super) fn new(
-        channel: &Arc<Channel>,
+        channel: &Status,
         device: &Device,
         terms: Terms,
         sizes: QueueSizes,
         srq: Option<Arc<Srq>>,
+        on_qp: impl Fn(QpEvent) + Send + Sync + 'static,
+        on_session: impl Fn(SessionEvent) + Send + Sync + 'static,
     ) -> Result<KBox<Self>> {
         let own = Receives::Own {
-            cache: &channel.driver.request_cache,
+            cache: &channel.shared.request_cache,
             count: sizes.receives,
             len: terms.max_it_iu_len,
             tail: terms.immediate_offset.map(u32::from),
@@ -143,34 +147,18 @@ impl Connection {
             send_sges: sizes.send_sges,
             completions: sizes.completions,
         };
-        let (port, vector) = (channel.port.number, channel.identity.vector);
+        let (port, vector) = (channel.identity.port, channel.identity.vector);
         let receives = srq.map_or(own, Receives::Shared);
 
-        let this = channel.clone();
-        let qp = QueuePair::new(device, port, vector, qp_sizes, receives, move |event| {
-            let this = this.as_arc_borrow();
-            match event {
-                QpEvent::Completion => this.wake(),
-                QpEvent::CommEst => this.hear_from_peer(),
-                QpEvent::Fatal => _ = this.close(CloseReason::QpBroken),
-            }
-        })?;
-
-        let this = channel.clone();
-        let session = Session::open(&channel.identity.tpg, &channel.identity.acl, move |event| {
-            let this = this.as_arc_borrow();
-            match event {
-                SessionEvent::Finished => this.wake(),
-                SessionEvent::Close => _ = this.close(CloseReason::AclRemoved),
-            }
-        })?;
+        let qp = QueuePair::new(device, port, vector, qp_sizes, receives, on_qp)?;
+        let session = Session::open(&channel.identity.tpg, &channel.identity.acl, on_session)?;
 
         let connection = Self {
             cm: None,
             qp,
             session,
             transmitter: Transmitter::new(channel.id, sizes.credits, terms.max_ti_iu_len)?,
-            stock: Stock::new(Pool::new(&channel.driver, device)),
+            stock: Stock::new(Pool::new(&channel.shared, device)),
             immediate_offset: terms.immediate_offset,
             unsubmitted: 0,
             fenced: false,
@@ -184,26 +172,16 @@ impl Connection {
     /// Accepts `request` with `reply`. After success, the caller must not drop `self`.
     pub(super) fn accept(
         &mut self,
-        channel: &Arc<Channel>,
         request: &mut ConnectRequest<'_>,
         reply: &[u8],
+        on_event: impl Fn(CmEvent) + Send + Sync + 'static,
     ) -> Result {
-        let this = channel.clone();
-        self.cm = Some(
-            request.accept(&mut self.qp, READ_DEPTH, reply, move |event| {
-                let this = this.as_arc_borrow();
-                match event {
-                    CmEvent::Established => this.establish(),
-                    CmEvent::Disconnected => _ = this.close(CloseReason::Disconnected),
-                    CmEvent::Failed => _ = this.close(CloseReason::LoginFailed),
-                }
-            })?,
-        );
+        self.cm = Some(request.accept(&mut self.qp, READ_DEPTH, reply, on_event)?);
         Ok(())
     }
 
     /// Does what can be done now. `state` is the channel's, and any change of it wakes the worker.
-    pub(super) fn serve(&mut self, channel: &Channel, state: State) -> Result<Next, CloseReason> {
+    pub(super) fn serve(&mut self, channel: &Status, state: State) -> Result<Next, CloseReason> {
         if state == State::Connecting {
             return self.await_establishment(channel);
         }
@@ -231,7 +209,7 @@ impl Connection {
     /// Requests wait until the channel is live. Their arrival proves that the initiator got our
     /// reply, even if its confirmation is lost.
     #[cold]
-    fn await_establishment(&mut self, channel: &Channel) -> Result<Next, CloseReason> {
+    fn await_establishment(&mut self, channel: &Status) -> Result<Next, CloseReason> {
         let more = self.poll()?;
         if let Some(cm) = &self.cm {
             if self.qp.backlog() > 0 || channel.has_heard_from_peer() {
@@ -259,7 +237,7 @@ impl Connection {
 
     /// Runs each stage once, and returns whether another round is due without a wake-up.
     #[inline]
-    fn round(&mut self, channel: &Channel) -> Result<bool, CloseReason> {
+    fn round(&mut self, channel: &Status) -> Result<bool, CloseReason> {
         let mut more = self.poll()?;
         while let Some(buffer) = self.qp.reap(Op::Write) {
             self.stock.pool.put(buffer);
@@ -303,7 +281,7 @@ impl Connection {
 
     /// Takes the oldest request off the receive queue, if it can start now.
     #[inline]
-    fn admit(&mut self, channel: &Channel) -> Result<Step, CloseReason> {
+    fn admit(&mut self, channel: &Status) -> Result<Step, CloseReason> {
         let Some(iu) = self.qp.message() else {
             return Ok(Step::Idle);
         };
@@ -311,7 +289,7 @@ impl Connection {
         let must_wait = |ordered| self.unsubmitted > 0 && (ordered || self.fenced);
 
         let (tag, request) = match Request::parse(iu, self.immediate_offset) {
-            Request::Command(_, request) if must_wait(command::is_ordered(request.attribute)) => {
+            Request::Command(_, request) if must_wait(ioctx::is_ordered(request.attribute)) => {
                 return Ok(Step::Idle)
             }
             Request::Command(tag, request) => (tag, request),
@@ -335,7 +313,7 @@ impl Connection {
             Ok(equipped) => equipped,
             Err(Shortage::Limit) => return Ok(Step::Stalled),
             Err(Shortage::Memory) => {
-                Log::Request.print(format_args!(
+                Log::Request.print(fmt!(
                     "{channel}: answering BUSY: out of memory, or data buffers take half of it"
                 ));
                 return self.answer(tag, Brief::Busy);
@@ -385,11 +363,11 @@ impl Connection {
     #[cold]
     fn manage(
         &mut self,
-        channel: &Channel,
+        channel: &Status,
         tag: Tag,
         request: TaskManagement,
     ) -> Result<Step, CloseReason> {
-        let (tmf, name) = command::translate(request.function);
+        let (tmf, name) = ioctx::translate(request.function);
         trace::task_mgmt(channel.id, tag, request.lun, name);
         let Some(tmf) = tmf else {
             return self.answer(tag, Brief::Code(ResponseCode::NotSupported));
@@ -411,7 +389,7 @@ impl Connection {
 
     /// Goes on with the oldest command whose fetch has completed.
     #[inline]
-    fn resume(&mut self, channel: &Channel) -> Result<Step, CloseReason> {
+    fn resume(&mut self, channel: &Status) -> Result<Step, CloseReason> {
         let fetched = (self.unsubmitted > 0).then(|| self.qp.reap(Op::Read));
         let Some(Some(mut buffer)) = fetched else {
             return Ok(Step::Idle);
@@ -499,6 +477,6 @@ impl Connection {
 }
 
 #[cold]
-fn report(channel: &Channel, flaw: Flaw) {
-    Log::Request.print(format_args!("{channel}: bad request: {flaw}"));
+fn report(channel: &Status, flaw: Flaw) {
+    Log::Request.print(fmt!("{channel}: bad request: {flaw}"));
 }

@@ -10,13 +10,26 @@ use core::mem;
 use kernel::prelude::*;
 
 use super::{
-    channel::Counters,
-    command::{
+    ioctx::{
         self,
         Command,
         Stock, //
     },
-    proto::{
+    status::Counters, //
+};
+use crate::{
+    bindings::{
+        kext::fifo::Fifo,
+        lio::Outcome,
+        module::trace,
+        rdma::{
+            DataBuffer,
+            Op,
+            Payload,
+            QueuePair, //
+        }, //
+    },
+    srpt::proto::{
         response::{
             self,
             Response,
@@ -30,17 +43,6 @@ use super::{
         },
         wire::Tag, //
     }, //
-};
-use crate::bindings::{
-    kext::fifo::Fifo,
-    rdma::{
-        DataBuffer,
-        Op,
-        Payload,
-        QueuePair, //
-    },
-    target::Outcome,
-    trace, //
 };
 
 /// An answer that needs no memory.
@@ -100,7 +102,7 @@ impl Job {
     fn response(&self) -> Option<(Tag, Response<'_>)> {
         match *self {
             Self::FetchTable(..) | Self::FetchData(_) => None,
-            Self::Respond(ref command) => Some((command.task.tag, command::response(command))),
+            Self::Respond(ref command) => Some((command.task.tag, ioctx::response(command))),
             Self::Answer(tag, Brief::Busy) => Some((tag, Response::bare(scsi::BUSY))),
             Self::Answer(tag, Brief::BadCommand) => Some((tag, Response::BAD_COMMAND)),
             Self::Answer(tag, Brief::Code(code)) => Some((tag, Response::Code(code))),

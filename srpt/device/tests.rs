@@ -8,17 +8,17 @@ use kernel::{
 };
 
 use super::{
-    device::{
-        DeviceRef,
-        SrptDevice, //
-    },
-    proto::name::{
+    DeviceRef,
+    SrptDevice, //
+};
+use crate::{
+    bindings::rdma::PortAddress,
+    srpt::proto::name::{
         PortId,
         TargetKind,
         TargetName, //
     }, //
 };
-use crate::bindings::rdma::PortAddress;
 
 const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
 const GUID: u64 = 0x0002_c903_0000_0000;
@@ -71,7 +71,7 @@ mod ports {
         let second = device.references().nth(1).ok_or(EINVAL)?;
         second.srp_sq_size.store(16, Relaxed);
         second.lock().enabled = true;
-        *second.lock().has_target(TargetKind::Gid) = true;
+        assert!(second.lock().add_target(TargetKind::Gid));
 
         for port in device.elements() {
             let (state, is_second) = (port.lock(), port.number == 2);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The module parameters that `module.c` declares. Their values are as the admin gave them.
+//! The module parameters that `param.c` declares. Their values are as the admin gave them.
 
 use kernel::{
     prelude::*,

@@ -2,13 +2,12 @@
 
 //! The files in `/sys/kernel/debug/ib_srpt_rs`. Each line is a list of `key=value`.
 
-use core::fmt::{
-    self,
-    Formatter, //
-};
-
 use kernel::{
     debugfs::Scope,
+    fmt::{
+        self,
+        Formatter, //
+    },
     prelude::*,
     sync::{
         atomic::Relaxed,
@@ -17,15 +16,17 @@ use kernel::{
     uaccess::UserSliceReader, //
 };
 
-use super::{
+use crate::srpt::{
     channel::CloseReason,
-    driver::in_range,
-    port::{
+    device::{
         PortName,
         PortState, //
     },
-    proto::number,
-    Driver, //
+    driver::{
+        in_range,
+        Driver, //
+    },
+    proto::number, //
 };
 
 /// The directory, which has the same name in the drop-in build.
@@ -53,15 +54,18 @@ fn each_port(
     driver: &Driver,
     mut write: impl FnMut(PortName, &PortState) -> fmt::Result,
 ) -> fmt::Result {
-    let error = driver.find_in_ports(|port| write(PortName::of(&port), &port.lock()).err());
+    let error = driver
+        .devices
+        .find_in_ports(|port| write(PortName::of(&port), &port.lock()).err());
     error.map_or(Ok(()), Err)
 }
 
 fn ports(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
     each_port(driver, |port, state| {
+        out.write_fmt(fmt!("port={port} "))?;
         writeln!(
             out,
-            "port={port} enabled={} gid={} guid={} lid={} sm_lid={}",
+            "enabled={} gid={} guid={} lid={} sm_lid={}",
             u8::from(state.enabled),
             state.gid,
             state.gid.guid(),
@@ -75,16 +79,15 @@ fn channels(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
     each_port(driver, |port, state| {
         state.channels.iter().try_for_each(|channel| {
             let (identity, counters) = (&channel.identity, &channel.counters);
-            write!(
-                out,
+            out.write_fmt(fmt!(
                 "id={} port={port} state={} transport={} peer={} initiator={} acl={} ",
                 channel.id,
                 channel.state().name(),
                 identity.peer.transport(),
                 identity.peer,
                 identity.initiator,
-                channel.acl_name(),
-            )?;
+                &*identity.acl
+            ))?;
             writeln!(
                 out,
                 "credits={} vector={} commands={} read_bytes={} written_bytes={} errors={} stalls={}",
@@ -102,7 +105,7 @@ fn channels(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
 
 fn refusals(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
     each_port(driver, |port, state| {
-        write!(out, "port={port}")?;
+        out.write_fmt(fmt!("port={port}"))?;
         state.refusals.write_counts(out)?;
         writeln!(out)
     })
@@ -112,8 +115,8 @@ fn memory(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
     writeln!(
         out,
         "buffer_bytes={} reclaimed_bytes={}",
-        driver.housekeeping.pooled.load(Relaxed),
-        driver.housekeeping.reclaimed.load(Relaxed),
+        driver.shared.pooled.load(Relaxed),
+        driver.shared.reclaimed.load(Relaxed),
     )
 }
 
@@ -123,7 +126,7 @@ fn close(driver: &Arc<Driver>, input: &mut UserSliceReader) -> Result {
     input.read_slice(text)?;
     let id = in_range("a channel id", number::parse(text).ok(), 0..=u32::MAX)?;
 
-    let channel = driver.find_in_ports(|port| {
+    let channel = driver.devices.find_in_ports(|port| {
         let state = port.lock();
         state
             .channels

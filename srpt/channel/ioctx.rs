@@ -6,17 +6,33 @@ use core::mem;
 
 use kernel::prelude::*;
 
-use super::{
-    pool::{
-        Pool,
-        Shortage, //
+use super::pool::{
+    Pool,
+    Shortage, //
+};
+use crate::{
+    bindings::{
+        lio::{
+            self,
+            FullStatus,
+            Outcome,
+            Registrant,
+            Task,
+            TaskAttribute,
+            Tmf,
+            TmfResponse, //
+        },
+        rdma::{
+            DataBuffer,
+            Payload, //
+        }, //
     },
-    proto::{
+    srpt::proto::{
         acl::AclName,
+        flaw::Flaw,
         request::{
             self,
             Data,
-            Flaw,
             Function,
             Table, //
         },
@@ -38,26 +54,10 @@ use super::{
         wire::Tag, //
     }, //
 };
-use crate::bindings::{
-    rdma::{
-        DataBuffer,
-        Payload, //
-    },
-    target::{
-        self,
-        FullStatus,
-        Outcome,
-        Registrant,
-        Task,
-        TaskAttribute,
-        Tmf,
-        TmfResponse, //
-    }, //
-};
 
 /// A [`SrptSendIoctx`] together with its `se_cmd`, its sense data and its data buffer. Whoever has
 /// this value has the command, so there is no state field.
-pub(super) type Command = target::Command<SrptSendIoctx, Payload>;
+pub(super) type Command = lio::Command<SrptSendIoctx, Payload>;
 
 /// The driver's own part of a command.
 pub(super) struct SrptSendIoctx {
@@ -118,12 +118,12 @@ pub(super) fn response(command: &Command) -> Response<'_> {
                 .zip(command.task.data)
                 .map(|(residual, (way, _))| {
                     let direction = match way {
-                        target::Direction::In => Direction::In,
-                        target::Direction::Out => Direction::Out,
+                        lio::Direction::In => Direction::In,
+                        lio::Direction::Out => Direction::Out,
                     };
                     let residual = match residual {
-                        target::Residual::Underflow(count) => Residual::Underflow(count),
-                        target::Residual::Overflow(count) => Residual::Overflow(count),
+                        lio::Residual::Underflow(count) => Residual::Underflow(count),
+                        lio::Residual::Overflow(count) => Residual::Overflow(count),
                     };
                     (direction, residual)
                 }),
@@ -147,7 +147,7 @@ impl SrptSendIoctx {
 
     #[inline]
     pub(super) fn is_write(&self) -> bool {
-        matches!(self.task.data, Some((target::Direction::Out, _)))
+        matches!(self.task.data, Some((lio::Direction::Out, _)))
     }
 
     #[inline]
@@ -243,8 +243,8 @@ impl Stock {
                 request::TaskAttribute::Aca => TaskAttribute::Aca,
             },
             data: request.data.direction().map(|direction| match direction {
-                Direction::In => (target::Direction::In, request.data.len()),
-                Direction::Out => (target::Direction::Out, request.data.len()),
+                Direction::In => (lio::Direction::In, request.data.len()),
+                Direction::Out => (lio::Direction::Out, request.data.len()),
             }),
         };
         let mut command = self.command(task, None)?;

@@ -4,7 +4,7 @@
 
 use core::fmt;
 
-use super::proto::{
+use crate::srpt::proto::{
     acl::Peer,
     login::Refusal,
     name::PortId, //
@@ -13,7 +13,7 @@ use super::proto::{
 const REMEMBERED: usize = 16;
 
 #[derive(Default)]
-pub(super) struct Refusals {
+pub(crate) struct Refusals {
     /// In the order of [`Refusal::NAMES`].
     counts: [u64; Refusal::NAMES.len()],
     /// Newest last.
@@ -21,7 +21,7 @@ pub(super) struct Refusals {
 }
 
 impl Refusals {
-    pub(super) fn record(&mut self, why: Refusal, peer: Peer, initiator: PortId) {
+    pub(crate) fn record(&mut self, why: Refusal, peer: Peer, initiator: PortId) {
         let mut counts = Refusal::NAMES.iter().zip(&mut self.counts);
         if let Some((_, count)) = counts.find(|(name, _)| **name == why.name()) {
             *count = count.saturating_add(1);
@@ -32,13 +32,13 @@ impl Refusals {
     }
 
     /// Writes ` NAME=COUNT` for each reason.
-    pub(super) fn write_counts(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+    pub(crate) fn write_counts(&self, out: &mut dyn fmt::Write) -> fmt::Result {
         let mut counts = Refusal::NAMES.iter().zip(self.counts);
         counts.try_for_each(|(name, count)| write!(out, " {name}={count}"))
     }
 
     /// Writes a line for each refusal that is remembered, oldest first.
-    pub(super) fn write_last(&self, out: &mut dyn fmt::Write) -> fmt::Result {
+    pub(crate) fn write_last(&self, out: &mut dyn fmt::Write) -> fmt::Result {
         self.last
             .iter()
             .flatten()

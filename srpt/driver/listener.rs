@@ -15,16 +15,16 @@ use kernel::{
     }, //
 };
 
-use super::{
-    login,
-    Driver, //
-};
-use crate::bindings::{
-    kext::{
-        log::Log,
-        net::Net, //
+use crate::{
+    bindings::{
+        kext::net::Net,
+        module::log::Log,
+        rdma::Listener, //
     },
-    rdma::Listener, //
+    srpt::{
+        device::Devices,
+        login, //
+    }, //
 };
 
 struct Listening {
@@ -34,7 +34,7 @@ struct Listening {
 
 /// The setting `rdma_cm_port`, and the listener that it stands for.
 #[pin_data]
-pub(super) struct RdmaCm {
+pub(crate) struct RdmaCm {
     /// Held while a listener is dropped, which waits for logins. So they must not take it.
     #[pin]
     listening: Mutex<Option<Listening>>,
@@ -51,43 +51,40 @@ impl RdmaCm {
     }
 
     /// Zero while nothing listens.
-    pub(super) fn port(&self) -> u32 {
+    pub(crate) fn port(&self) -> u32 {
         self.port.load(Relaxed)
     }
 
     /// Moves the listener to `port` in the caller's network namespace, or stops it for port 0. On
     /// failure the old one stays. Channels are not affected.
-    pub(super) fn listen(driver: &Arc<Driver>, port: u16) -> Result {
-        let this = &driver.rdma_cm;
+    pub(crate) fn listen(&self, devices: &Arc<Devices>, port: u16) -> Result {
         if port == 0 {
-            this.stop();
+            self.stop();
             return Ok(());
         }
 
         let net = Net::current();
-        let mut listening = this.listening.lock();
-        if this.port() == port.into() && listening.as_ref().is_some_and(|old| old.net == net) {
+        let mut listening = self.listening.lock();
+        if self.port() == port.into() && listening.as_ref().is_some_and(|old| old.net == net) {
             return Ok(());
         }
 
-        let context = driver.clone();
+        let context = devices.clone();
         let listener =
             Listener::rdma_cm(&net, port, move |request| login::handle(&context, request))
                 .inspect_err(|error| {
-                    Log::Admin.print(format_args!(
-                        "cannot listen on RDMA/CM port {port}: {error:?}"
-                    ))
+                    Log::Admin.print(fmt!("cannot listen on RDMA/CM port {port}: {error:?}"))
                 })?;
         let watch = !net.is_initial();
         *listening = Some(Listening {
             _listener: listener,
             net,
         });
-        this.port.store(port.into(), Relaxed);
+        self.port.store(port.into(), Relaxed);
         drop(listening);
 
         if watch {
-            driver.housekeeping.schedule();
+            devices.shared.schedule_housekeeping();
         }
         Ok(())
     }

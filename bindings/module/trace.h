@@ -120,6 +120,6 @@ TRACE_EVENT(srpt_disconnect,
 #endif /* SRPT_RS_TRACE_H */
 
 #undef TRACE_INCLUDE_PATH
-#define TRACE_INCLUDE_PATH .
+#define TRACE_INCLUDE_PATH module
 #define TRACE_INCLUDE_FILE trace
 #include <trace/define_trace.h>

@@ -3,7 +3,6 @@
 //! The read-only configfs files that tell the admin how to log in, and who did or could not.
 
 use core::{
-    fmt::Write,
     net::{
         Ipv6Addr,
         SocketAddr, //
@@ -11,19 +10,24 @@ use core::{
     ptr, //
 };
 
-use kernel::prelude::*;
-
-use super::{
-    fabric::Target,
-    proto::state::State,
-    Driver, //
+use kernel::{
+    fmt::Write,
+    prelude::*, //
 };
-use crate::bindings::{
-    kext::param,
-    target::{
-        place,
-        Attribute,
-        Tpg, //
+
+use super::fabric::Target;
+use crate::{
+    bindings::{
+        lio::{
+            place,
+            Attribute,
+            Tpg, //
+        },
+        module::param, //
+    },
+    srpt::{
+        driver::Driver,
+        proto::state::State, //
     }, //
 };
 

@@ -3,9 +3,8 @@
 //! The configfs files that hold settings. They are exactly those of `ib_srpt`, so that a saved
 //! configuration restores under either driver.
 
-use core::fmt::Write;
-
 use kernel::{
+    fmt::Write,
     prelude::*,
     sync::{
         atomic::Relaxed,
@@ -14,31 +13,36 @@ use kernel::{
 };
 
 use super::{
-    driver::in_range,
     fabric::Target,
     info::{
         AclInfo,
         AuthenticateTarget,
         LastRefusals,
         LoginInfo, //
-    },
-    listener::RdmaCm,
-    port::{
-        PortName,
-        SrptPort, //
-    },
-    proto::number::{
-        self,
-        NumberError, //
-    },
-    Driver, //
+    }, //
 };
-use crate::bindings::{
-    kext::log::Log,
-    target::{
-        place,
-        Attribute,
-        Attributes, //
+use crate::{
+    bindings::{
+        lio::{
+            place,
+            Attribute,
+            Attributes, //
+        },
+        module::log::Log, //
+    },
+    srpt::{
+        device::{
+            set_use_srq,
+            PortName, //
+        },
+        driver::{
+            in_range,
+            Driver, //
+        },
+        proto::number::{
+            self,
+            NumberError, //
+        }, //
     }, //
 };
 
@@ -83,11 +87,11 @@ impl Attribute<Driver, place::Discovery> for RdmaCmPort {
             Err(NumberError::Syntax) => EINVAL,
             _ => ERANGE,
         })?;
-        RdmaCm::listen(driver, port.try_into()?)
+        driver.rdma_cm.listen(&driver.devices, port.try_into()?)
     }
 }
 
-/// Defines the attribute for a size that is a field of [`SrptPort`]. It affects later logins.
+/// Defines the attribute for a size that is a field of the port. It affects later logins.
 macro_rules! size_attribute {
     ($type:ident, $field:ident, $range:expr) => {
         struct $type;
@@ -129,9 +133,9 @@ impl Attribute<Driver, place::Attrib> for UseSrq {
             Err(NumberError::Overflow) => ERANGE,
             _ => EINVAL,
         })?;
-        SrptPort::set_use_srq(&target.port, &target.driver, use_srq == 1).inspect_err(|error| {
+        set_use_srq(&target.port, &target.driver.shared, use_srq == 1).inspect_err(|error| {
             let port = PortName::of(&target.port);
-            Log::Admin.print(format_args!("cannot set use_srq on {port}: {error:?}"));
+            Log::Admin.print(fmt!("cannot set use_srq on {port}: {error:?}"));
         })
     }
 }

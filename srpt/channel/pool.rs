@@ -14,19 +14,22 @@ use kernel::{
     }, //
 };
 
-use super::{
-    proto::limits::{
-        MAX_CHANNEL_MEMORY,
-        MAX_TRANSFER,
-        RESERVED_CHANNEL_MEMORY, //
+use super::status::Trim;
+use crate::{
+    bindings::{
+        kext::shrinker::total_pages,
+        rdma::{
+            DataBuffer,
+            Device, //
+        }, //
     },
-    Driver, //
-};
-use crate::bindings::{
-    kext::shrinker::total_pages,
-    rdma::{
-        DataBuffer,
-        Device, //
+    srpt::{
+        proto::limits::{
+            MAX_CHANNEL_MEMORY,
+            MAX_TRANSFER,
+            RESERVED_CHANNEL_MEMORY, //
+        },
+        shared::Shared, //
     }, //
 };
 
@@ -35,14 +38,6 @@ const CLASSES: usize = class(MAX_TRANSFER as usize) + 1;
 
 const fn class(capacity: usize) -> usize {
     (capacity / PAGE_SIZE).trailing_zeros() as usize
-}
-
-/// Which idle buffers to free.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Trim {
-    /// Those that have been idle ever since the last trim.
-    Unused = 1,
-    All = 2,
 }
 
 /// Why a command cannot have its memory now.
@@ -69,17 +64,17 @@ pub(super) struct Pool {
     /// The capacity of all buffers, idle or not.
     bytes: usize,
     device: Device,
-    driver: Arc<Driver>,
+    shared: Arc<Shared>,
 }
 
 impl Pool {
-    pub(super) fn new(driver: &Arc<Driver>, device: &Device) -> Self {
+    pub(super) fn new(shared: &Arc<Shared>, device: &Device) -> Self {
         Self {
             classes: Default::default(),
             idle: 0,
             bytes: 0,
             device: device.clone(),
-            driver: driver.clone(),
+            shared: shared.clone(),
         }
     }
 
@@ -119,14 +114,14 @@ impl Pool {
             self.allocate(len, capacity)
         })?;
         self.bytes += capacity;
-        self.driver.housekeeping.pooled.add(capacity, Relaxed);
+        self.shared.pooled.add(capacity, Relaxed);
         Ok(buffer)
     }
 
     /// All channels together get half of the system's memory. Beyond that, each still gets a little,
     /// so that those which hold the rest cannot starve it.
     fn allocate(&self, len: u32, capacity: usize) -> Result<DataBuffer, Shortage> {
-        let pooled = self.driver.housekeeping.pooled.load(Relaxed);
+        let pooled = self.shared.pooled.load(Relaxed);
         let is_scarce = pooled.saturating_add(capacity) / PAGE_SIZE > total_pages() / 2;
         if is_scarce && self.bytes + capacity > RESERVED_CHANNEL_MEMORY {
             return Err(Shortage::Memory);
@@ -162,17 +157,14 @@ impl Pool {
         }
         self.forget(freed);
         if trim == Trim::All {
-            self.driver
-                .housekeeping
-                .reclaimed
-                .add(freed as u64, Relaxed);
+            self.shared.reclaimed.add(freed as u64, Relaxed);
         }
     }
 
     /// Takes buffers that were freed off the books.
     fn forget(&mut self, bytes: usize) {
         self.bytes -= bytes;
-        self.driver.housekeeping.pooled.fetch_sub(bytes, Relaxed);
+        self.shared.pooled.fetch_sub(bytes, Relaxed);
     }
 }
 

@@ -2,10 +2,7 @@
 
 //! The directories of the LIO fabric `srpt`: targets, their TPGs, and ACLs.
 
-use core::{
-    mem,
-    ptr, //
-};
+use core::ptr;
 
 use kernel::{
     prelude::*,
@@ -13,27 +10,29 @@ use kernel::{
     sync::Arc, //
 };
 
-use super::{
-    channel::CloseReason,
-    port::{
-        PortName,
-        PortRef, //
+use crate::{
+    bindings::{
+        lio::{
+            Fabric,
+            Tpg,
+            Wwn, //
+        },
+        module::log::Log, //
     },
-    proto::{
-        acl::AclName,
-        name::{
-            TargetKind,
-            TargetName, //
+    srpt::{
+        channel::CloseReason,
+        device::{
+            PortName,
+            PortRef, //
+        },
+        driver::Driver,
+        proto::{
+            acl::AclName,
+            name::{
+                TargetKind,
+                TargetName, //
+            }, //
         }, //
-    },
-    Driver, //
-};
-use crate::bindings::{
-    kext::log::Log,
-    target::{
-        Fabric,
-        Tpg,
-        Wwn, //
     }, //
 };
 
@@ -49,20 +48,20 @@ impl Fabric for Driver {
     type Wwn = Target;
 
     fn make_wwn(this: &Arc<Self>, name: &CStr) -> Result<Target> {
-        let text = name.to_bytes().escape_ascii();
+        let text = name;
         let Some(name) = TargetName::parse(name.to_bytes()) else {
-            Log::Admin.print(format_args!(
+            Log::Admin.print(fmt!(
                 "target name {text} must be a port's GID (32 hex digits, or IPv6 notation) or GUID (16 hex digits, or four groups)"
             ));
             return Err(EINVAL);
         };
 
-        let claimed = this.find_in_ports(|port| {
+        let claimed = this.devices.find_in_ports(|port| {
             let mut state = port.lock();
             if !name.names(state.gid) || !port.owner().is_present() {
                 return None;
             }
-            let taken = mem::replace(state.has_target(name.kind()), true);
+            let taken = !state.add_target(name.kind());
             drop(state);
             Some((port, taken))
         });
@@ -73,11 +72,11 @@ impl Fabric for Driver {
                 kind: name.kind(),
             }),
             Some((_, true)) => {
-                Log::Admin.print(format_args!("target {text} exists under another spelling"));
+                Log::Admin.print(fmt!("target {text} exists under another spelling"));
                 Err(EEXIST)
             }
             None => {
-                Log::Admin.print(format_args!(
+                Log::Admin.print(fmt!(
                     "target name {text} must be that of a local port; see /sys/class/infiniband/*/ports/*/gids/0"
                 ));
                 Err(EINVAL)
@@ -99,7 +98,7 @@ impl Target {
 impl Wwn for Target {
     /// Under either name this is the GID, as in the reservations that `ib_srpt` saves.
     fn port_name(&self) -> Result<CString> {
-        CString::try_from_fmt(format_args!("{}", self.port.lock().gid))
+        CString::try_from_fmt(fmt!("{}", self.port.lock().gid))
     }
 
     fn add_tpg(&self, tpg: Arc<Tpg>) -> Result {
@@ -119,7 +118,7 @@ impl Wwn for Target {
         if !enable {
             state.close_channels(CloseReason::Disabled);
         } else if self.driver.rdma_cm.port() == 0 && !self.may_get_ib_cm_logins() {
-            Log::Admin.print(format_args!(
+            Log::Admin.print(fmt!(
                 "{} is enabled, but nothing listens on it; set the module parameter rdma_cm_port, or write to discovery_auth/rdma_cm_port",
                 PortName::of(&self.port)
             ));
@@ -127,9 +126,9 @@ impl Wwn for Target {
     }
 
     fn check_acl(&self, tpg: &Tpg, name: &CStr) -> Result {
-        let text = name.to_bytes().escape_ascii();
+        let text = name;
         let Some(acl) = AclName::parse(name.to_bytes()) else {
-            Log::Admin.print(format_args!(
+            Log::Admin.print(fmt!(
                 "ACL name {text} must be an initiator's port ID (32 hex digits, or IPv6 notation), port GUID (16 hex digits, or four groups) or IP address"
             ));
             return Err(EINVAL);
@@ -140,10 +139,7 @@ impl Wwn for Target {
             if other != name
                 && AclName::parse(other.to_bytes()).is_some_and(|other| other.same_as(acl))
             {
-                let other = other.to_bytes().escape_ascii();
-                Log::Admin.print(format_args!(
-                    "ACL {text} exists under another spelling, {other}"
-                ));
+                Log::Admin.print(fmt!("ACL {text} exists under another spelling, {other}"));
                 result = Err(EEXIST);
             }
         });
@@ -156,14 +152,14 @@ impl Wwn for Target {
             }
             _ => return Ok(()),
         };
-        Log::Admin.print(format_args!("ACL {text} can never match: {why}"));
+        Log::Admin.print(fmt!("ACL {text} can never match: {why}"));
         Ok(())
     }
 }
 
 impl Drop for Target {
     fn drop(&mut self) {
-        *self.port.lock().has_target(self.kind) = false;
-        self.driver.prune_devices();
+        self.port.lock().remove_target(self.kind);
+        self.driver.devices.prune();
     }
 }

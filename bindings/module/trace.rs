@@ -4,7 +4,7 @@
 
 use kernel::prelude::*;
 
-use super::raw;
+use crate::bindings::raw;
 
 /// Whether a tracepoint is on. While it is off, this is one no-op instruction.
 macro_rules! enabled {

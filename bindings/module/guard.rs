@@ -7,8 +7,10 @@ use kernel::{
     prelude::*, //
 };
 
-use super::hook::Hook;
-use crate::bindings::raw;
+use crate::bindings::{
+    kext::hook::Hook,
+    raw, //
+};
 
 type Veto = Hook<dyn Fn(&CStr) -> Result + Send + Sync, raw::notifier_block>;
 

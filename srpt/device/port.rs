@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A port of an adapter: its addresses, its settings, and who is connected to it.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        new_mutex,
+        Arc,
+        Mutex,
+        MutexGuard, //
+    }, //
+};
+
+use super::refusals::Refusals;
+use crate::{
+    bindings::{
+        lio::Tpg,
+        rdma::{
+            Device,
+            PortAddress, //
+        }, //
+    },
+    srpt::{
+        channel::{
+            Channel,
+            CloseReason, //
+        },
+        proto::name::{
+            PortId,
+            TargetKind, //
+        }, //
+    }, //
+};
+
+/// One port. All its TPGs share these settings, which outlive them.
+#[pin_data]
+pub(crate) struct SrptPort {
+    /// Counted from one.
+    pub(crate) number: u32,
+    /// Only advertised.
+    pub(crate) srp_max_rdma_size: Atomic<u32>,
+    /// Only stored. A response always has room for all sense data.
+    pub(crate) srp_max_rsp_size: Atomic<u32>,
+    pub(crate) srp_sq_size: Atomic<u32>,
+    /// Changes under `state`.
+    use_srq: Atomic<bool>,
+    #[pin]
+    state: Mutex<PortState>,
+}
+
+/// A login holds this locked from its first check until its channel is listed.
+pub(crate) struct PortState {
+    pub(crate) enabled: bool,
+    pub(crate) lid: u32,
+    pub(crate) sm_lid: u32,
+    /// The first GID, from which both of the port's names follow.
+    pub(crate) gid: PortId,
+    /// The kinds of name under which the port has a target directory.
+    targets: [Option<TargetKind>; 2],
+    /// Oldest first.
+    pub(crate) tpgs: KVec<(TargetKind, Arc<Tpg>)>,
+    /// Oldest first. A channel stays here until it has been released.
+    pub(crate) channels: KVec<Arc<Channel>>,
+    pub(crate) refusals: Refusals,
+    pub(crate) warned_of_target_address: bool,
+}
+
+impl SrptPort {
+    /// `index` counts from zero.
+    pub(crate) fn new(index: usize, address: &PortAddress) -> impl PinInit<Self, Error> + '_ {
+        try_pin_init!(Self {
+            number: (index + 1).try_into()?,
+            srp_max_rdma_size: Atomic::new(65536),
+            srp_max_rsp_size: Atomic::new(256),
+            srp_sq_size: Atomic::new(4096),
+            use_srq: Atomic::new(false),
+            state <- new_mutex!(PortState::new(address)),
+        })
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, PortState> {
+        self.state.lock()
+    }
+
+    /// Reads the port's addresses again. If the adapter does not answer, the old ones stay.
+    pub(crate) fn refresh(&self, device: &Device) {
+        if let Ok(address) = device.port_address(self.number) {
+            self.lock().set_address(&address);
+        }
+    }
+
+    pub(crate) fn uses_srq(&self) -> bool {
+        self.use_srq.load(Relaxed)
+    }
+
+    /// Returns whether that is a change. `_state` is this port's.
+    pub(super) fn switch_srq(&self, _state: &mut PortState, use_srq: bool) -> bool {
+        self.use_srq.xchg(use_srq, Relaxed) != use_srq
+    }
+}
+
+impl PortState {
+    fn new(address: &PortAddress) -> Self {
+        Self {
+            enabled: false,
+            lid: address.lid,
+            sm_lid: address.sm_lid,
+            gid: PortId::from_bytes(address.gid),
+            targets: [None; 2],
+            tpgs: KVec::new(),
+            channels: KVec::new(),
+            refusals: Refusals::default(),
+            warned_of_target_address: false,
+        }
+    }
+
+    pub(crate) fn set_address(&mut self, address: &PortAddress) {
+        (self.lid, self.sm_lid) = (address.lid, address.sm_lid);
+        self.gid = PortId::from_bytes(address.gid);
+    }
+
+    pub(crate) fn went_down(&mut self) {
+        (self.lid, self.sm_lid) = (0, 0);
+    }
+
+    /// Notes a target directory under the port's name of that kind. False if it has one already.
+    pub(crate) fn add_target(&mut self, kind: TargetKind) -> bool {
+        let is_new = !self.targets.contains(&Some(kind));
+        if let (true, Some(free)) = (is_new, self.targets.iter_mut().find(|slot| slot.is_none())) {
+            *free = Some(kind);
+        }
+        is_new
+    }
+
+    pub(crate) fn remove_target(&mut self, kind: TargetKind) {
+        self.targets = self.targets.map(|slot| slot.filter(|&other| other != kind));
+    }
+
+    pub(crate) fn has_targets(&self) -> bool {
+        self.targets.iter().any(Option::is_some)
+    }
+
+    /// Starts closing every channel.
+    pub(crate) fn close_channels(&self, reason: CloseReason) {
+        for channel in &self.channels {
+            channel.as_arc_borrow().close(reason);
+        }
+    }
+}

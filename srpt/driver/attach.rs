@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The arrival and the removal of an adapter.
+
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::{
+    mad,
+    Driver, //
+};
+use crate::{
+    bindings::{
+        kext::work::Deferred,
+        module::{
+            log::Log,
+            param, //
+        },
+        rdma::{
+            Client,
+            Device,
+            EventHandler,
+            Listener,
+            MadAgent,
+            PortEvent, //
+        }, //
+    },
+    srpt::{
+        channel::CloseReason,
+        device::{
+            DeviceName,
+            DeviceRef,
+            Devices,
+            Hca, //
+        },
+        login, //
+    }, //
+};
+
+/// Keeps a device supplied with its hardware.
+struct Plugged {
+    devices: Arc<Devices>,
+    device: DeviceRef,
+}
+
+impl Plugged {
+    fn new(devices: &Arc<Devices>, hca: Hca) -> Result<Self> {
+        let mut addresses = KVec::new();
+        for port in hca.device.ports() {
+            addresses.push(hca.device.port_address(port)?, GFP_KERNEL)?;
+        }
+
+        Ok(Self {
+            devices: devices.clone(),
+            device: devices.plug(hca, &addresses)?,
+        })
+    }
+}
+
+impl Drop for Plugged {
+    fn drop(&mut self) {
+        // A login takes the hardware under its port's lock. So it either fails from here on, or
+        // its channel is listed by the time we have that lock.
+        let hca = self.device.replace_hca(None);
+        for port in self.device.elements() {
+            port.lock().close_channels(CloseReason::DeviceRemoved);
+        }
+        drop(hca);
+        self.devices.prune();
+    }
+}
+
+/// All that is registered with one adapter. The fields are dropped in this order when it is
+/// removed, and the removal then waits for the channels.
+pub(crate) struct Attachment {
+    _ib_cm: Option<Listener>,
+    _agents: KVec<MadAgent>,
+    _events: EventHandler,
+    _plugged: Plugged,
+}
+
+impl Attachment {
+    fn new(driver: &Arc<Driver>, device: &Device) -> Result<Self> {
+        let wants_ib_cm =
+            |port| device.is_infiniband(port) || (param::ib_cm_on_roce() && device.has_ib_cm(port));
+        let listens_for_ib_cm = device.ports().any(wants_ib_cm);
+        param::default_service_guid(device.node_guid());
+
+        let plugged = Plugged::new(&driver.devices, Hca::new(device, listens_for_ib_cm))?;
+        let events = Self::watch_ports(&plugged.device, device)?;
+        let agents = mad::register_agents(&driver.shared, &plugged.device, device)?;
+
+        let context = driver.devices.clone();
+        let ib_cm = listens_for_ib_cm.then(|| {
+            Listener::ib_cm(device, param::srpt_service_guid(), move |request| {
+                login::handle(&context, request)
+            })
+        });
+        Ok(Self {
+            _ib_cm: ib_cm.transpose()?,
+            _agents: agents,
+            _events: events,
+            _plugged: plugged,
+        })
+    }
+
+    /// Keeps the cached addresses of each port up to date, from a work item of that port.
+    fn watch_ports(sdev: &DeviceRef, device: &Device) -> Result<EventHandler> {
+        let mut watched = KVec::new();
+        for port in sdev.references() {
+            let (context, device) = (port.clone(), device.clone());
+            let refresh = Deferred::new(move || context.refresh(&device))?;
+            watched.push((port, refresh), GFP_KERNEL)?;
+        }
+        let handler = EventHandler::new(device, move |number, event| {
+            match (
+                watched.iter().find(|(port, _)| port.number == number),
+                event,
+            ) {
+                (Some((port, _)), PortEvent::Down) => port.lock().went_down(),
+                (Some((_, refresh)), PortEvent::Changed) => refresh.schedule(0),
+                (None, _) => (),
+            }
+        })?;
+        // This covers what changed before there was a handler, or while the device was gone.
+        sdev.elements().iter().for_each(|port| port.refresh(device));
+        Ok(handler)
+    }
+}
+
+impl Client for Driver {
+    type Attachment = Attachment;
+
+    fn add(this: &Arc<Self>, device: &Device) -> Result<Attachment> {
+        Attachment::new(this, device).inspect_err(|error| {
+            let name = DeviceName::of(device);
+            Log::Admin.print(fmt!("cannot use {name}: {error:?}"));
+        })
+    }
+}

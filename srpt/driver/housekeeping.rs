@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What has to happen without a request: time-outs, and giving memory back.
+
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
+    time::msecs_to_jiffies, //
+};
+
+use super::Driver;
+use crate::{
+    bindings::kext::{
+        shrinker::Cache,
+        work::Deferred, //
+    },
+    srpt::{
+        channel::Trim,
+        device::Devices,
+        shared::Shared, //
+    }, //
+};
+
+/// Sets up a periodic round of all channels, which runs only while there is something to watch.
+pub(super) fn start(driver: &Arc<Driver>) -> Result {
+    let context = driver.clone();
+    driver
+        .shared
+        .set_housekeeping(Some(Deferred::new(move || round(&context))?));
+    Ok(())
+}
+
+fn round(driver: &Driver) {
+    let mut again = driver.rdma_cm.watch_namespace();
+    driver.devices.for_each_port(|port| {
+        for channel in &port.lock().channels {
+            again |= channel.as_arc_borrow().keep_house();
+        }
+    });
+    if again {
+        driver.shared.schedule_housekeeping();
+    }
+}
+
+/// Makes the channels free their idle buffers when memory runs short. Only a channel's own worker
+/// may touch those, so reclaim cannot do it itself.
+pub(super) struct Reclaim {
+    shared: Arc<Shared>,
+    trim: Deferred,
+}
+
+impl Reclaim {
+    pub(super) fn new(devices: &Arc<Devices>) -> Result<Self> {
+        let context = devices.clone();
+        let trim = Deferred::new(move || {
+            context.for_each_port(|port| {
+                for channel in &port.lock().channels {
+                    channel.as_arc_borrow().trim(Trim::All);
+                }
+            })
+        })?;
+        Ok(Self {
+            shared: devices.shared.clone(),
+            trim,
+        })
+    }
+}
+
+impl Cache for Reclaim {
+    fn pages(&self) -> usize {
+        self.shared.pooled.load(Relaxed) / PAGE_SIZE
+    }
+
+    fn shrink(&self) {
+        // Steady reclaim of the page cache must not make busy channels allocate for each command.
+        self.trim.schedule(msecs_to_jiffies(100));
+    }
+}

@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver as a whole: its start and end, and what it registers with each adapter.
+
+mod attach;
+mod housekeeping;
+mod listener;
+mod mad;
+mod running;
+mod state;
+
+pub(super) use self::running::in_range;
+pub(crate) use self::{
+    running::Running,
+    state::Driver, //
+};

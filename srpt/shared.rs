@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all channels share: parameters, work queues, memory and a timer.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::Atomic,
+        new_mutex,
+        Arc,
+        Mutex, //
+    },
+    time::msecs_to_jiffies, //
+};
+
+use crate::bindings::kext::{
+    slab::SlabCache,
+    work::{
+        Deferred,
+        OwnedQueue, //
+    }, //
+};
+
+const HOUSEKEEPING_MS: u32 = 2000;
+
+/// The module parameters that size things, once they have been checked.
+pub(crate) struct Sizes {
+    /// `srp_max_req_size`.
+    pub(super) max_request_len: u32,
+    /// `srpt_srq_size`.
+    pub(super) srq_size: u32,
+}
+
+#[pin_data]
+pub(crate) struct Shared {
+    pub(super) sizes: Sizes,
+    /// Every receive buffer comes from here.
+    pub(super) request_cache: Arc<SlabCache>,
+    /// Runs the channels.
+    pub(super) io_queue: OwnedQueue,
+    /// Takes them apart.
+    pub(super) release_queue: OwnedQueue,
+    pub(super) next_channel_id: Atomic<u32>,
+    /// The bytes of data buffers that all channels have together.
+    pub(super) pooled: Atomic<usize>,
+    /// The bytes of them that were freed because memory was short.
+    pub(super) reclaimed: Atomic<u64>,
+    #[pin]
+    housekeeping: Mutex<Option<Deferred>>,
+}
+
+impl Shared {
+    pub(super) fn new(sizes: Sizes) -> Result<Arc<Self>> {
+        // A buffer has room to shift a request until its immediate data starts on a sector.
+        let buffer_len = sizes.max_request_len + SlabCache::ALIGN - 1;
+        let init = try_pin_init!(Self {
+            sizes,
+            request_cache: Arc::new(SlabCache::new(c"srpt_rs_request", buffer_len)?, GFP_KERNEL)?,
+            io_queue: OwnedQueue::for_io(c"srpt_io")?,
+            release_queue: OwnedQueue::unbound(c"srpt_release")?,
+            next_channel_id: Atomic::new(1),
+            pooled: Atomic::new(0),
+            reclaimed: Atomic::new(0),
+            housekeeping <- new_mutex!(None),
+        });
+        Arc::pin_init(init, GFP_KERNEL)
+    }
+
+    /// Sets what a round of housekeeping does, and waits for the one that is being replaced.
+    pub(super) fn set_housekeeping(&self, round: Option<Deferred>) {
+        // A round takes the lock, so the old one is dropped after it.
+        let old = core::mem::replace(&mut *self.housekeeping.lock(), round);
+        drop(old);
+    }
+
+    /// Makes sure that a round of housekeeping follows within its period.
+    pub(super) fn schedule_housekeeping(&self) {
+        if let Some(round) = &*self.housekeeping.lock() {
+            round.schedule(msecs_to_jiffies(HOUSEKEEPING_MS));
+        }
+    }
+}
