@@ -7,6 +7,7 @@
 #include <linux/inetdevice.h>
 #include <linux/module.h>
 #include <linux/nsproxy.h>
+#include <linux/sched/mm.h>
 #include <linux/shrinker.h>
 #include <net/addrconf.h>
 #include <rdma/ib_cache.h>
@@ -18,6 +19,9 @@
 #include <target/target_core_base.h>
 #include <target/target_core_backend.h>
 #include <target/target_core_fabric.h>
+
+/* LIO exports this, but declares it in a header that is not installed. */
+struct se_dev_entry *target_nacl_find_deve(struct se_node_acl *nacl, u64 mapped_lun);
 
 /* The numbers are wide and signed, so that it is Rust that refuses them and names the range. */
 struct srpt_rs_parameters {

@@ -62,6 +62,11 @@ struct workqueue_struct *srpt_rs_alloc_io_workqueue(const char *name)
 	return alloc_workqueue("%s", WQ_PERCPU | WQ_HIGHPRI | WQ_MEM_RECLAIM, WQ_MAX_ACTIVE, name);
 }
 
+struct workqueue_struct *srpt_rs_alloc_blocking_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_PERCPU | WQ_MEM_RECLAIM, WQ_MAX_ACTIVE, name);
+}
+
 struct workqueue_struct *srpt_rs_alloc_unbound_workqueue(const char *name)
 {
 	return alloc_workqueue("%s", WQ_UNBOUND, WQ_MAX_ACTIVE, name);
@@ -104,6 +109,16 @@ unsigned long srpt_rs_totalram_pages(void)
 	return totalram_pages();
 }
 
+unsigned int srpt_rs_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void srpt_rs_memalloc_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}
+
 /* Never calls the OOM killer, and tries hard only for a single page. */
 void *srpt_rs_get_zeroed_pages(u32 order)
 {
@@ -116,6 +131,11 @@ void srpt_rs_sg_set_buf(struct scatterlist *sg, const void *buf, u32 len)
 	sg_set_buf(sg, buf, len);
 }
 
+void *srpt_rs_sg_virt(struct scatterlist *sg)
+{
+	return sg_virt(sg);
+}
+
 void srpt_rs_sg_mark_end(struct scatterlist *sg)
 {
 	sg_mark_end(sg);
@@ -124,6 +144,23 @@ void srpt_rs_sg_mark_end(struct scatterlist *sg)
 void srpt_rs_sg_unmark_end(struct scatterlist *sg)
 {
 	sg_unmark_end(sg);
+}
+
+/* LIO */
+
+void srpt_rs_percpu_ref_put(struct percpu_ref *ref)
+{
+	percpu_ref_put(ref);
+}
+
+bool srpt_rs_mutex_is_locked(struct mutex *lock)
+{
+	return mutex_is_locked(lock);
+}
+
+long srpt_rs_atomic_long_read(const atomic_long_t *value)
+{
+	return atomic_long_read(value);
 }
 
 /* Network namespaces */

@@ -4,17 +4,28 @@
 
 use crate::bindings::raw;
 
+/// How the entries of a list lie in memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::bindings) enum Layout {
+    /// Each starts at a page boundary, and lies within a page that is wholly the buffer's.
+    Pages,
+    /// There is one, which may start anywhere and cross pages.
+    Contiguous,
+}
+
 /// A scatterlist that belongs to somebody else.
 #[derive(Clone, Copy)]
 pub(crate) struct SgList {
     pub(in crate::bindings) first: *mut raw::scatterlist,
     pub(in crate::bindings) entries: u32,
+    pub(in crate::bindings) layout: Layout,
 }
 
 impl SgList {
     pub(in crate::bindings) const EMPTY: Self = Self {
         first: core::ptr::null_mut(),
         entries: 0,
+        layout: Layout::Pages,
     };
 }
 
@@ -23,8 +34,8 @@ impl SgList {
 /// # Safety
 ///
 /// A list from [`Segments::segments`] describes exactly `len` initialised bytes that nothing else
-/// reads or writes. Either it has one entry, or each entry starts at a page boundary and lies
-/// within that page. The list and the bytes stay valid until `self` is next used, moved or dropped.
+/// reads or writes, in the [`Layout`] that it names. The list and the bytes stay valid until `self`
+/// is next used, moved or dropped.
 pub(crate) unsafe trait Segments {
     /// The first `len` bytes, or `None` if there are not that many.
     fn segments(&mut self, len: u32) -> Option<SgList>;

@@ -26,6 +26,7 @@ use super::{
 };
 use crate::bindings::{
     kext::sg::{
+        Layout,
         Segments,
         SgList, //
     },
@@ -260,6 +261,7 @@ unsafe impl Segments for Payload {
                 Some(SgList {
                     first: pages.sg.as_mut_ptr(),
                     entries: len.div_ceil(PAGE_SIZE) as u32,
+                    layout: Layout::Pages,
                 })
             }
             Self::Immediate(data) => data.segment(len as u32),

@@ -30,7 +30,10 @@ use super::{
 };
 use crate::bindings::{
     kext::{
-        sg::SgList,
+        sg::{
+            Layout,
+            SgList, //
+        },
         slab::SlabCache, //
     },
     raw, //
@@ -234,7 +237,11 @@ impl Immediate {
             .get();
         // SAFETY: The entry is initialised, and is ours with the index.
         unsafe { (*first).length = len };
-        Some(SgList { first, entries: 1 })
+        Some(SgList {
+            first,
+            entries: 1,
+            layout: Layout::Contiguous,
+        })
     }
 }
 
