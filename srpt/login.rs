@@ -229,7 +229,7 @@ impl Login<'_> {
                 .channels
                 .retain(|other| !ptr::eq(&**other, channel));
         })?;
-        let mut connection = channel
+        let connection = channel
             .prepare(&hca.device, terms, sizes, srq)
             // The ACL was removed a moment ago.
             .map_err(|error| {
@@ -248,9 +248,9 @@ impl Login<'_> {
         let reply = self
             .request
             .accept(&terms, sizes.credits, self.replace_channels());
-        channel.accept(&mut connection, cm, reply.as_bytes())?;
+        channel.accept(connection, cm, reply.as_bytes())?;
         let _ = self.state.channels.push_within_capacity(channel.clone());
-        channel.as_arc_borrow().start(connection);
+        channel.as_arc_borrow().start();
 
         if acl.how == Match::TargetAddress
             && !core::mem::replace(&mut self.state.warned_of_target_address, true)

@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     /// Every receive buffer comes from here.
     pub(super) request_cache: Arc<SlabCache>,
     /// Runs the channels.
-    pub(super) io_queue: OwnedQueue,
+    pub(super) io_queue: Arc<OwnedQueue>,
     /// Takes them apart.
     pub(super) release_queue: OwnedQueue,
     pub(super) next_channel_id: Atomic<u32>,
@@ -56,7 +56,7 @@ impl Shared {
         let init = try_pin_init!(Self {
             sizes,
             request_cache: Arc::new(SlabCache::new(c"srpt_rs_request", buffer_len)?, GFP_KERNEL)?,
-            io_queue: OwnedQueue::for_io(c"srpt_io")?,
+            io_queue: Arc::new(OwnedQueue::for_io(c"srpt_io")?, GFP_KERNEL)?,
             release_queue: OwnedQueue::unbound(c"srpt_release")?,
             next_channel_id: Atomic::new(1),
             pooled: Atomic::new(0),

@@ -6,10 +6,13 @@ use core::ptr::NonNull;
 
 use kernel::{
     prelude::*,
+    sync::Arc,
     time::Jiffies,
     workqueue::{
+        HasWork,
         Queue,
-        RawWorkItem, //
+        RawWorkItem,
+        WorkItem, //
     }, //
 };
 
@@ -61,6 +64,27 @@ impl Drop for OwnedQueue {
     fn drop(&mut self) {
         // SAFETY: By the invariant.
         unsafe { raw::destroy_workqueue(self.0.as_ptr()) }
+    }
+}
+
+/// The right to queue one work item, and to do nothing else.
+#[derive(Clone)]
+pub(crate) struct Bell(Arc<dyn Fn() + Send + Sync>);
+
+impl Bell {
+    pub(crate) fn new<W, const ID: u64>(queue: &Arc<OwnedQueue>, item: Arc<W>) -> Result<Self>
+    where
+        W: WorkItem<ID, Pointer = Arc<W>> + HasWork<W, ID> + Send + Sync + 'static,
+    {
+        let queue = queue.clone();
+        let ring = move || queue.enqueue::<Arc<W>, ID>(item.clone());
+        Ok(Self(Arc::new(ring, GFP_KERNEL)?))
+    }
+
+    /// Queues the item, unless it is queued already. For any context.
+    #[inline]
+    pub(crate) fn ring(&self) {
+        (self.0)()
     }
 }
 

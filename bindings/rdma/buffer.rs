@@ -8,7 +8,10 @@ use core::{
 };
 
 use kernel::{
-    alloc::flags::__GFP_NOWARN,
+    alloc::{
+        flags::__GFP_NOWARN,
+        Flags, //
+    },
     page::{
         PAGE_SHIFT,
         PAGE_SIZE, //
@@ -36,6 +39,32 @@ use crate::bindings::{
 /// The sizes of chunk to try, in bytes. Larger ones mean fewer SGEs and work requests.
 const CHUNK_SIZES: [usize; 3] = [128 << 10, 16 << 10, PAGE_SIZE];
 
+/// How hard to try for a buffer's memory. Neither way calls the OOM killer for its pages.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Urgency {
+    Normal,
+    /// Takes single pages, and goes on into the reserves where `Normal` fails.
+    Reserves,
+}
+
+impl Urgency {
+    /// The flags for all but the pages themselves.
+    fn flags(self) -> Flags {
+        match self {
+            Self::Normal => GFP_KERNEL,
+            // All that `GFP_ATOMIC` adds is `__GFP_HIGH`, which the `kernel` crate does not name.
+            Self::Reserves => GFP_KERNEL | GFP_ATOMIC,
+        }
+    }
+
+    fn chunk_sizes(self) -> &'static [usize] {
+        match self {
+            Self::Normal => &CHUNK_SIZES,
+            Self::Reserves => &[PAGE_SIZE],
+        }
+    }
+}
+
 /// # Invariants
 ///
 /// Each chunk is `1 << shift` bytes of initialised pages that are ours, mapped for `device` in both
@@ -57,9 +86,9 @@ pub(crate) struct DataBuffer(KBox<Pages>);
 unsafe impl Send for DataBuffer {}
 
 impl Pages {
-    /// Both sizes are powers of two, of a page or more.
-    fn new(device: &Device, capacity: usize, chunk_size: usize) -> Result<Self> {
-        let flags = GFP_KERNEL | __GFP_NOWARN;
+    /// `chunk_size` is a power of two, of a page or more, and divides `capacity`.
+    fn new(device: &Device, capacity: usize, chunk_size: usize, urgency: Urgency) -> Result<Self> {
+        let flags = urgency.flags() | __GFP_NOWARN;
         let (shift, entries) = (chunk_size.trailing_zeros(), capacity >> PAGE_SHIFT);
         let mut this = Self {
             device: device.clone(),
@@ -70,7 +99,7 @@ impl Pages {
             cut: capacity,
         };
         for _ in 0..capacity >> shift {
-            this.add_chunk()?;
+            this.add_chunk(urgency)?;
         }
 
         // SAFETY: There is room for `entries` entries, and this initialises them.
@@ -93,10 +122,10 @@ impl Pages {
         self.shift - PAGE_SHIFT as u32
     }
 
-    fn add_chunk(&mut self) -> Result {
-        self.chunks.reserve(1, GFP_KERNEL)?;
+    fn add_chunk(&mut self, urgency: Urgency) -> Result {
+        self.chunks.reserve(1, urgency.flags())?;
         // SAFETY: It has no requirements.
-        let cpu = unsafe { raw::get_zeroed_pages(self.order()) };
+        let cpu = unsafe { raw::get_zeroed_pages(self.order(), urgency == Urgency::Reserves) };
         let cpu = NonNull::new(cpu.cast()).ok_or(ENOMEM)?;
         // SAFETY: The pages stay allocated until `drop` has unmapped them.
         let chunk = unsafe { Mapping::new(&self.device, cpu, 1 << self.shift, BOTH) }
@@ -152,23 +181,19 @@ pub(super) struct Span {
 }
 
 impl DataBuffer {
-    /// The capacity of a buffer that was made for `len` bytes.
-    #[inline]
-    pub(crate) fn capacity_for(len: u32) -> usize {
-        (len as usize)
-            .max(PAGE_SIZE)
-            .checked_next_power_of_two()
-            .unwrap_or(0)
-    }
-
-    pub(crate) fn new(device: &Device, len: u32) -> Result<Self> {
-        let capacity = Self::capacity_for(len);
+    /// `capacity` is a whole number of pages, and either a power of two or a multiple of 128 KiB.
+    pub(crate) fn new(device: &Device, capacity: usize, urgency: Urgency) -> Result<Self> {
+        let is_whole = |size: usize| capacity >= size && capacity & (size - 1) == 0;
+        if !is_whole(PAGE_SIZE) || !(capacity.is_power_of_two() || is_whole(CHUNK_SIZES[0])) {
+            return Err(EINVAL);
+        }
         let mut tried = 0;
-        for size in CHUNK_SIZES.map(|size| size.max(PAGE_SIZE).min(capacity)) {
+        for &size in urgency.chunk_sizes() {
+            let size = size.clamp(PAGE_SIZE, capacity);
             if size != tried {
                 tried = size;
-                if let Ok(pages) = Pages::new(device, capacity, size) {
-                    let mut buffer = Self(KBox::new(pages, GFP_KERNEL)?);
+                if let Ok(pages) = Pages::new(device, capacity, size, urgency) {
+                    let mut buffer = Self(KBox::new(pages, urgency.flags())?);
                     // A new mapping belongs to the device.
                     buffer.sync(0..capacity, Owner::Cpu);
                     return Ok(buffer);

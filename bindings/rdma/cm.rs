@@ -7,36 +7,39 @@
 
 use core::{
     marker::PhantomData,
-    mem,
     net::IpAddr,
     ptr, //
 };
 
 use kernel::{
     error::to_result,
-    prelude::*, //
+    prelude::*,
+    sync::Arc, //
 };
 
 use super::{
-    Device,
-    QueuePair, //
+    cm_id::{
+        CmId,
+        Handler,
+        Id, //
+    },
+    device::Device,
+    handover::{
+        Handover,
+        Progress, //
+    },
+    qp::QueuePair, //
 };
 use crate::bindings::{
     kext::{
-        hook::Hook,
-        net::Net, //
+        net::Net,
+        work::Bell, //
     },
     raw, //
 };
 
 /// Retry for ever when the peer has no receive buffer.
 const RNR_RETRY: u8 = 7;
-
-#[derive(Clone, Copy)]
-enum Id {
-    Ib(*mut raw::ib_cm_id),
-    Rdma(*mut raw::rdma_cm_id),
-}
 
 /// Where a request comes from.
 #[derive(Clone, Copy)]
@@ -50,7 +53,8 @@ pub(crate) enum Origin {
 ///
 /// # Invariants
 ///
-/// We are inside the request's handler, so `id` is valid and gets no other event.
+/// We are inside the request's handler, so `id` is valid and gets no other event. It is that of a
+/// [`CmId`] if `accepted` is set.
 pub(crate) struct ConnectRequest<'a> {
     id: Id,
     device: *mut raw::ib_device,
@@ -101,7 +105,7 @@ impl<'a> ConnectRequest<'a> {
     /// # Safety
     ///
     /// The caller is the handler of `IB_CM_REQ_RECEIVED`, with these arguments, and returns
-    /// [`ConnectRequest::verdict`].
+    /// [`ConnectRequest::finish`].
     pub(super) unsafe fn from_ib_cm(id: *mut raw::ib_cm_id, event: &'a raw::ib_cm_event) -> Self {
         // SAFETY: That event has these parameters, a primary path, and that much private data.
         unsafe {
@@ -127,7 +131,7 @@ impl<'a> ConnectRequest<'a> {
     /// # Safety
     ///
     /// The caller is the handler of `RDMA_CM_EVENT_CONNECT_REQUEST` for a connected service, with
-    /// these arguments, and returns [`ConnectRequest::verdict`] or an error.
+    /// these arguments, and returns [`ConnectRequest::finish`] or an error.
     pub(super) unsafe fn from_rdma_cm(
         id: *mut raw::rdma_cm_id,
         event: &'a raw::rdma_cm_event,
@@ -154,9 +158,12 @@ impl<'a> ConnectRequest<'a> {
         }
     }
 
-    /// What the handler has to return. Anything but zero makes the core destroy the ID.
-    pub(super) fn verdict(&self) -> c_int {
+    /// Lets the worker have an accepted connection, and gives what the handler has to return.
+    /// Anything but zero makes the core destroy the ID.
+    pub(super) fn finish(self) -> c_int {
         if self.accepted {
+            // SAFETY: By the invariants.
+            unsafe { Handler::note(self.id, Progress::Accepted) };
             0
         } else {
             ECONNREFUSED.to_errno()
@@ -206,11 +213,10 @@ impl<'a> ConnectRequest<'a> {
 
     /// Takes `qp` from reset to the state in which it can be accepted, with its receives posted.
     /// `depths` are the RDMA READs that it may send and has to answer.
-    fn start(&self, qp: &mut QueuePair, depths: (u8, u8)) -> Result {
+    fn start<T>(&self, qp: &mut QueuePair<T>, depths: (u8, u8)) -> Result {
         let iwarp = qp.device.is_iwarp(self.port);
         for state in [raw::IB_QPS_INIT, raw::IB_QPS_RTR, raw::IB_QPS_RTS] {
-            // SAFETY: All zeroes is a valid `ib_qp_attr`.
-            let mut attr: raw::ib_qp_attr = unsafe { mem::zeroed() };
+            let mut attr: raw::ib_qp_attr = pin_init::zeroed();
             let mut mask = 0;
             attr.qp_state = state;
             // SAFETY: By the invariants. This fills in the path, with the P_Key of the request.
@@ -235,23 +241,27 @@ impl<'a> ConnectRequest<'a> {
         qp.flush()
     }
 
-    /// Connects `qp`, which must be new, and tells the peer `data`. `read_depth` is the most RDMA
-    /// READs to have outstanding in each direction.
+    /// Connects the queue pair that `qp` finds in `owner`, which must be new, and tells the peer
+    /// `data`. `read_depth` is the most RDMA READs to have outstanding in each direction.
     ///
-    /// `report` may sleep. Neither it nor the listener's callback may drop the result, since that
-    /// waits for them.
-    pub(crate) fn accept(
+    /// After success, `owner` can be taken from `handover` once the listener's callback has
+    /// returned. `bell` rings then, and after each later step of [`Progress`]. After a failure,
+    /// `owner` has been dropped. Either way, `handover` serves no other request.
+    pub(crate) fn accept<O: Send + 'static, T>(
         &mut self,
-        qp: &mut QueuePair,
+        mut owner: O,
+        qp: fn(&mut O) -> &mut QueuePair<T>,
+        handover: &Arc<Handover<O>>,
+        bell: Bell,
         read_depth: u8,
         data: &[u8],
-        report: impl Fn(CmEvent) + Send + Sync + 'static,
-    ) -> Result<CmId> {
-        if self.accepted || !self.arrived_on(&qp.device) || qp.port != self.port {
+    ) -> Result {
+        let qp = qp(&mut owner);
+        if self.accepted || qp.cm.is_some() || !self.arrived_on(&qp.device) || qp.port != self.port
+        {
             return Err(EINVAL);
         }
-        let len = u8::try_from(data.len())?;
-        let hook = ConnectionHook::new(KBox::new(report, GFP_KERNEL)?)?;
+        let handler = Handler::new(handover, bell)?;
 
         let attributes = qp.device.attributes();
         let (peer_answers, peer_sends) = self.peer_depths.unwrap_or((read_depth, read_depth));
@@ -261,155 +271,48 @@ impl<'a> ConnectRequest<'a> {
         let answers = fit(peer_sends, attributes.max_qp_rd_atom);
         self.start(qp, (sends, answers))?;
 
-        let (context, shared) = (hook.as_ptr().cast(), qp.receive.is_shared().into());
-        // SAFETY: By the invariants, no event can see the handler and the context half changed.
-        // All zeroes is valid for both parameter blocks, and the data is copied. After a failure
-        // the core destroys the ID without another event, so the hook can go. After success,
-        // `CmId` frees it only once the ID is destroyed.
-        to_result(unsafe {
-            match self.id {
-                Id::Ib(id) => {
-                    (*id).cm_handler = Some(CmId::ib_event);
-                    (*id).context = context;
-                    let mut param = raw::ib_cm_rep_param {
-                        qp_num: qp.number(),
-                        private_data: data.as_ptr().cast(),
-                        private_data_len: len,
-                        initiator_depth: sends,
-                        responder_resources: answers,
-                        flow_control: 1,
-                        rnr_retry_count: RNR_RETRY,
-                        srq: shared,
-                        ..mem::zeroed()
-                    };
-                    raw::ib_send_cm_rep(id, &mut param)
-                }
-                Id::Rdma(id) => {
-                    (*id).event_handler = Some(CmId::rdma_event);
-                    (*id).context = context;
-                    let mut param = raw::rdma_conn_param {
-                        qp_num: qp.number(),
-                        private_data: data.as_ptr().cast(),
-                        private_data_len: len,
-                        initiator_depth: sends,
-                        responder_resources: answers,
-                        flow_control: 1,
-                        rnr_retry_count: RNR_RETRY,
-                        srq: shared,
-                        ..mem::zeroed()
-                    };
-                    raw::rdma_accept(id, &mut param)
-                }
-            }
-        })?;
+        // SAFETY: By the invariants, we are the handler. After a failure the core destroys the ID
+        // without another event. After success, `CmId` keeps `handler` until the ID is destroyed.
+        unsafe { handler.install(self.id) };
+        self.reply(qp, (sends, answers), data)?;
 
+        // INVARIANT: The ID goes to a `CmId`.
         self.accepted = true;
-        Ok(CmId {
-            id: self.id,
-            _hook: hook,
-            _device: qp.device.clone(),
-        })
-    }
-}
-
-/// What happened to an accepted connection.
-#[derive(Clone, Copy)]
-pub(crate) enum CmEvent {
-    Established,
-    /// The peer disconnected, the connection has left time-wait, or the device is being removed.
-    Disconnected,
-    /// The peer rejected our reply, or never answered it.
-    Failed,
-}
-
-type ConnectionHook = Hook<dyn Fn(CmEvent) + Send + Sync>;
-
-/// The ID of an accepted connection. Dropping it disconnects, and waits for its callback.
-///
-/// On iWARP the ID holds on to the queue pair, so drop it first.
-///
-/// # Invariants
-///
-/// `id` is ours, and its context is `_hook`.
-pub(crate) struct CmId {
-    id: Id,
-    _hook: Pin<KBox<ConnectionHook>>,
-    _device: Device,
-}
-
-// SAFETY: Both connection managers can be called from any thread.
-unsafe impl Send for CmId {}
-
-impl CmId {
-    /// Says that a message has arrived, which establishes the connection even if the peer's
-    /// confirmation was lost.
-    pub(crate) fn notify_established(&self) {
-        // SAFETY: By the invariants. Both check the ID's state.
-        unsafe {
-            match self.id {
-                Id::Ib(id) => raw::ib_cm_notify(id, raw::IB_EVENT_COMM_EST),
-                Id::Rdma(id) => raw::rdma_notify(id, raw::IB_EVENT_COMM_EST),
-            }
-        };
+        // SAFETY: The ID is on that device, and the core leaves it to us now that it is accepted.
+        qp.cm = Some(unsafe { CmId::new(self.id, handler, &qp.device) });
+        handover.put(owner);
+        Ok(())
     }
 
-    /// # Safety
-    ///
-    /// `id` is that of a live [`CmId`], and `event` is valid.
-    unsafe extern "C" fn ib_event(id: *mut raw::ib_cm_id, event: *const raw::ib_cm_event) -> c_int {
-        // SAFETY: By the function's requirements.
-        let (report, event) = unsafe { (ConnectionHook::closure((*id).context), (*event).event) };
-        match event {
-            raw::IB_CM_RTU_RECEIVED | raw::IB_CM_USER_ESTABLISHED => report(CmEvent::Established),
-            raw::IB_CM_DREQ_RECEIVED
-            | raw::IB_CM_DREP_RECEIVED
-            | raw::IB_CM_DREQ_ERROR
-            | raw::IB_CM_TIMEWAIT_EXIT => report(CmEvent::Disconnected),
-            raw::IB_CM_REJ_RECEIVED | raw::IB_CM_REP_ERROR => report(CmEvent::Failed),
-            _ => (),
-        }
-        0
-    }
-
-    /// # Safety
-    ///
-    /// `id` is that of a live [`CmId`], and `event` is valid.
-    unsafe extern "C" fn rdma_event(
-        id: *mut raw::rdma_cm_id,
-        event: *mut raw::rdma_cm_event,
-    ) -> c_int {
-        // SAFETY: By the function's requirements.
-        let (report, event) = unsafe { (ConnectionHook::closure((*id).context), (*event).event) };
-        match event {
-            raw::RDMA_CM_EVENT_ESTABLISHED => report(CmEvent::Established),
-            raw::RDMA_CM_EVENT_DISCONNECTED
-            | raw::RDMA_CM_EVENT_TIMEWAIT_EXIT
-            | raw::RDMA_CM_EVENT_DEVICE_REMOVAL => report(CmEvent::Disconnected),
-            raw::RDMA_CM_EVENT_REJECTED
-            | raw::RDMA_CM_EVENT_UNREACHABLE
-            | raw::RDMA_CM_EVENT_CONNECT_ERROR => report(CmEvent::Failed),
-            _ => (),
-        }
-        0
-    }
-}
-
-impl Drop for CmId {
-    fn drop(&mut self) {
-        // SAFETY: By the invariants. Destroying the ID waits for its handler.
-        unsafe {
-            match self.id {
-                // This sends the DREQ, DREP or REJ that is due. A DREQ that we had sent before
-                // would be cancelled, perhaps while it is still queued.
-                Id::Ib(id) => raw::ib_destroy_cm_id(id),
-                Id::Rdma(id) => {
-                    // On iWARP, destroying alone would reset the TCP connection.
-                    if raw::rdma_protocol_iwarp((*id).device, (*id).port_num) {
-                        raw::rdma_disconnect(id);
-                    }
-                    raw::rdma_destroy_id(id);
+    /// Tells the peer that it is connected to `qp`.
+    fn reply<T>(&self, qp: &QueuePair<T>, (sends, answers): (u8, u8), data: &[u8]) -> Result {
+        // The two managers have a struct each, with the same names for these fields.
+        macro_rules! parameters {
+            ($name:ident) => {
+                raw::$name {
+                    qp_num: qp.number(),
+                    private_data: data.as_ptr().cast(),
+                    private_data_len: data.len().try_into()?,
+                    initiator_depth: sends,
+                    responder_resources: answers,
+                    flow_control: 1,
+                    rnr_retry_count: RNR_RETRY,
+                    srq: qp.receive.is_shared().into(),
+                    ..pin_init::zeroed()
                 }
-            }
+            };
         }
+        to_result(match self.id {
+            Id::Ib(id) => {
+                let mut parameters = parameters!(ib_cm_rep_param);
+                // SAFETY: By the invariants, and the data is copied.
+                unsafe { raw::ib_send_cm_rep(id, &mut parameters) }
+            }
+            Id::Rdma(id) => {
+                let mut parameters = parameters!(rdma_conn_param);
+                // SAFETY: By the invariants, and the data is copied.
+                unsafe { raw::rdma_accept(id, &mut parameters) }
+            }
+        })
     }
 }

@@ -139,7 +139,7 @@ impl Listener {
             }
             let mut request = ConnectRequest::from_ib_cm(id, &*event);
             RequestHook::closure((*id).context)(&mut request);
-            request.verdict()
+            request.finish()
         }
     }
 
@@ -160,7 +160,7 @@ impl Listener {
                 return EAFNOSUPPORT.to_errno();
             };
             RequestHook::closure((*id).context)(&mut request);
-            request.verdict()
+            request.finish()
         }
     }
 }

@@ -9,8 +9,10 @@ mod ah;
 mod buffer;
 mod client;
 mod cm;
+mod cm_id;
 mod device;
 mod dma;
+mod handover;
 mod listener;
 mod mad;
 mod qp;
@@ -18,19 +20,19 @@ mod receive;
 mod ring;
 mod rw;
 mod send;
+mod zeroable;
 
 pub(crate) use self::{
     buffer::{
         DataBuffer,
-        Payload, //
+        Payload,
+        Urgency, //
     },
     client::{
         Client,
         Registration, //
     },
     cm::{
-        CmEvent,
-        CmId,
         ConnectRequest,
         Origin, //
     },
@@ -39,6 +41,10 @@ pub(crate) use self::{
         EventHandler,
         PortAddress,
         PortEvent, //
+    },
+    handover::{
+        Handover,
+        Progress, //
     },
     listener::Listener,
     mad::MadAgent,

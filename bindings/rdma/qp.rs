@@ -36,6 +36,7 @@ use kernel::{
 };
 
 use super::{
+    cm_id::CmId,
     receive::ReceiveQueue,
     send::SendQueue,
     Device,
@@ -192,17 +193,19 @@ impl Drop for CompletionQueue {
     }
 }
 
-/// A queue pair with all the memory that it has been given.
+/// A queue pair with all the memory that it has been given, and the ID of its connection. Each
+/// transfer carries a ticket of type `T`, which comes back with its buffer.
 ///
 /// # Invariants
 ///
 /// `qp` is ours, was configured by `send` and `receive`, and is the only user of `cq`. Once
 /// `failed` is set, nothing more is posted to it.
-pub(crate) struct QueuePair {
+pub(crate) struct QueuePair<T> {
+    pub(super) cm: Option<CmId>,
     qp: *mut raw::ib_qp,
     cq: CompletionQueue,
     completions: KBox<MaybeUninit<[raw::ib_wc; POLL_BATCH]>>,
-    pub(super) send: SendQueue,
+    pub(super) send: SendQueue<T>,
     pub(super) receive: ReceiveQueue,
     pub(super) failed: bool,
     /// Whether it has been in a state in which it can receive.
@@ -212,10 +215,11 @@ pub(crate) struct QueuePair {
     pub(super) device: Device,
 }
 
-// SAFETY: Verbs may be called from any thread, and all the memory belongs to this value.
-unsafe impl Send for QueuePair {}
+// SAFETY: Verbs and both connection managers may be called from any thread, all the memory belongs
+// to this value, and the tickets are `Send`.
+unsafe impl<T: Send> Send for QueuePair<T> {}
 
-impl QueuePair {
+impl<T> QueuePair<T> {
     /// Creates a queue pair whose interrupts go to completion vector `vector`.
     pub(crate) fn new(
         device: &Device,
@@ -260,6 +264,7 @@ impl QueuePair {
         let qp = from_err_ptr(unsafe { raw::ib_create_qp(device.pd(), &mut attr) })?;
 
         Ok(Self {
+            cm: None,
             qp,
             cq,
             completions,
@@ -290,6 +295,14 @@ impl QueuePair {
         to_result(unsafe { raw::ib_modify_qp(self.qp, attr, mask) })?;
         self.started |= attr.qp_state == raw::IB_QPS_RTR;
         Ok(())
+    }
+
+    /// Says that a message has arrived, which establishes the connection even if the peer's
+    /// confirmation was lost.
+    pub(crate) fn notify_established(&self) {
+        if let Some(cm) = &self.cm {
+            cm.notify_established();
+        }
     }
 
     /// Posts the receive buffers that are due, and then the work requests that are staged.
@@ -397,8 +410,10 @@ impl QueuePair {
     }
 }
 
-impl Drop for QueuePair {
+impl<T> Drop for QueuePair<T> {
     fn drop(&mut self) {
+        // On iWARP the ID holds on to the queue pair.
+        self.cm = None;
         self.drain();
         // SAFETY: By the invariants. Once the queue pair is destroyed, the device uses none of the
         // memory that the fields then free. It cannot fail, as nothing else refers to it.

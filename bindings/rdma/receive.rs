@@ -157,7 +157,7 @@ impl Drop for ReceiveQueue {
     }
 }
 
-impl QueuePair {
+impl<T> QueuePair<T> {
     /// How many messages have arrived and not been released.
     #[inline]
     pub(crate) fn backlog(&self) -> usize {

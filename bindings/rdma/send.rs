@@ -11,9 +11,13 @@ use core::{
     ptr, //
 };
 
-use kernel::prelude::*;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
 
 use super::{
+    buffer::Urgency,
     dma::Owner,
     qp::{
         check,
@@ -57,7 +61,8 @@ struct Staged {
 }
 
 /// A buffer that belongs to the device.
-struct Posted {
+struct Posted<T> {
+    ticket: T,
     buffer: DataBuffer,
     len: usize,
     /// Its last work request, or for a READ the number of READs up to its last.
@@ -78,7 +83,7 @@ struct Open {
 ///   them only once that request has completed.
 /// - The first `staged` entries of `batch` are the last work requests counted in `issued`.
 /// - `issued - completed <= depth`, so request `n` can have message slot `n % slots`.
-pub(super) struct SendQueue {
+pub(super) struct SendQueue<T> {
     batch: KBox<[Staged; BATCH]>,
     staged: usize,
     issued: u64,
@@ -91,8 +96,8 @@ pub(super) struct SendQueue {
     /// Completed or flushed.
     reads_ended: u64,
     open: Option<Open>,
-    writes: Fifo<Posted>,
-    reads: Fifo<Posted>,
+    writes: Fifo<Posted<T>>,
+    reads: Fifo<Posted<T>>,
     messages: DataBuffer,
     /// On iWARP only.
     registrations: Option<Registrations>,
@@ -102,14 +107,17 @@ pub(super) struct SendQueue {
     lkey: u32,
 }
 
-impl SendQueue {
+impl<T> SendQueue<T> {
     pub(super) fn new(device: &Device, port: u32, depth: u32, sges: u32) -> Result<Self> {
         // Room for a registered READ beside the requests that are left unsignalled.
         if u64::from(depth) <= REQUESTS_PER_READ {
             return Err(EINVAL);
         }
         let sges = (sges as usize).clamp(1, MAX_SGES);
-        let messages = depth.checked_mul(MESSAGE_SLOT as u32).ok_or(EINVAL)?;
+        let messages = (depth as usize)
+            .checked_mul(MESSAGE_SLOT)
+            .and_then(usize::checked_next_power_of_two)
+            .ok_or(EINVAL)?;
         let iwarp = device.is_iwarp(port);
         // SAFETY: All zeroes is a valid work request and a valid SGE.
         let staged = |_| unsafe { mem::zeroed::<Staged>() };
@@ -126,7 +134,7 @@ impl SendQueue {
             open: None,
             writes: Fifo::new(depth as usize)?,
             reads: Fifo::new(depth as usize)?,
-            messages: DataBuffer::new(device, messages)?,
+            messages: DataBuffer::new(device, messages.max(PAGE_SIZE), Urgency::Normal)?,
             registrations: iwarp
                 .then(|| Registrations::new(device, port, depth))
                 .transpose()?,
@@ -286,7 +294,7 @@ impl SendQueue {
     }
 }
 
-impl QueuePair {
+impl<T> QueuePair<T> {
     /// Makes sure that a work request can be staged. False if the send queue is full, in which
     /// case a completion is on its way once the queue pair has been flushed.
     #[inline]
@@ -304,7 +312,7 @@ impl QueuePair {
     }
 
     /// Begins a transfer of the first `len` bytes of `buffer`, which [`QueuePair::transfer`] then
-    /// carries out. [`QueuePair::reap`] returns the buffer.
+    /// carries out and [`QueuePair::end`] ends. [`QueuePair::reap`] returns the buffer.
     #[inline]
     pub(crate) fn begin(&mut self, op: Op, mut buffer: DataBuffer, len: u32) -> Result {
         let len = len as usize;
@@ -328,13 +336,17 @@ impl QueuePair {
     }
 
     /// Moves up to `len` further bytes of the open transfer, to or from `address` under `key`.
-    /// Returns how many, which is zero if the send queue is full. The last byte ends the transfer.
+    /// Returns how many, which is zero if the send queue is full.
     #[inline]
     pub(crate) fn transfer(&mut self, address: u64, key: u32, len: u32) -> Result<u32> {
         if len == 0 || !self.make_room()? {
             return Ok(0);
         }
-        let mut open = self.send.open.take().ok_or(EINVAL)?;
+        let mut open = self
+            .send
+            .open
+            .take_if(|open| open.offset < open.len)
+            .ok_or(EINVAL)?;
         let len = (len as usize).min(open.len.wrapping_sub(open.offset));
         let result = match open.op {
             Op::Read if self.send.registrations.is_some() => {
@@ -349,11 +361,18 @@ impl QueuePair {
         if open.op == Op::Read && done > 0 {
             send.reads_issued += 1;
         }
-        if open.offset < open.len {
-            send.open = Some(open);
-            return result.map(|done| done as u32);
-        }
+        send.open = Some(open);
+        result.map(|done| done as u32)
+    }
 
+    /// Ends the open transfer. Unless all its bytes are staged, this fails and leaves it open.
+    #[inline]
+    pub(crate) fn end(&mut self, ticket: T) -> Result {
+        let send = &mut self.send;
+        let open = send
+            .open
+            .take_if(|open| open.offset == open.len)
+            .ok_or(EINVAL)?;
         let (list, last) = match open.op {
             Op::Read => (&mut send.reads, send.reads_issued),
             Op::Write => (&mut send.writes, send.issued),
@@ -364,8 +383,12 @@ impl QueuePair {
         }
         let Open { buffer, len, .. } = open;
         // `begin` saw room in the list, and nothing was added since.
-        list.push(Posted { buffer, len, last })?;
-        Ok(done as u32)
+        list.push(Posted {
+            ticket,
+            buffer,
+            len,
+            last,
+        })
     }
 
     /// Posts one READ of up to `len` bytes through `rdma_rw`, and returns its length.
@@ -427,9 +450,9 @@ impl QueuePair {
         Ok(true)
     }
 
-    /// Returns the buffer of the oldest transfer of kind `op`, if that has completed.
+    /// Returns the buffer and the ticket of the oldest transfer of kind `op`, if that has completed.
     #[inline(always)]
-    pub(crate) fn reap(&mut self, op: Op) -> Option<DataBuffer> {
+    pub(crate) fn reap(&mut self, op: Op) -> Option<(DataBuffer, T)> {
         let send = &mut self.send;
         let (list, completed) = match op {
             Op::Read => (&mut send.reads, send.reads_completed),
@@ -437,11 +460,14 @@ impl QueuePair {
         };
         list.front().filter(|posted| posted.last <= completed)?;
         let Posted {
-            mut buffer, len, ..
+            ticket,
+            mut buffer,
+            len,
+            ..
         } = list.pop()?;
         if op == Op::Write || send.registrations.is_none() {
             buffer.sync(0..len, Owner::Cpu);
         }
-        Some(buffer)
+        Some((buffer, ticket))
     }
 }

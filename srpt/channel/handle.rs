@@ -43,7 +43,10 @@ use crate::{
     bindings::{
         kext::{
             net::Net,
-            work::cond_resched, //
+            work::{
+                cond_resched,
+                Bell, //
+            }, //
         },
         lio::SessionEvent,
         module::{
@@ -51,9 +54,10 @@ use crate::{
             trace, //
         },
         rdma::{
-            CmEvent,
             ConnectRequest,
             Device,
+            Handover,
+            Progress,
             QpEvent,
             Srq, //
         }, //
@@ -79,6 +83,7 @@ pub(crate) struct Channel {
     status: Status,
     /// Takes the channel off its port's list.
     on_release: KBox<dyn Fn(&Channel) + Send + Sync>,
+    handover: Arc<Handover<KBox<Connection>>>,
     /// Empty before the login is accepted, while the worker runs, and after the release.
     #[pin]
     connection: SpinLock<Option<KBox<Connection>>>,
@@ -109,9 +114,11 @@ impl Channel {
         on_release: impl Fn(&Channel) + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
         let on_release = KBox::new(on_release, GFP_KERNEL)?;
+        let handover = Handover::new()?;
         let init = pin_init!(Self {
             status: Status::new(shared, identity, credits),
             on_release,
+            handover,
             connection <- new_spinlock!(None),
             serve <- new_work!("Channel::serve"),
             release <- new_work!("Channel::release"),
@@ -147,22 +154,15 @@ impl Channel {
         Connection::new(self, device, terms, sizes, srq, on_qp, on_session)
     }
 
-    /// Accepts `request` with `reply`. After success, the caller must not drop `connection`.
+    /// Accepts `request` with `reply`.
     pub(crate) fn accept(
         self: &Arc<Self>,
-        connection: &mut Connection,
+        connection: KBox<Connection>,
         request: &mut ConnectRequest<'_>,
         reply: &[u8],
     ) -> Result {
-        let this = self.clone();
-        connection.accept(request, reply, move |event| {
-            let this = this.as_arc_borrow();
-            match event {
-                CmEvent::Established => this.establish(),
-                CmEvent::Disconnected => _ = this.close(CloseReason::Disconnected),
-                CmEvent::Failed => _ = this.close(CloseReason::LoginFailed),
-            }
-        })
+        let bell = Bell::new::<Self, SERVE>(&self.shared.io_queue, self.clone())?;
+        Connection::accept(connection, request, reply, &self.handover, bell)
     }
 
     /// Makes the worker run. For any context.
@@ -173,8 +173,8 @@ impl Channel {
             .enqueue::<Arc<Self>, SERVE>(self.into());
     }
 
-    /// Hands the accepted connection to the worker.
-    pub(crate) fn start(self: ArcBorrow<'_, Self>, connection: KBox<Connection>) {
+    /// Announces the accepted login.
+    pub(crate) fn start(self: ArcBorrow<'_, Self>) {
         let Identity {
             initiator,
             peer,
@@ -188,8 +188,6 @@ impl Channel {
             &**acl
         ));
 
-        *self.connection.lock() = Some(connection);
-        self.wake();
         self.shared.schedule_housekeeping();
     }
 
@@ -244,7 +242,18 @@ impl WorkItem<SERVE> for Channel {
 
     /// A work item never runs twice at once, so the connection is free unless it is gone.
     fn run(this: Arc<Self>) {
+        let channel = this.as_arc_borrow();
+        match this.handover.progress() {
+            Progress::Pending => return,
+            Progress::Accepted => (),
+            Progress::Established => channel.establish(),
+            Progress::Disconnected => _ = channel.close(CloseReason::Disconnected),
+            Progress::Failed => _ = channel.close(CloseReason::LoginFailed),
+        }
         let mut slot = this.connection.lock();
+        if slot.is_none() {
+            *slot = this.handover.take();
+        }
         let state = this.state();
         if state == State::Closing {
             if slot.is_some() {

@@ -20,7 +20,8 @@ use crate::{
         kext::shrinker::total_pages,
         rdma::{
             DataBuffer,
-            Device, //
+            Device,
+            Urgency, //
         }, //
     },
     srpt::{
@@ -86,13 +87,16 @@ impl Pool {
     /// A buffer for `len` bytes, which has to come back through [`Pool::put`].
     #[inline]
     pub(super) fn take(&mut self, len: u32) -> Result<DataBuffer, Shortage> {
-        let capacity = DataBuffer::capacity_for(len);
+        let capacity = (len as usize)
+            .max(PAGE_SIZE)
+            .checked_next_power_of_two()
+            .ok_or(Shortage::Memory)?;
         let class = self
             .classes
             .get_mut(class(capacity))
             .ok_or(Shortage::Memory)?;
         let Some(buffer) = class.idle.pop() else {
-            return self.grow(len, capacity);
+            return self.grow(capacity);
         };
         class.unused = class.unused.min(class.idle.len());
         self.idle = self.idle.saturating_sub(1);
@@ -100,7 +104,7 @@ impl Pool {
     }
 
     #[cold]
-    fn grow(&mut self, len: u32, capacity: usize) -> Result<DataBuffer, Shortage> {
+    fn grow(&mut self, capacity: usize) -> Result<DataBuffer, Shortage> {
         while self.bytes + capacity > MAX_CHANNEL_MEMORY {
             let mut classes = self.classes.iter_mut().rev();
             let largest = classes
@@ -109,9 +113,9 @@ impl Pool {
             self.idle -= 1;
             self.forget(largest.capacity());
         }
-        let buffer = self.allocate(len, capacity).or_else(|_| {
+        let buffer = self.allocate(capacity).or_else(|_| {
             self.trim(Trim::All);
-            self.allocate(len, capacity)
+            self.allocate(capacity)
         })?;
         self.bytes += capacity;
         self.shared.pooled.add(capacity, Relaxed);
@@ -120,13 +124,13 @@ impl Pool {
 
     /// All channels together get half of the system's memory. Beyond that, each still gets a little,
     /// so that those which hold the rest cannot starve it.
-    fn allocate(&self, len: u32, capacity: usize) -> Result<DataBuffer, Shortage> {
+    fn allocate(&self, capacity: usize) -> Result<DataBuffer, Shortage> {
         let pooled = self.shared.pooled.load(Relaxed);
         let is_scarce = pooled.saturating_add(capacity) / PAGE_SIZE > total_pages() / 2;
         if is_scarce && self.bytes + capacity > RESERVED_CHANNEL_MEMORY {
             return Err(Shortage::Memory);
         }
-        DataBuffer::new(&self.device, len).map_err(|_| Shortage::Memory)
+        DataBuffer::new(&self.device, capacity, Urgency::Normal).map_err(|_| Shortage::Memory)
     }
 
     #[inline]

@@ -155,7 +155,7 @@ impl Transmitter {
     #[inline]
     pub(super) fn run(
         &mut self,
-        qp: &mut QueuePair,
+        qp: &mut QueuePair<()>,
         stock: &mut Stock,
         counters: &mut Counters<u64>,
     ) -> Result<bool> {
@@ -178,6 +178,9 @@ impl Transmitter {
                 match qp.transfer(range.address, range.key, range.len)? {
                     0 => return Ok(false),
                     done => cursor.advance(descriptors, done),
+                }
+                if cursor.peek(descriptors).is_none() {
+                    qp.end(())?;
                 }
             }
 

@@ -39,7 +39,10 @@ use super::{
 };
 use crate::{
     bindings::{
-        kext::work::jiffies,
+        kext::work::{
+            jiffies,
+            Bell, //
+        },
         lio::{
             Outcome,
             Session,
@@ -51,10 +54,9 @@ use crate::{
             trace, //
         },
         rdma::{
-            CmEvent,
-            CmId,
             ConnectRequest,
             Device,
+            Handover,
             Op,
             Payload,
             QpEvent,
@@ -108,8 +110,7 @@ enum Step {
 
 /// The fields are dropped in this order: disconnect, stop the adapter, wait for LIO.
 pub(crate) struct Connection {
-    cm: Option<CmId>,
-    qp: QueuePair,
+    qp: QueuePair<()>,
     session: Session<SrptSendIoctx, Payload>,
     transmitter: Transmitter,
     stock: Stock,
@@ -154,7 +155,6 @@ impl Connection {
         let session = Session::open(&channel.identity.tpg, &channel.identity.acl, on_session)?;
 
         let connection = Self {
-            cm: None,
             qp,
             session,
             transmitter: Transmitter::new(channel.id, sizes.credits, terms.max_ti_iu_len)?,
@@ -169,15 +169,15 @@ impl Connection {
         Ok(KBox::new(connection, GFP_KERNEL)?)
     }
 
-    /// Accepts `request` with `reply`. After success, the caller must not drop `self`.
+    /// Accepts `request` with `reply`, and puts `this` into `handover`.
     pub(super) fn accept(
-        &mut self,
+        this: KBox<Self>,
         request: &mut ConnectRequest<'_>,
         reply: &[u8],
-        on_event: impl Fn(CmEvent) + Send + Sync + 'static,
+        handover: &Arc<Handover<KBox<Self>>>,
+        bell: Bell,
     ) -> Result {
-        self.cm = Some(request.accept(&mut self.qp, READ_DEPTH, reply, on_event)?);
-        Ok(())
+        request.accept(this, |this| &mut this.qp, handover, bell, READ_DEPTH, reply)
     }
 
     /// Does what can be done now. `state` is the channel's, and any change of it wakes the worker.
@@ -211,10 +211,8 @@ impl Connection {
     #[cold]
     fn await_establishment(&mut self, channel: &Status) -> Result<Next, CloseReason> {
         let more = self.poll()?;
-        if let Some(cm) = &self.cm {
-            if self.qp.backlog() > 0 || channel.has_heard_from_peer() {
-                cm.notify_established();
-            }
+        if self.qp.backlog() > 0 || channel.has_heard_from_peer() {
+            self.qp.notify_established();
         }
         Ok(if !more && self.qp.arm() {
             Next::Sleep
@@ -239,7 +237,7 @@ impl Connection {
     #[inline]
     fn round(&mut self, channel: &Status) -> Result<bool, CloseReason> {
         let mut more = self.poll()?;
-        while let Some(buffer) = self.qp.reap(Op::Write) {
+        while let Some((buffer, ())) = self.qp.reap(Op::Write) {
             self.stock.pool.put(buffer);
         }
         self.collect()?;
@@ -391,7 +389,7 @@ impl Connection {
     #[inline]
     fn resume(&mut self, channel: &Status) -> Result<Step, CloseReason> {
         let fetched = (self.unsubmitted > 0).then(|| self.qp.reap(Op::Read));
-        let Some(Some(mut buffer)) = fetched else {
+        let Some(Some((mut buffer, ()))) = fetched else {
             return Ok(Step::Idle);
         };
         let command = match self.transmitter.fetching.pop().ok_or(EINVAL)? {

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ID of an accepted connection, and its events.
+
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::{
+    device::Device,
+    handover::{
+        Handover,
+        Progress, //
+    }, //
+};
+use crate::bindings::{
+    kext::{
+        hook::Hook,
+        work::Bell, //
+    },
+    raw, //
+};
+
+/// An ID of either connection manager.
+#[derive(Clone, Copy)]
+pub(super) enum Id {
+    Ib(*mut raw::ib_cm_id),
+    Rdma(*mut raw::rdma_cm_id),
+}
+
+type ProgressHook = Hook<dyn Fn(Progress) + Send + Sync>;
+
+/// The handler of a connection's ID. It runs none of the driver's code.
+pub(super) struct Handler(Pin<KBox<ProgressHook>>);
+
+impl Handler {
+    /// Claims `handover`, to note each event there and then ring `bell`.
+    pub(super) fn new<O: Send + 'static>(handover: &Arc<Handover<O>>, bell: Bell) -> Result<Self> {
+        handover.claim()?;
+        let handover = handover.clone();
+        let note = move |progress| {
+            handover.advance(progress);
+            bell.ring();
+        };
+        ProgressHook::new(KBox::new(note, GFP_KERNEL)?).map(Self)
+    }
+
+    /// Makes this the handler of `id`.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the present handler of `id`, so that no event sees it half changed. `self`
+    /// outlives every later event of `id`.
+    pub(super) unsafe fn install(&self, id: Id) {
+        let context = self.0.as_ptr().cast();
+        match id {
+            // SAFETY: By the function's requirements.
+            Id::Ib(id) => unsafe {
+                (*id).cm_handler = Some(Self::ib_event);
+                (*id).context = context;
+            },
+            // SAFETY: By the function's requirements.
+            Id::Rdma(id) => unsafe {
+                (*id).event_handler = Some(Self::rdma_event);
+                (*id).context = context;
+            },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The caller runs in a handler of `id`, which is that of a [`CmId`].
+    pub(super) unsafe fn note(id: Id, progress: Progress) {
+        let context = match id {
+            // SAFETY: Destroying the ID waits for its handler.
+            Id::Ib(id) => unsafe { (*id).context },
+            // SAFETY: Destroying the ID waits for its handler.
+            Id::Rdma(id) => unsafe { (*id).context },
+        };
+        // SAFETY: By the invariants of `CmId`, which frees the hook after it has destroyed the ID.
+        let note = unsafe { ProgressHook::closure(context) };
+        note(progress);
+    }
+
+    /// # Safety
+    ///
+    /// Only IB/CM calls this, as the handler of a [`CmId`].
+    unsafe extern "C" fn ib_event(id: *mut raw::ib_cm_id, event: *const raw::ib_cm_event) -> c_int {
+        // SAFETY: The event is valid for the call.
+        let progress = match unsafe { (*event).event } {
+            raw::IB_CM_RTU_RECEIVED | raw::IB_CM_USER_ESTABLISHED => Progress::Established,
+            raw::IB_CM_DREQ_RECEIVED
+            | raw::IB_CM_DREP_RECEIVED
+            | raw::IB_CM_DREQ_ERROR
+            | raw::IB_CM_TIMEWAIT_EXIT => Progress::Disconnected,
+            raw::IB_CM_REJ_RECEIVED | raw::IB_CM_REP_ERROR => Progress::Failed,
+            _ => return 0,
+        };
+        // SAFETY: By the function's requirements.
+        unsafe { Self::note(Id::Ib(id), progress) };
+        0
+    }
+
+    /// # Safety
+    ///
+    /// Only RDMA/CM calls this, as the handler of a [`CmId`].
+    unsafe extern "C" fn rdma_event(
+        id: *mut raw::rdma_cm_id,
+        event: *mut raw::rdma_cm_event,
+    ) -> c_int {
+        // SAFETY: The event is valid for the call.
+        let progress = match unsafe { (*event).event } {
+            raw::RDMA_CM_EVENT_ESTABLISHED => Progress::Established,
+            raw::RDMA_CM_EVENT_DISCONNECTED
+            | raw::RDMA_CM_EVENT_TIMEWAIT_EXIT
+            | raw::RDMA_CM_EVENT_DEVICE_REMOVAL => Progress::Disconnected,
+            raw::RDMA_CM_EVENT_REJECTED
+            | raw::RDMA_CM_EVENT_UNREACHABLE
+            | raw::RDMA_CM_EVENT_CONNECT_ERROR => Progress::Failed,
+            _ => return 0,
+        };
+        // SAFETY: By the function's requirements.
+        unsafe { Self::note(Id::Rdma(id), progress) };
+        0
+    }
+}
+
+/// The ID of an accepted connection. Dropping it disconnects, and waits for its handler.
+///
+/// # Invariants
+///
+/// `id` is ours, is on `_device`, and has `_handler` installed.
+pub(super) struct CmId {
+    id: Id,
+    _handler: Handler,
+    _device: Device,
+}
+
+impl CmId {
+    /// # Safety
+    ///
+    /// `id` is on `device`, has `handler` installed, and is the caller's to give away.
+    pub(super) unsafe fn new(id: Id, handler: Handler, device: &Device) -> Self {
+        // INVARIANT: By the function's requirements.
+        Self {
+            id,
+            _handler: handler,
+            _device: device.clone(),
+        }
+    }
+
+    pub(super) fn notify_established(&self) {
+        match self.id {
+            // SAFETY: By the invariants. It checks the ID's state.
+            Id::Ib(id) => unsafe { raw::ib_cm_notify(id, raw::IB_EVENT_COMM_EST) },
+            // SAFETY: By the invariants. It checks the ID's state.
+            Id::Rdma(id) => unsafe { raw::rdma_notify(id, raw::IB_EVENT_COMM_EST) },
+        };
+    }
+}
+
+impl Drop for CmId {
+    fn drop(&mut self) {
+        match self.id {
+            // This sends the DREQ, DREP or REJ that is due. A DREQ that we had sent before would
+            // be cancelled, perhaps while it is still queued.
+            // SAFETY: By the invariants. Destroying the ID waits for its handler.
+            Id::Ib(id) => unsafe { raw::ib_destroy_cm_id(id) },
+            Id::Rdma(id) => {
+                // SAFETY: By the invariants, and an accepted ID is bound to a port.
+                if unsafe { raw::rdma_protocol_iwarp((*id).device, (*id).port_num) } {
+                    // Destroying alone would reset the TCP connection.
+                    // SAFETY: By the invariants. It checks the ID's state.
+                    unsafe { raw::rdma_disconnect(id) };
+                }
+                // SAFETY: By the invariants. Destroying the ID waits for its handler.
+                unsafe { raw::rdma_destroy_id(id) };
+            }
+        }
+    }
+}
