@@ -105,9 +105,11 @@ run_case() {
 end_test() {
 	trap - EXIT
 	rm -rf "$tmp"
-	((KTAP_CNT_FAIL == 0 && KTAP_CNT_SKIP >= KSFT_NUM_TESTS - 1)) || ktap_finished
-	ktap_print_totals
-	exit "$KSFT_SKIP"
+	if ((KTAP_CNT_FAIL == 0 && KTAP_CNT_SKIP >= KSFT_NUM_TESTS - 1)); then
+		ktap_print_totals
+		exit "$KSFT_SKIP"
+	fi
+	ktap_finished
 }
 
 # What happens when this shell exits early: before the first case, in "setup", or on a signal.

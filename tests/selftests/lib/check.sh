@@ -20,6 +20,7 @@ declare -A strerror=(
 )
 
 # A case fails on a bare stack dump too, unless its test names it in $expected_dump.
+# shellcheck disable=SC2034 # cases.sh uses it.
 kernel_trouble="$kernel_complaint|Call Trace:"
 
 tmp=$(mktemp -d)
