@@ -79,12 +79,17 @@ pub fn wait_for_abort() -> Result<()> {
     wait_for_sleeper("target_put_cmd_and_wait")
 }
 
+/// How many threads sleep in the kernel function `name`.
+pub fn sleepers(name: &str) -> Result<usize> {
+    let sleeps = |process: &fs::DirEntry| {
+        target::read(process.path().join("wchan")).is_ok_and(|wchan| wchan.starts_with(name))
+    };
+    Ok(fs::read_dir("/proc")?.flatten().filter(sleeps).count())
+}
+
 /// Waits until some thread sleeps in the kernel function `name`.
 pub fn wait_for_sleeper(name: &str) -> Result<()> {
     wait::until(&format!("a thread sleeps in {name}"), || {
-        let sleeps = |process: fs::DirEntry| {
-            target::read(process.path().join("wchan")).is_ok_and(|wchan| wchan.starts_with(name))
-        };
-        Ok(fs::read_dir("/proc")?.flatten().any(sleeps))
+        Ok(sleepers(name)? > 0)
     })
 }

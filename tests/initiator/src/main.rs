@@ -4,6 +4,7 @@
 
 #![deny(unsafe_code)]
 
+mod blockage;
 mod cases;
 mod channel;
 mod gate;

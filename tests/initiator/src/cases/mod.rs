@@ -11,15 +11,20 @@ macro_rules! cases {
 
 mod bounds;
 mod commands;
+mod cuts;
 mod descriptors;
 mod disconnect;
 mod full_port;
 mod isolation;
 pub mod limits;
 mod login;
+mod neighbours;
+mod overlap;
 mod port;
 mod profiles;
+mod relogin;
 mod secrecy;
+mod shortage;
 mod tasks;
 
 use crate::{target::Target, witness::Witness};
@@ -41,6 +46,11 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("limits", limits::CASES),
     ("full_port", full_port::CASES),
     ("port", port::CASES),
+    ("neighbours", neighbours::CASES),
+    ("overlap", overlap::CASES),
+    ("cuts", cuts::CASES),
+    ("relogin", relogin::CASES),
+    ("shortage", shortage::CASES),
 ];
 
 pub fn list() {
@@ -77,7 +87,7 @@ pub fn run(target: &Target, selection: &[&str]) -> Result<()> {
             Ok(())
         };
         // What happens to the whole port would end the witness too.
-        if group == "port" {
+        if matches!(group, "port" | "cuts") {
             run_all(None)?;
         } else {
             Witness::beside(target, |witness| run_all(Some(witness)))?;
