@@ -5,9 +5,11 @@
 
 . "$(dirname "$0")/lib.sh"
 . "$selftests/lib/protocol.sh"
+. "$selftests/lib/blockage.sh"
 
 test_channel_limit() {
 	start_protocol_target max_channels=5
+	add_suspendable_lun
 	put "$tpg/attrib/use_srq" 1
 	srp-initiator run full_port::{channel_limit,stuck_channels}
 	expect_log 'refused: the port is at its limit of 5 channels \(max_channels\)'

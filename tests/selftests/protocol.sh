@@ -56,8 +56,7 @@ test_shared_receive_queue() {
 	srp-initiator run login::{immediate_data_grant,commands_before_the_rtu,all_credits_at_once} \
 		descriptors::{immediate,partial_table} tasks::abort_in_the_backend \
 		bounds::{truncated_commands,immediate_lengths,too_long_for_the_buffer,credit_overrun} \
-		isolation disconnect::initiator_destroys_its_end \
-		disconnect::{abandoned,unseen}_requests_free_their_buffers
+		isolation disconnect::{initiator_destroys_its_end,abandoned_requests_free_their_buffers}
 	put "$tpg/attrib/use_srq" 0
 }
 

@@ -4,6 +4,7 @@
 # The shared receive queue.
 
 . "$(dirname "$0")/lib.sh"
+. "$selftests/lib/protocol.sh"
 
 # expect_srqs COUNT
 expect_srqs() {
@@ -46,6 +47,12 @@ test_buffers_come_back() {
 		wait_for_io
 	done
 	finish_io
+}
+
+test_closing_channel_drains_its_queue() {
+	start_protocol_target srpt_srq_size=16
+	put "$tpg/attrib/use_srq" 1
+	srp-initiator run disconnect::unseen_requests_free_their_buffers
 }
 
 test_switch_under_io() {

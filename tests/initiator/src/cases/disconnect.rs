@@ -3,7 +3,7 @@
 //! Each way to end a channel, in each of its states.
 
 use crate::{
-    channel::Channel,
+    channel::{Channel, Closed},
     gate::{self, Gate},
     login::{Login, IMMEDIATE},
     request::{function, Request, BLOCK},
@@ -261,19 +261,19 @@ fn abandoned_requests_free_their_buffers(target: &Target) -> Result<()> {
     target.channel()?.finish(lun::RAM)
 }
 
-/// Requests pile up behind a logout while the worker sleeps in the backend. So the channel ends
-/// before the target has seen them, and only a drain gets their buffers back.
+/// Requests follow a logout as fast as they can. Those that arrive before the target has closed the
+/// channel are never looked at, and only a drain gets their buffers back. How many do is a race,
+/// so a leak shows only if the shared queue is short.
 fn unseen_requests_free_their_buffers(target: &Target) -> Result<()> {
-    for _ in 0..=target.parameter("srpt_srq_size")? / CREDITS {
-        let mut channel = target.channel()?;
-        let gate = Gate::close()?;
-        channel.send_all(&gate::writes(lun::FILE, 1))?;
-        gate::wait_for_sleeper("percpu_rwsem_wait")?;
-        channel.send(&Request::logout())?;
-        channel.send_all(&vec![Request::test_unit_ready(lun::RAM); CREDITS - 2])?;
-        channel.flush()?;
-        drop(gate);
-        channel.expect_closed()?;
+    for _ in 0..if target.uses_srq()? { 24 } else { 1 } {
+        let mut channel = target.connect(&target.login())?;
+        channel.clear_attention(lun::RAM)?;
+        let mut requests = vec![Request::test_unit_ready(lun::RAM); channel.grant.credits as usize];
+        requests[0] = Request::logout();
+        match channel.send_all(&requests) {
+            Err(error) if !error.is::<Closed>() => return Err(error),
+            _ => channel.expect_closed()?,
+        };
         target.expect_channels(0)?;
     }
     target.channel()?.finish(lun::RAM)

@@ -5,9 +5,10 @@
 
 use super::limits::{replacing, small_login};
 use crate::{
+    blockage::{Blockage, Obstacle::Suspended},
     channel::Channel,
-    gate::Gate,
     login::{multichannel::OTHERS_ENDED, reason},
+    request::{Request, BLOCK},
     target::{self, lun, Initiator, Target, CREDITS},
 };
 use anyhow::{ensure, Context, Result};
@@ -69,27 +70,30 @@ fn channel_limit(target: &Target) -> Result<()> {
     })
 }
 
-/// A host that keeps timing out on a stuck backend leaves a channel behind with each login.
+/// A host that keeps timing out on a stuck backend leaves a channel behind with each login. It
+/// reads, because a write would keep the next channel's commands from reaching the backend.
 fn stuck_channels(target: &Target) -> Result<()> {
     let limit = target.parameter("max_channels")?;
     let login = || replacing(target.login());
-    drop(target.channel()?);
+    let _mapping = Suspended.channel(target)?.0;
     target.expect_channels(0)?;
 
-    let gate = Gate::close()?;
+    let memory = target.memory(&[BLOCK])?;
+    let reads = [Request::read(Suspended.lun(), 0, BLOCK, &memory.direct())];
+    let blockage = Blockage::new(target, Suspended)?;
     let mut channels = Vec::new();
     // The witness has the last one.
     for _ in 1..2 * limit {
         let mut channel = target.connect(&login())?;
-        gate.hold(target, &mut channel, 1)?;
+        blockage.hold(&mut channel, &reads)?;
         channels.push(channel);
     }
     target.expect_refusal(&login(), reason::CHANNEL_LIMIT, "too_many_channels")?;
     target.expect_channels(channels.len())?;
 
-    drop(gate);
+    drop(blockage);
     target.expect_channels(1)?;
-    target.connect(&login())?.finish(lun::GATED)
+    target.connect(&login())?.finish(Suspended.lun())
 }
 
 fn receive_buffers(target: &Target) -> Result<()> {
