@@ -8,6 +8,8 @@
 
 # shellcheck source=../selftests/lib.sh
 . "$(dirname "$0")/../selftests/lib.sh"
+# shellcheck source=../selftests/lib/blockage.sh
+. "$selftests/lib/blockage.sh"
 
 workloads=$(realpath "$(dirname "$0")/workloads.fio")
 small_io=(--section=read-4k --section=write-4k)
@@ -29,17 +31,21 @@ export_null_blk() {
 	export_backstores rxe0 "$backstore"
 }
 
-# Logs in with the default queues of ib_srp, and makes each request of fio one command.
-log_in() {
-	local queue
+# Makes each request of fio one command.
+tune_disk() {
+	local queue=/sys/block/${disk##*/}/queue
 
-	login queue_size=64 "ch_count=$(nproc)" max_sect=2048
 	allow_large_requests
-	queue=/sys/block/${disk##*/}/queue
 	put "$queue/nomerges" 2
 	# These two make the cost of a write swing by a third from one run to the next.
 	put "$queue/scheduler" none
 	put "$queue/wbt_lat_usec" 0
+}
+
+# Logs in with the default queues of ib_srp.
+log_in() {
+	login queue_size=64 "ch_count=$(nproc)" max_sect=2048
+	tune_disk
 }
 
 part_iops() {
@@ -154,6 +160,75 @@ part_channels() {
 		free_memory >"$out/$count.free"
 	done
 	printf async >$scan_type
+}
+
+# A file of 256 MiB as a fileio backstore, on ext4 on a disk that takes 4 ms for each request.
+add_slow_file() {
+	local config=/sys/kernel/config/nullb/slow setting
+
+	[[ -d /sys/module/null_blk ]] || modprobe null_blk nr_devices=0
+	mkdir "$config" "$tmp/slow"
+	for setting in size=512 memory_backed=1 irqmode=2 completion_nsec=4000000 hw_queue_depth=128 \
+		power=1; do
+		put "$config/${setting%=*}" "${setting#*=}"
+	done
+	defer rmdir "$config" "$tmp/slow"
+	# Nothing is left for the file system to do in the background.
+	mkfs.ext4 -q -b 4096 -E lazy_itable_init=0,lazy_journal_init=0 -N 64 /dev/slow
+	mount /dev/slow "$tmp/slow"
+	defer wait_for umount --quiet "$tmp/slow"
+	defer release_backstores
+	# Reading a hole would not reach the disk.
+	dd if=/dev/zero of="$tmp/slow/file" bs=8M count=32 oflag=direct conv=fsync status=none
+	need_modules target_core_file
+	add_backstore fileio slow "fd_dev_name=$tmp/slow/file,fd_dev_size=$((256 << 20))"
+}
+
+# run_cold WORKLOAD
+run_cold() {
+	dd if="$tmp/slow/file" iflag=nocache count=0 status=none
+	run_fio "$1" '' "--section=$1"
+}
+
+# Leaves no result if the reads wait for the thaw.
+read_beside_a_frozen_lun() {
+	local frozen_sg=$sg writer reader second
+
+	find_lun 1
+	tune_disk
+	run_fio alone '' --section=single-reads
+	freeze "$tmp/slow"
+	sg_raw --timeout "$patience" --send 512 --infile /dev/zero "$frozen_sg" \
+		2a 0 0 0 0 0 0 0 1 0 2>/dev/null &
+	writer=$!
+	wait_for a_write_is_frozen
+	run_fio beside '' --section=single-reads &
+	reader=$!
+	for ((second = 0; second < 10; second++)); do
+		pause 1
+		kill -0 "$reader" 2>/dev/null || break
+	done
+	thaw "$tmp/slow"
+	wait "$writer"
+	wait "$reader"
+	((second < 10)) || rm "$out/beside.json"
+}
+
+part_slow() {
+	local workloads=${workloads%/*}/slow.fio name file
+
+	add_slow_file
+	file=$backstore
+	add_null_blk null
+	export_backstores rxe0 "$file" "$backstore"
+	log_in
+	for name in {random,sequential}-{read,write}; do
+		run_cold "$name"
+	done
+	for name in local-random-{read,write}; do
+		disk=$tmp/slow/file run_cold "$name"
+	done
+	read_beside_a_frozen_lun
 }
 
 part_wall() {

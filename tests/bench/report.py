@@ -30,6 +30,15 @@ WORKLOADS = {
 SETUPS = {"null": "", "srq": ", SRQ", "fileio": ", fileio"}
 MUST_BE_FASTER = {"read-4k-depth-1", "read-4k", "read-128k"}
 MAX_GROWTH = 1.10
+# The ratio to C that each must reach, and the one that it should. None stands for that of the
+# local threads.
+SLOW_WORKLOADS = {
+    "random-read": ("random 4 KiB read", 16.0, 30.0),
+    "random-write": ("random 4 KiB write", 1.5, None),
+    "sequential-read": ("sequential 128 KiB read", 1.0, 1.1),
+    "sequential-write": ("sequential 128 KiB write", 1.0, 1.1),
+}
+MAX_SLOWDOWN = 2.0
 
 
 class Figure(NamedTuple):
@@ -51,6 +60,16 @@ class Row:
     higher_is_better: bool
     # C against C, or the lowest and highest ratio of the rounds.
     noise: list[float]
+    goal: str
+
+
+@dataclass
+class Slowdown:
+    """A read's time beside a frozen LUN over its time alone, or None if it never ends."""
+
+    name: str
+    c: float | None
+    rust: float | None
     goal: str
 
 
@@ -89,6 +108,39 @@ def channels(run: Path) -> Iterator[Figure]:
     few, many = (int((run / f"{count}.free").read_text()) for count in (16, 160))
     yield Figure("KiB per idle channel", (few - many) / (160 - 16) / 1024, 0.4, 0.25)
     yield Figure("Instructions per login", login_cost(run, 16), 1.0, 0.5)
+
+
+def slow_iops(run: Path, name: str) -> float:
+    return read_iops(run / f"{name}.json")[name]
+
+
+def local_iops(part: Path) -> dict[str, float]:
+    """What 32 threads get from the file itself."""
+    names = (name for name in SLOW_WORKLOADS if name.startswith("random"))
+    return {name: slow_iops(part / "c-1", f"local-{name}") for name in names}
+
+
+def slow(run: Path) -> Iterator[Figure]:
+    for name, (title, must, aim) in SLOW_WORKLOADS.items():
+        aim = aim or local_iops(run.parent)[name] / slow_iops(run.parent / "c-1", name)
+        yield Figure(f"Slow disk, {title}", slow_iops(run, name), must, aim, True)
+
+
+def latency(path: Path) -> float:
+    read_iops(path)
+    return float(json.loads(path.read_text())["jobs"][0]["read"]["lat_ns"]["mean"])
+
+
+def slowdown(part: Path) -> Slowdown:
+    c, rust = (
+        latency(run / "beside.json") / latency(run / "alone.json")
+        if (run / "beside.json").exists()
+        else None
+        for run in (part / "c-1", part / "rust-1")
+    )
+    met = rust is not None and rust <= MAX_SLOWDOWN
+    goal = f"{'met' if met else 'MISSED'} (Rust <= {MAX_SLOWDOWN:.2f})"
+    return Slowdown("Read beside a frozen LUN, over alone", c, rust, goal)
 
 
 def verdict(figure: Figure, ratio: float) -> str:
@@ -155,6 +207,14 @@ def print_table(rows: list[Row], noise: str) -> None:
         print(layout.format(row.name, *values, spread, row.goal).rstrip())
 
 
+def print_slow_extras(local: dict[str, float], beside: Slowdown) -> None:
+    print()
+    values = ("never ends" if value is None else number(value) for value in (beside.c, beside.rust))
+    print("{:36} {:>10} {:>10} {:19}  {}".format(beside.name, *values, "", beside.goal))
+    for name, value in local.items():
+        print(f"{'32 local threads, ' + SLOW_WORKLOADS[name][0]:36} {number(value):>10}")
+
+
 def chart_line(row: Row) -> str:
     """Everything in the chart is a cost, so IOPS become instructions per I/O."""
     power = -1 if row.higher_is_better else 1
@@ -177,13 +237,19 @@ def main() -> None:
         tables["growth"] = list(growth(part))
     if part := parts.get("wall"):
         tables["wall_clock"] = list(wall_clock(part))
+    if part := parts.get("slow"):
+        tables["slow_disk"] = list(compare(part, slow))
     tables = {name: rows for name, rows in tables.items() if rows}
     if not tables:
         raise SystemExit(f"{directory} holds no results.")
 
     for name, rows in tables.items():
         print_table(rows, "range" if name == "wall_clock" else "C/C")
-    results = {name: list(map(asdict, rows)) for name, rows in tables.items()}
+    results: dict[str, object] = {name: list(map(asdict, rows)) for name, rows in tables.items()}
+    if part := parts.get("slow"):
+        local, beside = local_iops(part), slowdown(part)
+        print_slow_extras(local, beside)
+        results |= {"slow_disk_local": local, "frozen_neighbour": asdict(beside)}
     (directory / "results.json").write_text(json.dumps(results, indent=2) + "\n")
     if charted := tables.get("instruction_clock"):
         (directory / "chart.data").write_text("".join(map(chart_line, charted)))
