@@ -10,11 +10,18 @@
 mod bindings;
 mod srpt;
 
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 
 use crate::{
     bindings::{
-        lio,
+        lio::{
+            Attributes,
+            FabricModule,
+            FabricOwner, //
+        },
         module::{
             guard::{
                 is_loaded,
@@ -50,12 +57,13 @@ srpt_module!(name: "ib_srpt_rs", rival: c"ib_srpt");
 #[cfg(srpt_drop_in)]
 srpt_module!(name: "ib_srpt", rival: c"ib_srpt_rs");
 
+type SrptModule = FabricModule<Srpt>;
+
 /// The fields are dropped in this order, which is the reverse of their creation.
-struct SrptModule {
-    _fabric: lio::Registration<Driver>,
+struct Srpt {
     _debugfs: Debugfs,
     _client: rdma::Registration<Driver>,
-    _driver: Running,
+    running: Running,
     _guard: LoadGuard,
 }
 
@@ -67,8 +75,10 @@ fn refuse_second_driver(loaded: &CStr, refused: &CStr) -> Result {
     Err(EBUSY)
 }
 
-impl kernel::Module for SrptModule {
-    fn init(_: &'static ThisModule) -> Result<Self> {
+impl FabricOwner for Srpt {
+    type Fabric = Driver;
+
+    fn start() -> Result<Self> {
         const NAME: &CStr = <SrptModule as kernel::ModuleMetadata>::NAME;
 
         let guard = LoadGuard::new(|module| match module == RIVAL {
@@ -79,15 +89,21 @@ impl kernel::Module for SrptModule {
             refuse_second_driver(RIVAL, NAME)?;
         }
 
-        let driver = Running::start()?;
-        let client = rdma::Registration::new(NAME, driver.clone())?;
-        let debugfs = Debugfs::new(driver.clone())?;
+        let running = Running::start()?;
+        let client = rdma::Registration::new(NAME, running.clone())?;
         Ok(Self {
-            _fabric: lio::Registration::new(driver.clone(), srpt::attributes()?)?,
-            _debugfs: debugfs,
+            _debugfs: Debugfs::new(running.clone())?,
             _client: client,
-            _driver: driver,
+            running,
             _guard: guard,
         })
+    }
+
+    fn fabric(&self) -> Arc<Driver> {
+        self.running.clone()
+    }
+
+    fn attributes() -> Result<Attributes<Driver>> {
+        srpt::attributes()
     }
 }

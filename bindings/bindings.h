@@ -27,6 +27,7 @@ struct se_dev_entry *target_nacl_find_deve(struct se_node_acl *nacl, u64 mapped_
 struct srpt_rs_parameters {
 	long srp_max_req_size;
 	long srpt_srq_size;
+	long max_channels;
 	long rdma_cm_port;
 	u64 srpt_service_guid;
 	bool ib_cm_on_roce;

@@ -5,6 +5,7 @@
 use core::ptr;
 
 use kernel::{
+    page::PAGE_SIZE,
     prelude::*,
     str::CString,
     sync::{
@@ -17,7 +18,9 @@ use super::{
     channel::{
         Channel,
         CloseReason,
-        Identity, //
+        Identity,
+        Nexus,
+        Status, //
     },
     device::{
         Devices,
@@ -31,10 +34,7 @@ use super::{
             Match,
             Peer, //
         },
-        limits::{
-            MAX_CHANNELS,
-            MAX_LOGINS, //
-        },
+        limits::MAX_LOGINS,
         login::{
             LoginRequest,
             Multichannel,
@@ -45,9 +45,10 @@ use super::{
         name::PortId,
         state::State, //
     },
-    shared::Shared, //
+    rules::logins::Census, //
 };
 use crate::bindings::{
+    kext::shrinker::total_pages,
     lio::Tpg,
     module::{
         log::Log,
@@ -60,6 +61,9 @@ use crate::bindings::{
     }, //
 };
 
+/// About what a channel takes besides its receive buffers.
+const CHANNEL_BYTES: usize = 256 << 10;
+
 /// The ACL that a login gets.
 struct Acl {
     tpg: Arc<Tpg>,
@@ -69,7 +73,7 @@ struct Acl {
 
 /// One login on one port, whose state is locked throughout.
 struct Login<'a> {
-    shared: &'a Arc<Shared>,
+    devices: &'a Devices,
     port: &'a PortRef,
     state: &'a mut PortState,
     request: LoginRequest,
@@ -116,7 +120,7 @@ pub(super) fn handle(devices: &Devices, cm: &mut ConnectRequest<'_>) {
         return report(&port, state, Refusal::NotALogin, peer, PortId::default());
     };
     let mut login = Login {
-        shared: &devices.shared,
+        devices,
         port: &port,
         state,
         request,
@@ -151,21 +155,43 @@ impl Login<'_> {
         let terms = self.request.negotiate(&Offer {
             enabled: self.state.enabled,
             service_guid: param::srpt_service_guid(),
-            max_it_iu_len: self.shared.sizes.max_request_len,
+            max_it_iu_len: self.devices.shared.sizes.max_request_len,
         })?;
         let acl = self.find_acl()?;
 
-        let channels = &self.state.channels;
-        if channels.len() >= MAX_CHANNELS {
-            return Err(Refusal::TooManyChannels);
+        let (census, max) = (self.census(), self.devices.shared.sizes.max_channels);
+        if !census.has_room(max as usize) {
+            return Err(Refusal::TooManyChannels { max });
         }
-        let connecting = channels
-            .iter()
-            .filter(|channel| channel.state() == State::Connecting);
-        if connecting.count() >= MAX_LOGINS {
+        if census.connecting >= MAX_LOGINS {
             return Err(Refusal::TooManyLogins);
         }
         Ok((terms, acl))
+    }
+
+    fn own_channels(&self) -> impl Iterator<Item = &Arc<Channel>> {
+        let channels = self.state.channels.iter();
+        channels.filter(|channel| channel.identity.initiator == self.request.initiator)
+    }
+
+    fn census(&self) -> Census {
+        let mut census = Census {
+            all: self.state.channels.len(),
+            ..Census::default()
+        };
+        for channel in &self.state.channels {
+            let (state, is_own) = (
+                channel.state(),
+                channel.identity.initiator == self.request.initiator,
+            );
+            if state != State::Closing && !(is_own && self.request.replaces_channels()) {
+                census.staying += 1;
+                census.connecting += usize::from(state == State::Connecting);
+            } else if is_own {
+                census.leaving_bytes += channel.memory.bytes();
+            }
+        }
+        census
     }
 
     fn find_acl(&self) -> Result<Acl, Refusal> {
@@ -198,7 +224,7 @@ impl Login<'_> {
 
     /// Makes the channel and accepts the connection.
     fn open(&mut self, cm: &mut ConnectRequest<'_>, terms: Terms, acl: Acl) -> Result<(), Refusal> {
-        let device = self.port.owner();
+        let (device, shared) = (self.port.owner(), &self.devices.shared);
         let hca = device.hca()?;
         if !cm.arrived_on(&hca.device) {
             return Err(ENODEV.into());
@@ -206,13 +232,21 @@ impl Login<'_> {
         let srq = self
             .port
             .uses_srq()
-            .then(|| device.srq(self.shared))
+            .then(|| device.srq(shared))
             .transpose()?;
         let sq_size = self.port.srp_sq_size.load(Relaxed);
         let sizes = hca
             .limits()
             .fit(sq_size, srq.as_ref().map(|srq| srq.size()));
         let sizes = sizes.ok_or(EOPNOTSUPP)?;
+
+        let bytes = sizes.receives as usize * terms.max_it_iu_len as usize + CHANNEL_BYTES;
+        if !self
+            .census()
+            .has_memory(bytes, shared.channels.bytes(), total_pages() * PAGE_SIZE)
+        {
+            return Err(Refusal::NoChannelMemory);
+        }
 
         let identity = Identity {
             initiator: self.request.initiator,
@@ -224,7 +258,10 @@ impl Login<'_> {
             net: cm.net().filter(|net| !net.is_initial()),
         };
         let port = self.port.clone();
-        let channel = Channel::new(self.shared, identity, sizes.credits, move |channel| {
+        let status = Status::new(shared, identity, sizes.credits, bytes);
+        let nexus = self.own_channels().next().map(|other| other.nexus.clone());
+        let nexus = nexus.map_or_else(Nexus::new, Ok)?;
+        let channel = Channel::new(status, nexus, &self.devices.threads, move |channel| {
             port.lock()
                 .channels
                 .retain(|other| !ptr::eq(&**other, channel));
@@ -240,7 +277,7 @@ impl Login<'_> {
                 }
             })?;
 
-        // Once accepted, the connection cannot be dropped here, so nothing may fail after that.
+        // Only a channel that is listed gets released, so nothing may fail after the accept.
         self.state
             .channels
             .reserve(1, GFP_KERNEL)
@@ -250,7 +287,7 @@ impl Login<'_> {
             .accept(&terms, sizes.credits, self.replace_channels());
         channel.accept(connection, cm, reply.as_bytes())?;
         let _ = self.state.channels.push_within_capacity(channel.clone());
-        channel.as_arc_borrow().start();
+        shared.schedule_housekeeping();
 
         if acl.how == Match::TargetAddress
             && !core::mem::replace(&mut self.state.warned_of_target_address, true)
@@ -269,10 +306,8 @@ impl Login<'_> {
             return Multichannel::Maintained;
         }
         let mut outcome = Multichannel::NoneExisted;
-        for channel in &self.state.channels {
-            if channel.identity.initiator == self.request.initiator
-                && channel.as_arc_borrow().close(CloseReason::Replaced)
-            {
+        for channel in self.own_channels() {
+            if channel.as_arc_borrow().close(CloseReason::Replaced) {
                 outcome = Multichannel::Terminated;
             }
         }

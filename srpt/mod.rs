@@ -3,7 +3,7 @@
 //! The driver.
 //!
 //! Imports point down this list: `admin`, `driver`, `login`, `device`, `channel`, `shared`,
-//! `proto`.
+//! `meter`, and the two that need no kernel, `rules` and `proto`.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -19,7 +19,9 @@ mod device;
 mod display;
 mod driver;
 mod login;
+mod meter;
 mod proto;
+mod rules;
 mod shared;
 
 pub(crate) use self::{

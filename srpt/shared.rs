@@ -13,6 +13,7 @@ use kernel::{
     time::msecs_to_jiffies, //
 };
 
+use super::meter::Meter;
 use crate::bindings::kext::{
     slab::SlabCache,
     work::{
@@ -29,6 +30,8 @@ pub(crate) struct Sizes {
     pub(super) max_request_len: u32,
     /// `srpt_srq_size`.
     pub(super) srq_size: u32,
+    /// On each port.
+    pub(super) max_channels: u32,
 }
 
 #[pin_data]
@@ -37,12 +40,14 @@ pub(crate) struct Shared {
     /// Every receive buffer comes from here.
     pub(super) request_cache: Arc<SlabCache>,
     /// Runs the channels.
-    pub(super) io_queue: Arc<OwnedQueue>,
-    /// Takes them apart.
-    pub(super) release_queue: OwnedQueue,
+    pub(super) io_queue: OwnedQueue,
+    /// Follows their connections, and takes them apart.
+    pub(super) release_queue: Arc<OwnedQueue>,
     pub(super) next_channel_id: Atomic<u32>,
-    /// The bytes of data buffers that all channels have together.
-    pub(super) pooled: Atomic<usize>,
+    /// What the queues and receive buffers of all channels take.
+    pub(super) channels: Meter,
+    /// What their data buffers take.
+    pub(super) data_buffers: Meter,
     /// The bytes of them that were freed because memory was short.
     pub(super) reclaimed: Atomic<u64>,
     #[pin]
@@ -56,10 +61,11 @@ impl Shared {
         let init = try_pin_init!(Self {
             sizes,
             request_cache: Arc::new(SlabCache::new(c"srpt_rs_request", buffer_len)?, GFP_KERNEL)?,
-            io_queue: Arc::new(OwnedQueue::for_io(c"srpt_io")?, GFP_KERNEL)?,
-            release_queue: OwnedQueue::unbound(c"srpt_release")?,
+            io_queue: OwnedQueue::for_io(c"srpt_io")?,
+            release_queue: Arc::new(OwnedQueue::unbound(c"srpt_release")?, GFP_KERNEL)?,
             next_channel_id: Atomic::new(1),
-            pooled: Atomic::new(0),
+            channels: Meter::new()?,
+            data_buffers: Meter::new()?,
             reclaimed: Atomic::new(0),
             housekeeping <- new_mutex!(None),
         });

@@ -5,6 +5,7 @@
 pub(crate) mod fifo;
 pub(crate) mod flex;
 pub(super) mod hook;
+pub(crate) mod memory;
 pub(crate) mod net;
 pub(crate) mod sg;
 pub(crate) mod shrinker;

@@ -5,6 +5,7 @@
 use core::ptr::NonNull;
 
 use kernel::{
+    alloc::Flags,
     prelude::*,
     sync::Arc,
     time::Jiffies,
@@ -36,21 +37,44 @@ impl OwnedQueue {
     pub(crate) fn for_io(name: &CStr) -> Result<Self> {
         // SAFETY: `name` is a C string, which is copied.
         let queue = unsafe { raw::alloc_io_workqueue(name.as_char_ptr()) };
-        NonNull::new(queue).map(Self).ok_or(ENOMEM)
+        Self::own(queue)
+    }
+
+    /// For I/O that may block: work runs on the CPU that queued it, and under memory pressure.
+    pub(crate) fn for_blocking(name: &CStr) -> Result<Self> {
+        // SAFETY: `name` is a C string, which is copied.
+        let queue = unsafe { raw::alloc_blocking_workqueue(name.as_char_ptr()) };
+        Self::own(queue)
     }
 
     /// For work that may block for a long time.
     pub(crate) fn unbound(name: &CStr) -> Result<Self> {
         // SAFETY: `name` is a C string, which is copied.
         let queue = unsafe { raw::alloc_unbound_workqueue(name.as_char_ptr()) };
+        Self::own(queue)
+    }
+
+    /// For a queue that was just allocated.
+    fn own(queue: *mut raw::workqueue_struct) -> Result<Self> {
+        // INVARIANT: Nobody else has it.
         NonNull::new(queue).map(Self).ok_or(ENOMEM)
+    }
+
+    #[inline]
+    fn queue(&self) -> &Queue {
+        // SAFETY: The queue outlives the borrow, and runs what is queued before it is destroyed.
+        unsafe { Queue::from_raw(self.0.as_ptr().cast()) }
+    }
+
+    /// Queues a closure, in memory that is allocated with `flags`.
+    pub(crate) fn spawn(&self, flags: Flags, work: impl FnOnce() + Send + 'static) -> Result {
+        Ok(self.queue().try_spawn(flags, work)?)
     }
 
     /// Queues `work`, unless it is queued already. For any context.
     #[inline]
     pub(crate) fn enqueue<W: RawWorkItem<ID> + Send + 'static, const ID: u64>(&self, work: W) {
-        // SAFETY: The queue outlives the call, and runs what is queued before it is destroyed.
-        unsafe { Queue::from_raw(self.0.as_ptr().cast()) }.enqueue(work);
+        self.queue().enqueue(work);
     }
 
     /// Waits for the work that has been queued so far.
@@ -103,6 +127,7 @@ impl Deferred {
         let hook = DeferredHook::new(KBox::new(closure, GFP_KERNEL)?)?;
         // SAFETY: The work is pinned and not yet in use.
         unsafe { raw::init_delayed_work(hook.as_ptr(), Some(Self::run)) };
+        // INVARIANT: It was just initialised.
         Ok(Self(hook))
     }
 

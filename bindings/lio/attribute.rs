@@ -3,15 +3,14 @@
 //! The files that a fabric adds to LIO's configfs tree.
 
 use core::{
-    fmt,
     marker::PhantomData,
-    mem::offset_of,
     ptr, //
 };
 
 use kernel::{
+    container_of,
     error::from_result,
-    page::PAGE_SIZE,
+    fmt,
     prelude::*,
     str::Formatter,
     sync::Arc,
@@ -19,10 +18,15 @@ use kernel::{
 };
 
 use super::{
-    fabric,
-    tpg::acl_name,
-    Fabric,
-    Tpg, //
+    owner::{
+        instance,
+        wwn_of,
+        Fabric, //
+    },
+    tpg::{
+        acl_name,
+        Tpg, //
+    }, //
 };
 use crate::bindings::raw;
 
@@ -43,6 +47,8 @@ pub(crate) mod place {
 }
 
 const PLACES: usize = 6;
+/// The most that configfs shows of a file, whatever the size of a page.
+const MAX_LEN: usize = 4096;
 
 /// A kind of directory in the tree of `F`.
 ///
@@ -63,13 +69,14 @@ pub(crate) unsafe trait Place<F: Fabric> {
 
 /// Implements [`Place`]. `$owner` may assume what [`Place::owner`] requires.
 macro_rules! place {
-    ($place:ident, $list:literal, $type:ty, |$item:pat_param| $owner:expr) => {
+    ($place:ident, $list:literal, $type:ty, |$group:pat_param| $owner:expr) => {
         // SAFETY: Each use names the `config_group` that LIO gives the list's attributes to.
         unsafe impl<F: Fabric> Place<F> for place::$place {
             type Owner<'a> = $type;
             const LIST: usize = $list;
 
-            unsafe fn owner<'a>($item: *mut c_void) -> Self::Owner<'a> {
+            unsafe fn owner<'a>(item: *mut c_void) -> Self::Owner<'a> {
+                let $group = item.cast::<raw::config_group>();
                 // SAFETY: An item is at the start of its group, which is a field of a struct that
                 // outlives it. configfs removes a directory only after those below it.
                 unsafe { $owner }
@@ -78,29 +85,21 @@ macro_rules! place {
     };
 }
 
-place!(Root, 0, &'a Arc<F>, |_| fabric::instance());
-place!(Discovery, 1, &'a Arc<F>, |_| fabric::instance());
-place!(Tpg, 2, &'a F::Wwn, |item| {
-    fabric::wwn_of::<F>(
-        item.byte_sub(offset_of!(raw::se_portal_group, tpg_group))
-            .cast(),
-    )
+place!(Root, 0, &'a Arc<F>, |_| instance());
+place!(Discovery, 1, &'a Arc<F>, |_| instance());
+place!(Tpg, 2, &'a F::Wwn, |group| {
+    wwn_of::<F>(container_of!(group, raw::se_portal_group, tpg_group))
 });
-place!(Attrib, 3, &'a F::Wwn, |item| {
-    fabric::wwn_of::<F>(
-        item.byte_sub(offset_of!(raw::se_portal_group, tpg_attrib_group))
-            .cast(),
-    )
+place!(Attrib, 3, &'a F::Wwn, |group| {
+    wwn_of::<F>(container_of!(group, raw::se_portal_group, tpg_attrib_group))
 });
-place!(Acl, 4, (&'a F::Wwn, &'a Tpg, &'a CStr), |item| {
-    let acl = item.byte_sub(offset_of!(raw::se_node_acl, acl_group));
-    let acl = acl.cast::<raw::se_node_acl>();
+place!(Acl, 4, (&'a F::Wwn, &'a Tpg, &'a CStr), |group| {
+    let acl = container_of!(group, raw::se_node_acl, acl_group);
     let tpg = (*acl).se_tpg;
-    (fabric::wwn_of::<F>(tpg), Tpg::from_raw(tpg), acl_name(acl))
+    (wwn_of::<F>(tpg), Tpg::from_raw(tpg), acl_name(acl))
 });
-place!(AclAuth, 5, &'a F::Wwn, |item| {
-    let acl = item.byte_sub(offset_of!(raw::se_node_acl, acl_auth_group));
-    fabric::wwn_of::<F>((*acl.cast::<raw::se_node_acl>()).se_tpg)
+place!(AclAuth, 5, &'a F::Wwn, |group| {
+    wwn_of::<F>((*container_of!(group, raw::se_node_acl, acl_auth_group)).se_tpg)
 });
 
 /// A file in the directories of kind `P`.
@@ -108,7 +107,7 @@ pub(crate) trait Attribute<F: Fabric, P: Place<F>> {
     const NAME: &'static CStr;
     const WRITABLE: bool = false;
 
-    /// Writes the contents. Past a page, `out` fails, and the lines that fit are shown.
+    /// Writes the contents. Past 4096 bytes, `out` fails, and the lines that fit are shown.
     fn show(owner: P::Owner<'_>, out: &mut dyn fmt::Write) -> Result;
 
     /// Takes what the admin wrote, if the file is [`Attribute::WRITABLE`].
@@ -130,6 +129,7 @@ pub(crate) struct Attributes<F> {
 
 impl<F: Fabric> Attributes<F> {
     pub(crate) fn new() -> Self {
+        // INVARIANT: All lists are empty.
         Self {
             lists: Default::default(),
             storage: KVec::new(),
@@ -149,6 +149,7 @@ impl<F: Fabric> Attributes<F> {
         };
         let attribute = KBox::new(Opaque::new(attribute), GFP_KERNEL)?;
         let list = self.lists.get_mut(P::LIST).ok_or(EINVAL)?;
+        // INVARIANT: After a failure, `self` is dropped.
         list.pop();
         list.extend_from_slice(&[attribute.get(), ptr::null_mut()], GFP_KERNEL)?;
         self.storage.push(attribute, GFP_KERNEL)?;
@@ -177,18 +178,18 @@ impl<F: Fabric> Attributes<F> {
         item: *mut raw::config_item,
         page: *mut c_char,
     ) -> isize {
-        // SAFETY: configfs passes a zeroed page, and keeps the directory for the length of the call.
-        let (owner, page) = unsafe {
-            (
-                P::owner(item.cast()),
-                core::slice::from_raw_parts_mut(page, PAGE_SIZE),
-            )
+        // SAFETY: configfs keeps the directory for the length of the call.
+        let owner = unsafe { P::owner(item.cast()) };
+        // SAFETY: configfs passes at least that many bytes, which need not be initialised.
+        let page = unsafe {
+            page.write_bytes(0, MAX_LEN);
+            core::slice::from_raw_parts_mut(page, MAX_LEN)
         };
         let mut out = Formatter::new(page);
         let result = A::show(owner, &mut out);
         let len = out.bytes_written();
         from_result(|| {
-            if len <= PAGE_SIZE {
+            if len <= MAX_LEN {
                 return result.map(|()| len as isize);
             }
             let end = page.iter().rposition(|&byte| byte == b'\n');

@@ -2,10 +2,7 @@
 
 //! `struct target_core_fabric_ops`, and the directories that LIO has a fabric make.
 
-use core::{
-    mem,
-    ptr, //
-};
+use core::ptr;
 
 use kernel::{
     error::{
@@ -13,76 +10,60 @@ use kernel::{
         to_result, //
     },
     prelude::*,
-    str::CString,
     sync::Arc,
     types::Opaque, //
 };
 
 use super::{
-    command,
+    attribute::Attributes,
+    header,
+    owner::{
+        instance,
+        wwn_of,
+        Fabric,
+        Wwn,
+        WwnEntry,
+        FABRIC, //
+    },
+    quirks,
     session,
-    Attributes,
-    Tpg, //
+    tpg::{
+        acl_name,
+        Tpg, //
+    }, //
 };
 use crate::bindings::{
-    kext::hook::{
-        Installed,
-        Singleton, //
-    },
+    kext::hook::Installed,
     raw, //
 };
 
-/// An SRP fabric driver.
-pub(crate) trait Fabric: Send + Sync + Sized + 'static {
-    /// The name of its directory, which saved reservations and ALUA state refer to.
-    const NAME: &'static CStr;
+/// All of a module but its fabric.
+pub(crate) trait FabricOwner: Send + Sync + Sized {
+    type Fabric: Fabric;
 
-    /// Dropped when its directory is removed.
-    type Wwn: Wwn;
-
-    /// Makes a target directory. LIO turns any error into `EINVAL`.
-    fn make_wwn(this: &Arc<Self>, name: &CStr) -> Result<Self::Wwn>;
+    fn start() -> Result<Self>;
+    fn fabric(&self) -> Arc<Self::Fabric>;
+    fn attributes() -> Result<Attributes<Self::Fabric>>;
 }
 
-/// A target directory.
-pub(crate) trait Wwn: Send + Sync + 'static {
-    /// The name of the SCSI target port.
-    fn port_name(&self) -> Result<CString>;
-
-    fn add_tpg(&self, tpg: Arc<Tpg>) -> Result;
-
-    fn remove_tpg(&self, tpg: &Tpg);
-
-    /// Called when the `enable` file of any of its TPGs changes.
-    fn enable(&self, enable: bool);
-
-    /// Has a say in the creation of an ACL, which is among those of `tpg` already.
-    fn check_acl(&self, tpg: &Tpg, name: &CStr) -> Result;
-}
-
-/// Several callbacks get no context, so a module can have one fabric.
-static FABRIC: Singleton = Singleton::new();
-
-/// # Safety
+/// A module with a fabric, as the `type` of `module!`.
 ///
-/// The caller is a callback of the registered fabric `F`, and outlives `'a`.
-pub(super) unsafe fn instance<'a, F: Fabric>() -> &'a Arc<F> {
-    // SAFETY: The fabric is installed for as long as it is registered.
-    unsafe { FABRIC.get() }
+/// LIO stops the kernel with `BUG()` if a fabric is unregistered while it has a directory. Such a
+/// directory holds a reference to the module. So the registration is the last step of the start
+/// that can fail, only the exit ends it, and the driver never has it.
+pub(crate) struct FabricModule<M: FabricOwner> {
+    _registration: Registration<M::Fabric>,
+    _owner: M,
 }
 
-#[repr(C)]
-struct WwnEntry<F: Fabric> {
-    wwn: Opaque<raw::se_wwn>,
-    data: F::Wwn,
-}
-
-/// # Safety
-///
-/// `tpg` is a group of the fabric `F`, and keeps its directory for `'a`.
-pub(super) unsafe fn wwn_of<'a, F: Fabric>(tpg: *mut raw::se_portal_group) -> &'a F::Wwn {
-    // SAFETY: Its parent is the first field of a `WwnEntry<F>`, and outlives it.
-    unsafe { &(*(*tpg).se_tpg_wwn.cast::<WwnEntry<F>>()).data }
+impl<M: FabricOwner> kernel::Module for FabricModule<M> {
+    fn init(_: &'static ThisModule) -> Result<Self> {
+        let owner = M::start()?;
+        Ok(Self {
+            _registration: Registration::new(owner.fabric(), M::attributes()?)?,
+            _owner: owner,
+        })
+    }
 }
 
 /// A registered fabric.
@@ -90,7 +71,7 @@ pub(super) unsafe fn wwn_of<'a, F: Fabric>(tpg: *mut raw::se_portal_group) -> &'
 /// # Invariants
 ///
 /// `ops` is registered, and refers to `_attributes`.
-pub(crate) struct Registration<F: Fabric> {
+struct Registration<F: Fabric> {
     ops: raw::target_core_fabric_ops,
     _attributes: Attributes<F>,
     _installed: Installed<F>,
@@ -102,12 +83,7 @@ unsafe impl<F: Fabric> Send for Registration<F> {}
 unsafe impl<F: Fabric> Sync for Registration<F> {}
 
 impl<F: Fabric> Registration<F> {
-    /// Registers the fabric.
-    ///
-    /// Its directory holds a reference to the module, and LIO stops the kernel with `BUG()` if the
-    /// fabric is unregistered while that exists. So this has to be the last step of the module's
-    /// start that can fail, and the result must be kept until its exit.
-    pub(crate) fn new(fabric: Arc<F>, mut attributes: Attributes<F>) -> Result<Self> {
+    fn new(fabric: Arc<F>, mut attributes: Attributes<F>) -> Result<Self> {
         let installed = FABRIC.install(fabric)?;
         // SAFETY: Only one caller at a time gets here. A session needs a directory, and there are
         // none while the fabric is not registered.
@@ -128,12 +104,13 @@ impl<F: Fabric> Registration<F> {
             tpg_get_tag: Some(Self::tpg_tag),
             close_session: Some(session::close_session),
             // SAFETY: All zeroes leaves a callback or a limit to LIO's default.
-            ..unsafe { mem::zeroed() }
+            ..unsafe { core::mem::zeroed() }
         };
-        command::install(&mut ops);
+        header::install(&mut ops);
         attributes.install(&mut ops);
         // SAFETY: LIO copies `ops`. What it points to lives until `drop` has unregistered it.
         to_result(unsafe { raw::target_register_template(&ops) })?;
+        // INVARIANT: It was just registered, with those attributes.
         Ok(Self {
             ops,
             _attributes: attributes,
@@ -177,7 +154,7 @@ impl<F: Fabric> Registration<F> {
         let parent = unsafe { &(*wwn.cast::<WwnEntry<F>>()).data };
         let made = parent.port_name().and_then(|name| {
             // SAFETY: configfs drops a group before its parent. It is deregistered there, or below.
-            let tpg = unsafe { Tpg::register(wwn, name, raw::SCSI_PROTOCOL_SRP) }?;
+            let tpg = unsafe { Tpg::register(wwn, name, F::PROTOCOL.into(), F::describe) }?;
             if let Err(error) = parent.add_tpg(tpg.clone()) {
                 // SAFETY: The group never got a directory.
                 unsafe { tpg.deregister() };
@@ -214,21 +191,14 @@ impl<F: Fabric> Registration<F> {
     /// Only LIO calls this, with a new ACL of this fabric and its name.
     unsafe extern "C" fn init_acl(acl: *mut raw::se_node_acl, _: *const c_char) -> c_int {
         // SAFETY: By the function's requirements.
-        let (wwn, tpg, name) = unsafe {
-            let tpg = (*acl).se_tpg;
-            (
-                wwn_of::<F>(tpg),
-                Tpg::from_raw(tpg),
-                super::tpg::acl_name(acl),
-            )
-        };
-        let result = wwn.check_acl(tpg, name).inspect_err(|_| {
-            // LIO frees a refused ACL, but not the copy that configfs made of a long name.
-            // SAFETY: The item is initialised, and nobody else can see it yet.
-            unsafe {
-                raw::config_item_set_name(&raw mut (*acl).acl_group.cg_item, c"-".as_char_ptr())
-            };
-        });
+        let (tpg, name) = unsafe { ((*acl).se_tpg, acl_name(acl)) };
+        // SAFETY: An ACL's directory keeps that of its group.
+        let (wwn, tpg) = unsafe { (wwn_of::<F>(tpg), Tpg::from_raw(tpg)) };
+        let result = wwn.check_acl(tpg, name);
+        if result.is_err() {
+            // SAFETY: By the function's requirements.
+            unsafe { quirks::free_acl_name(acl) };
+        }
         from_result(|| result.map(|()| 0))
     }
 
@@ -240,9 +210,8 @@ impl<F: Fabric> Registration<F> {
         unsafe { Tpg::from_raw(tpg) }.wwn().as_char_ptr().cast_mut()
     }
 
-    /// SRP has no portal group tags. Saved reservations have this number.
     extern "C" fn tpg_tag(_: *mut raw::se_portal_group) -> u16 {
-        1
+        F::TPG_TAG
     }
 }
 

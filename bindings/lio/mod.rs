@@ -3,10 +3,17 @@
 //! The fabric side of the SCSI target core, LIO.
 
 mod attribute;
+mod backend;
 mod command;
 mod fabric;
+mod header;
+mod inbox;
+mod owner;
+mod quirks;
+mod ready;
 mod reservation;
 mod session;
+mod task;
 mod tpg;
 
 pub(crate) use self::{
@@ -15,8 +22,29 @@ pub(crate) use self::{
         Attribute,
         Attributes, //
     },
-    command::{
-        Command,
+    backend::{
+        Backend,
+        Unit, //
+    },
+    command::SeCmd,
+    fabric::{
+        FabricModule,
+        FabricOwner, //
+    },
+    inbox::SessionEvent,
+    owner::{
+        Fabric,
+        Wwn, //
+    },
+    ready::{
+        Ready,
+        ReadyQueue, //
+    },
+    session::{
+        Delivery,
+        Session, //
+    },
+    task::{
         Direction,
         Outcome,
         Residual,
@@ -25,18 +53,8 @@ pub(crate) use self::{
         Tmf,
         TmfResponse, //
     },
-    fabric::{
-        Fabric,
-        Registration,
-        Wwn, //
-    },
-    reservation::{
-        FullStatus,
-        Registrant, //
-    },
-    session::{
-        Session,
-        SessionEvent, //
-    },
-    tpg::Tpg, //
+    tpg::{
+        Registrant,
+        Tpg, //
+    }, //
 };

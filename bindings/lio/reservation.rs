@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Lets the driver write the answer to PERSISTENT RESERVE IN, READ FULL STATUS.
-//!
-//! LIO has no operation through which a fabric could supply a TransportID.
+//! The answer to PERSISTENT RESERVE IN, READ FULL STATUS, with descriptors that the fabric writes.
 
 use core::mem::offset_of;
 
@@ -11,77 +9,96 @@ use kernel::{
         spin_lock,
         spin_unlock, //
     },
-    prelude::*, //
-};
-use zerocopy::Immutable;
-
-use super::{
-    command::Header,
-    tpg::{
-        acl_name,
-        entries, //
+    interop::list::CList,
+    prelude::*,
+    types::{
+        Opaque,
+        ScopeGuard, //
     }, //
+};
+
+use super::tpg::{
+    acl_name,
+    Registrant,
+    Tpg, //
 };
 use crate::bindings::raw;
 
-/// The service action.
-const READ_FULL_STATUS: u32 = 0x03;
 /// The types of reservation that every registrant holds.
 const ALL_REGISTRANTS: [u8; 2] = [0x07, 0x08];
 /// The generation and the length of the list.
 const HEADER_LEN: usize = 8;
 
-pub(super) type Execute = Option<unsafe extern "C" fn(*mut raw::se_cmd) -> raw::sense_reason_t>;
-
-/// A registration that was made over SRP.
-pub(crate) struct Registrant<'a> {
-    pub(crate) acl: &'a CStr,
-    pub(crate) key: u64,
-    /// The scope and type of the reservation that it holds.
-    pub(crate) held: Option<u8>,
-    /// Its relative target port identifier, unless it covers all ports.
-    pub(crate) target_port: Option<u16>,
-}
-
-/// Writes full status descriptors.
-pub(crate) trait FullStatus {
-    type Descriptor: Immutable + IntoBytes;
-
-    /// Called under a spin lock.
-    fn describe(registrant: &Registrant<'_>) -> Self::Descriptor;
-}
-
-/// Takes over the execution of `header`, if that is a READ FULL STATUS which LIO would emulate.
+/// # Invariants
 ///
-/// # Safety
-///
-/// The command has been prepared and has not been submitted.
-pub(super) unsafe fn intercept<T: FullStatus>(header: *mut Header) {
-    let cmd = header.cast::<raw::se_cmd>();
-    // SAFETY: A prepared command has a CDB of at least six bytes, and holds on to its device.
-    unsafe {
-        let [opcode, action] = (*cmd).t_task_cdb.cast::<[u8; 2]>().read().map(u32::from);
-        if opcode == raw::PERSISTENT_RESERVE_IN
-            && action & 0x1f == READ_FULL_STATUS
-            && (*cmd).data_length as usize >= HEADER_LEN
-            && (*(*cmd).se_dev).transport_flags & raw::TRANSPORT_FLAG_PASSTHROUGH_PGR as u8 == 0
-            && (*cmd).execute_cmd.is_some()
-        {
-            (*header).execute = (*cmd).execute_cmd.replace(execute::<T>);
+/// A reference to this exists only under a lock that keeps the registration on its device. It
+/// leaves before its ACL, and so that ACL's group, is freed.
+#[repr(transparent)]
+struct PrRegistration(Opaque<raw::t10_pr_registration>);
+
+impl PrRegistration {
+    fn scope_and_type(&self) -> u8 {
+        // SAFETY: By the invariants.
+        let (scope, kind) = unsafe { ((*self.0.get()).pr_res_scope, (*self.0.get()).pr_res_type) };
+        (scope & 0xf0) as u8 | (kind & 0x0f) as u8
+    }
+
+    fn protocol(&self) -> c_int {
+        // SAFETY: By the invariants.
+        unsafe { (*(*(*self.0.get()).pr_reg_nacl).se_tpg).proto_id }
+    }
+
+    fn registrant(&self, held_by_all: Option<u8>) -> Registrant<'_> {
+        let this = self.0.get();
+        // SAFETY: By the invariants.
+        let (acl, key) = unsafe { (acl_name((*this).pr_reg_nacl), (*this).pr_res_key) };
+        // SAFETY: By the invariants.
+        let (holder, all_ports, port) = unsafe {
+            (
+                (*this).pr_res_holder,
+                (*this).pr_reg_all_tg_pt,
+                (*this).tg_pt_sep_rtpi,
+            )
+        };
+        Registrant {
+            acl,
+            key,
+            held: (holder != 0).then(|| self.scope_and_type()).or(held_by_all),
+            target_port: (all_ports == 0).then_some(port),
         }
     }
 }
 
-/// The scope and type of the reservation that `registration` has a part in.
+/// Holds a spin lock of LIO's until the result is dropped.
 ///
 /// # Safety
 ///
-/// `registration` is valid.
-unsafe fn scope_and_type(registration: *const raw::t10_pr_registration) -> u8 {
+/// `lock` outlives the result, and is never taken in interrupt context.
+unsafe fn lock(lock: *mut raw::spinlock_t) -> impl Sized {
     // SAFETY: By the function's requirements.
-    unsafe {
-        ((*registration).pr_res_scope & 0xf0) as u8 | ((*registration).pr_res_type & 0x0f) as u8
-    }
+    unsafe { spin_lock(lock.cast()) };
+    // SAFETY: We hold it.
+    ScopeGuard::new(move || unsafe { spin_unlock(lock.cast()) })
+}
+
+/// `None` while there is an SPC-2 reservation. Otherwise the scope and type of the reservation, if
+/// all registrants hold it.
+///
+/// # Safety
+///
+/// `device` is valid.
+unsafe fn held_by_all(device: *mut raw::se_device) -> Option<Option<u8>> {
+    // SAFETY: By the function's requirements.
+    let _guard = unsafe { lock(&raw mut (*device).dev_reservation_lock) };
+    // SAFETY: The lock protects both fields.
+    // INVARIANT: It also keeps the holder.
+    let (flags, holder) = unsafe {
+        let holder = (*device).dev_pr_res_holder.cast::<PrRegistration>();
+        ((*device).dev_reservation_flags, holder.as_ref())
+    };
+    let held = holder.map(PrRegistration::scope_and_type);
+    (flags & raw::DRF_SPC2_RESERVATIONS == 0)
+        .then_some(held.filter(|held| ALL_REGISTRANTS.contains(&(held & 0x0f))))
 }
 
 /// Writes the list, and returns its whole length. `None` if LIO has to answer: it alone knows the
@@ -89,79 +106,78 @@ unsafe fn scope_and_type(registration: *const raw::t10_pr_registration) -> u8 {
 ///
 /// # Safety
 ///
-/// `cmd` is being executed, in process context.
-unsafe fn write_list<T: FullStatus>(cmd: *mut raw::se_cmd) -> Option<usize> {
-    // SAFETY: The command holds on to its device, and its scatterlist bounds each copy. The holder
-    // and the registrations are read under their locks. A registration leaves the list before its
-    // ACL, and so that ACL's group, is freed.
-    unsafe {
-        let (device, list, count) = ((*cmd).se_dev, (*cmd).t_data_sg, (*cmd).t_data_nents);
-        let put = |offset: usize, bytes: &[u8]| {
+/// `cmd` is a command of our fabric that is being executed, in process context.
+unsafe fn write_list(cmd: *mut raw::se_cmd) -> Option<usize> {
+    // SAFETY: The command holds on to its device and its session, and that to its group.
+    let (device, tpg) = unsafe { ((*cmd).se_dev, Tpg::from_raw((*(*cmd).se_sess).se_tpg)) };
+    let put = |offset: usize, bytes: &[u8]| {
+        let (from, offset) = (bytes.as_ptr().cast(), offset as raw::off_t);
+        // SAFETY: The command's scatterlist bounds the copy.
+        unsafe {
             raw::sg_pcopy_from_buffer(
-                list,
-                count,
-                bytes.as_ptr().cast(),
+                (*cmd).t_data_sg,
+                (*cmd).t_data_nents,
+                from,
                 bytes.len(),
-                offset as raw::off_t,
+                offset,
             )
         };
+    };
 
-        let lock = (&raw mut (*device).dev_reservation_lock).cast();
-        spin_lock(lock);
-        let spc2 = (*device).dev_reservation_flags & raw::DRF_SPC2_RESERVATIONS != 0;
-        let holder = (*device).dev_pr_res_holder;
-        let held_by_all = (!holder.is_null())
-            .then(|| scope_and_type(holder))
-            .filter(|held| ALL_REGISTRANTS.contains(&(held & 0x0f)));
-        spin_unlock(lock);
-
-        let lock = (&raw mut (*device).t10_pr.registration_lock).cast();
-        spin_lock(lock);
-        let registrations = entries::<raw::t10_pr_registration>(
-            &raw mut (*device).t10_pr.registration_list,
-            offset_of!(raw::t10_pr_registration, pr_reg_list),
-        );
-        let is_srp = |r: *mut raw::t10_pr_registration| {
-            (*(*(*r).pr_reg_nacl).se_tpg).proto_id == raw::SCSI_PROTOCOL_SRP as c_int
-        };
-        let len = (!spc2 && registrations.clone().all(is_srp)).then(|| {
-            let len = registrations.fold(0, |len, r| {
-                let descriptor = T::describe(&Registrant {
-                    acl: acl_name((*r).pr_reg_nacl),
-                    key: (*r).pr_res_key,
-                    held: ((*r).pr_res_holder != 0)
-                        .then(|| scope_and_type(r))
-                        .or(held_by_all),
-                    target_port: ((*r).pr_reg_all_tg_pt == 0).then_some((*r).tg_pt_sep_rtpi),
-                });
-                put(HEADER_LEN + len, descriptor.as_bytes());
-                len + size_of_val(&descriptor)
-            });
-            put(
-                0,
-                [(*device).t10_pr.pr_generation, len as u32]
-                    .map(u32::to_be)
-                    .as_bytes(),
-            );
-            HEADER_LEN + len
-        });
-        spin_unlock(lock);
-        len
+    // SAFETY: The device is valid.
+    let held_by_all = unsafe { held_by_all(device) }?;
+    // SAFETY: The device is valid.
+    let _guard = unsafe { lock(&raw mut (*device).t10_pr.registration_lock) };
+    // SAFETY: The lock protects the list, which is of that type and linked by that field.
+    // INVARIANT: So it keeps the registrations.
+    let registrations = unsafe {
+        let head = (&raw mut (*device).t10_pr.registration_list).cast();
+        CList::<PrRegistration, { offset_of!(raw::t10_pr_registration, pr_reg_list) }>::from_raw(
+            head,
+        )
+    };
+    if registrations
+        .iter()
+        .any(|registration| registration.protocol() != tpg.protocol())
+    {
+        return None;
     }
+
+    let mut end = HEADER_LEN;
+    for registration in registrations.iter() {
+        tpg.describe(&registration.registrant(held_by_all), &mut |bytes| {
+            put(end, bytes);
+            end += bytes.len();
+        });
+    }
+    // SAFETY: The device is valid.
+    let generation = unsafe { (*device).t10_pr.pr_generation };
+    put(
+        0,
+        [generation, (end - HEADER_LEN) as u32]
+            .map(u32::to_be)
+            .as_bytes(),
+    );
+    Some(end)
 }
 
+/// Completes a READ FULL STATUS, or returns false if LIO has to.
+///
 /// # Safety
 ///
-/// Only LIO calls this, to execute a command that [`intercept`] took over.
-unsafe extern "C" fn execute<T: FullStatus>(cmd: *mut raw::se_cmd) -> raw::sense_reason_t {
-    // SAFETY: By the function's requirements. Either path completes the command or fails it.
-    unsafe {
-        let Some(len) = write_list::<T>(cmd) else {
-            let original = (*cmd.cast::<Header>()).execute;
-            return original.map_or(raw::TCM_UNSUPPORTED_SCSI_OPCODE, |execute| execute(cmd));
-        };
-        let len = c_int::try_from(len).unwrap_or(c_int::MAX);
-        raw::target_complete_cmd_with_length(cmd, raw::SAM_STAT_GOOD as u8, len);
+/// `cmd` is a command of our fabric that is being executed, in process context.
+#[cold]
+pub(super) unsafe fn complete_full_status(cmd: *mut raw::se_cmd) -> bool {
+    // SAFETY: By the function's requirements.
+    if (unsafe { (*cmd).data_length } as usize) < HEADER_LEN {
+        return false;
     }
-    raw::TCM_NO_SENSE
+    // SAFETY: By the function's requirements.
+    let Some(len) = (unsafe { write_list(cmd) }) else {
+        return false;
+    };
+    let len = c_int::try_from(len).unwrap_or(c_int::MAX);
+    // SAFETY: By the function's requirements.
+    unsafe { raw::target_complete_cmd_with_length(cmd, raw::SAM_STAT_GOOD as u8, len) };
+    true
 }

@@ -11,81 +11,41 @@ use kernel::{
     error::from_err_ptr,
     prelude::*,
     sync::{
-        atomic::{
-            Atomic,
-            Full,
-            Relaxed, //
-        },
         global_lock,
         Arc, //
+    },
+    time::{
+        delay::fsleep,
+        Delta, //
     }, //
 };
 
 use super::{
-    command::Header,
-    Command,
-    FullStatus,
-    Task,
-    Tmf,
-    Tpg, //
+    backend::Unit,
+    command::SeCmd,
+    header::Header,
+    inbox::{
+        Chain,
+        Inbox,
+        SessionEvent, //
+    },
+    quirks,
+    ready::Ready,
+    task::{
+        Direction,
+        Task,
+        Tmf, //
+    },
+    tpg::Tpg, //
 };
 use crate::bindings::{
     kext::sg::Segments,
     raw, //
 };
 
-/// Why a session's owner is called.
-#[derive(Clone, Copy)]
-pub(crate) enum SessionEvent {
-    /// A command has finished, as [`Session::park`] asked to be told. This may come in interrupt
-    /// context.
-    Finished,
-    /// The ACL is being removed, which waits until the session is dropped. The callback must not
-    /// do that itself.
-    Close,
-}
-
-/// The commands that LIO has released: a lock-free stack with one consumer.
-///
-/// # Invariants
-///
-/// `head` is [`PARKED`], [`AWAKE`], or a released command. `next` links each of those to the one
-/// before it, and the oldest to one of the two constants.
-pub(super) struct Inbox {
-    head: Atomic<*mut Header>,
-    report: KBox<dyn Fn(SessionEvent) + Send + Sync>,
-}
-
-/// Empty, and the next command has to be reported.
-const PARKED: *mut Header = ptr::null_mut();
-/// Empty, and the consumer will look again by itself.
-const AWAKE: *mut Header = ptr::dangling_mut();
-
-impl Inbox {
-    /// # Safety
-    ///
-    /// The caller gives up `command`, which is of the type that the inbox's session has.
-    #[inline]
-    pub(super) unsafe fn push(&self, command: *mut Header) {
-        // When a backend completes during submission, the consumer has just emptied the stack.
-        let mut head = AWAKE;
-        loop {
-            // SAFETY: The command is ours until the exchange succeeds.
-            unsafe { (*command).next = head };
-            match self.head.cmpxchg(head, command, Full) {
-                Ok(_) => break,
-                Err(current) => head = current,
-            }
-        }
-        if head == PARKED {
-            (self.report)(SessionEvent::Finished);
-        }
-    }
-}
-
 global_lock! {
     // SAFETY: `init` initialises it before there can be a session.
-    unsafe(uninit) static SESSIONS: Mutex<KVec<(usize, Arc<Inbox>)>> = KVec::new();
+    unsafe(uninit) static SESSIONS: Mutex<KVVec<(usize, Arc<Inbox>)>> = KVVec::new();
 }
 
 /// # Safety
@@ -101,7 +61,7 @@ pub(super) unsafe fn init() {
 pub(super) extern "C" fn close_session(session: *mut raw::se_session) {
     let sessions = SESSIONS.lock();
     if let Some((_, inbox)) = sessions.iter().find(|entry| entry.0 == session.addr()) {
-        (inbox.report)(SessionEvent::Close);
+        inbox.report(SessionEvent::Close);
     }
 }
 
@@ -111,8 +71,14 @@ fn unlist(session: *mut raw::se_session) {
     sessions.retain(|entry| entry.0 != session.addr());
     if sessions.is_empty() {
         // A static is not dropped when the module goes.
-        *sessions = KVec::new();
+        *sessions = KVVec::new();
     }
+}
+
+/// What LIO has for the owner of a session.
+pub(crate) enum Delivery<T, B> {
+    Ready(Ready<T, B>),
+    Finished(SeCmd<T, B>),
 }
 
 /// An initiator's session under an ACL. Dropping it waits for the commands that LIO has.
@@ -120,32 +86,29 @@ fn unlist(session: *mut raw::se_session) {
 /// # Invariants
 ///
 /// - `session` is ours, is not stopped, and is listed in [`SESSIONS`].
-/// - The commands in `inbox`, and in the list at `finished`, are of type `Command<T, B>`. That list
-///   is linked oldest first, and ends in a null pointer.
-pub(crate) struct Session<T: FullStatus, B: Segments + Default> {
+/// - The links in `inbox` and `taken` are those of commands of type `SeCmd<T, B>`.
+/// - `outstanding` commands were submitted, and have not been handed back as finished.
+pub(crate) struct Session<T, B> {
     session: *mut raw::se_session,
     inbox: Arc<Inbox>,
-    finished: *mut Header,
+    taken: Chain,
+    outstanding: usize,
     _tpg: Arc<Tpg>,
-    _commands: PhantomData<Command<T, B>>,
+    _commands: PhantomData<SeCmd<T, B>>,
 }
 
 // SAFETY: LIO can be called from any thread, and the commands can move between threads.
-unsafe impl<T: FullStatus + Send, B: Segments + Default + Send> Send for Session<T, B> {}
+unsafe impl<T: Send, B: Send> Send for Session<T, B> {}
 
-impl<T: FullStatus, B: Segments + Default> Session<T, B> {
+// A session may be leaked while LIO has its commands, so those cannot borrow.
+impl<T: 'static, B: Segments + 'static> Session<T, B> {
     /// Fails with `EACCES` if `tpg` has no ACL of exactly that name.
     pub(crate) fn open(
         tpg: &Arc<Tpg>,
         acl: &CStr,
         report: impl Fn(SessionEvent) + Send + Sync + 'static,
     ) -> Result<Self> {
-        let inbox = Inbox {
-            head: Atomic::new(PARKED),
-            report: KBox::new(report, GFP_KERNEL)?,
-        };
-        let inbox = Arc::new(inbox, GFP_KERNEL)?;
-
+        let inbox = Arc::new(Inbox::new(report)?, GFP_KERNEL)?;
         let open = |raw_tpg| {
             let mut sessions = SESSIONS.lock();
             sessions.reserve(1, GFP_KERNEL)?;
@@ -161,92 +124,116 @@ impl<T: FullStatus, B: Segments + Default> Session<T, B> {
             drop(sessions);
             let session = session.inspect_err(|_| unlist(ptr::null_mut()))?;
 
-            // INVARIANT: The session is new, and has no commands.
+            // INVARIANT: The session is new and listed, and has no commands.
             let this = Self {
                 session,
                 inbox,
-                finished: ptr::null_mut(),
+                taken: Chain::new(),
+                outstanding: 0,
                 _tpg: tpg.clone(),
                 _commands: PhantomData,
             };
-            // A removal that began during the set-up did not see the session, and waits for it.
             // SAFETY: The group is registered.
-            match unsafe { raw::target_tpg_has_node_acl(raw_tpg, name) } {
-                true => Ok(this),
-                false => Err(EACCES),
+            match unsafe { quirks::acl_is_going(raw_tpg, acl) } {
+                true => Err(EACCES),
+                false => Ok(this),
             }
         };
         tpg.while_registered(open).unwrap_or(Err(EACCES))
     }
 
-    /// Executes a SCSI command, whose buffer holds the data if it is a write. This may block in the
-    /// backend. It fails only if LIO does not take the command.
+    /// Starts a SCSI command, whose buffer holds the data if it is a write. If the command needs
+    /// its backend, it is delivered as [`Ready`]; so this does not wait for one. It fails only if
+    /// LIO does not take the command.
     #[inline]
-    pub(crate) fn submit(
-        &mut self,
-        command: Command<T, B>,
-        task: &Task,
-    ) -> Result<(), Command<T, B>> {
+    pub(crate) fn submit(&mut self, command: SeCmd<T, B>, task: &Task) -> Result<(), SeCmd<T, B>> {
         // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
-        unsafe { command.submit(self.session, &self.inbox, task) }
+        unsafe { command.submit(self.session, &self.inbox, task) }?;
+        // INVARIANT: It is of our type, and is counted.
+        self.outstanding = self.outstanding.wrapping_add(1);
+        Ok(())
     }
 
-    /// Executes a task management function. It fails if memory is short.
+    /// Starts a task management function. It fails if memory is short.
     pub(crate) fn submit_tmf(
         &mut self,
-        command: Command<T, B>,
+        command: SeCmd<T, B>,
         tag: u64,
         lun: u64,
         function: Tmf,
-    ) -> Result<(), Command<T, B>> {
+    ) -> Result<(), SeCmd<T, B>> {
         // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
-        unsafe { command.submit_tmf(self.session, &self.inbox, (tag, lun), function) }
-    }
-
-    /// The command that LIO released first, of those that have not been taken. Until the next
-    /// [`Session::park`], no [`SessionEvent::Finished`] is reported.
-    #[inline]
-    pub(crate) fn take_finished(&mut self) -> Option<Command<T, B>> {
-        if self.finished.is_null() {
-            if self.inbox.head.load(Relaxed) == AWAKE {
-                return None;
-            }
-            let mut newest = self.inbox.head.xchg(AWAKE, Full);
-            while newest != AWAKE && newest != PARKED {
-                let command = newest;
-                // SAFETY: By the inbox's invariants, the exchange made these commands ours.
-                newest = unsafe { ptr::replace(&raw mut (*command).next, self.finished) };
-                self.finished = command;
-            }
-        }
-
-        let command = ptr::NonNull::new(self.finished)?.as_ptr();
-        // SAFETY: By the invariants, and the command leaves the list.
-        unsafe {
-            self.finished = (*command).next;
-            Some(Command::from_raw(command))
-        }
-    }
-
-    /// Asks for a [`SessionEvent::Finished`]. False if there is a command to take already.
-    #[inline]
-    pub(crate) fn park(&mut self) -> bool {
-        self.finished.is_null()
-            && matches!(
-                self.inbox.head.cmpxchg(AWAKE, PARKED, Full),
-                Ok(_) | Err(PARKED)
-            )
+        unsafe { command.submit_tmf(self.session, &self.inbox, (tag, lun), function) }?;
+        // INVARIANT: It is of our type, and is counted.
+        self.outstanding = self.outstanding.wrapping_add(1);
+        Ok(())
     }
 }
 
-impl<T: FullStatus, B: Segments + Default> Drop for Session<T, B> {
+impl<T, B> Session<T, B> {
+    /// What `lun` leads to now, if it is mapped.
+    pub(crate) fn unit(&self, lun: u64) -> Option<Unit> {
+        // SAFETY: By the invariants, and a session holds on to its ACL.
+        unsafe { Unit::find((*self.session).se_node_acl, lun) }
+    }
+
+    /// Whether a buffer in `direction` would make `cdb` do harm at `lun`. [`Session::submit`]
+    /// refuses such a command too.
+    #[inline]
+    pub(crate) fn is_wrong_direction(&self, lun: u64, cdb: &[u8], direction: Direction) -> bool {
+        quirks::contradicts_a_disk(cdb, direction)
+            && !self
+                .unit(lun)
+                .is_some_and(|unit| unit.backend.passes_through)
+    }
+
+    /// Whether every command that was submitted has been handed back as finished.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.outstanding == 0
+    }
+
+    /// The oldest delivery. Until the next [`Session::park`], none is reported.
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<Delivery<T, B>> {
+        if self.taken.is_empty() {
+            // INVARIANT: The links come from the inbox.
+            self.taken = self.inbox.take();
+        }
+        let link = self.taken.pop()?;
+        // SAFETY: By the invariants, it is the link of a command of our type, which is now ours.
+        let header = unsafe { Header::of_link(link) };
+        // SAFETY: The same.
+        if unsafe { (*header).execution.is_some() } {
+            // SAFETY: By the header's invariants, the command is waiting for its execution.
+            return Some(Delivery::Ready(unsafe { Ready::from_link(link) }));
+        }
+        // INVARIANT: It is handed back.
+        self.outstanding = self.outstanding.wrapping_sub(1);
+        // SAFETY: By the header's invariants, the command is released.
+        Some(Delivery::Finished(unsafe { SeCmd::from_raw(header) }))
+    }
+
+    /// Asks for a [`SessionEvent::Delivery`]. False if there is one to take already.
+    #[inline]
+    pub(crate) fn park(&mut self) -> bool {
+        self.taken.is_empty() && self.inbox.park()
+    }
+}
+
+impl<T, B> Drop for Session<T, B> {
     fn drop(&mut self) {
-        // SAFETY: By the invariants.
+        // A command that LIO still delivers has to be ended here, or the wait would never be over.
+        while !self.is_idle() {
+            if self.take().is_none() {
+                fsleep(Delta::from_millis(10));
+            }
+        }
+        // SAFETY: By the invariants. This waits for the last `release_cmd` to return, and for the
+        // grace period of `percpu_ref_kill_and_confirm()`, which covers the last `deliver`.
         unsafe {
             raw::target_stop_session(self.session);
             raw::target_wait_for_sess_cmds(self.session);
         }
-        while self.take_finished().is_some() {}
 
         unlist(self.session);
         // SAFETY: It has no commands, and is not used again.

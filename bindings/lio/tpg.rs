@@ -2,13 +2,11 @@
 
 //! Target portal groups and their ACLs.
 
-use core::{
-    iter,
-    mem::offset_of, //
-};
+use core::mem::offset_of;
 
 use kernel::{
     error::to_result,
+    interop::list::CList,
     prelude::*,
     str::CString,
     sync::{
@@ -20,6 +18,19 @@ use kernel::{
 };
 
 use crate::bindings::raw;
+
+/// A registration that was made through this fabric's protocol.
+pub(crate) struct Registrant<'a> {
+    pub(crate) acl: &'a CStr,
+    pub(crate) key: u64,
+    /// The scope and type of the reservation that it holds.
+    pub(crate) held: Option<u8>,
+    /// Its relative target port identifier, unless it covers all ports.
+    pub(crate) target_port: Option<u16>,
+}
+
+/// Passes the full status descriptor of a registrant to the closure.
+pub(super) type Describe = fn(&Registrant<'_>, &mut dyn FnMut(&[u8]));
 
 /// A `struct se_portal_group`. It can outlive its directory, and then has no ACLs.
 ///
@@ -35,28 +46,14 @@ pub(crate) struct Tpg {
     registered: Mutex<bool>,
     /// The name of the SCSI target port, which reservations are saved under.
     wwn: CString,
+    protocol: c_int,
+    describe: Describe,
 }
 
 // SAFETY: LIO uses a portal group from any thread.
 unsafe impl Send for Tpg {}
 // SAFETY: The group is only used under `registered` and LIO's own locks.
 unsafe impl Sync for Tpg {}
-
-/// The entries of the list at `head`, whose links are at `offset` in a `T`.
-///
-/// # Safety
-///
-/// `head` is such a list, and does not change while the result is in use.
-pub(super) unsafe fn entries<T>(
-    head: *mut raw::list_head,
-    offset: usize,
-) -> impl Iterator<Item = *mut T> + Clone {
-    let next = move |link: &*mut raw::list_head| {
-        // SAFETY: By the function's requirements, every link is valid.
-        Some(unsafe { (**link).next }).filter(|&next| next != head)
-    };
-    iter::successors(next(&head), next).map(move |link| link.wrapping_byte_sub(offset).cast())
-}
 
 /// # Safety
 ///
@@ -74,16 +71,21 @@ impl Tpg {
     pub(super) unsafe fn register(
         parent: *mut raw::se_wwn,
         wwn: CString,
-        protocol: raw::scsi_protocol,
+        protocol: c_int,
+        describe: Describe,
     ) -> Result<Arc<Self>> {
+        // INVARIANT: It does not claim to be registered.
         let init = pin_init!(Self {
             tpg: Opaque::zeroed(),
             registered <- new_mutex!(false),
             wwn,
+            protocol,
+            describe,
         });
         let this = Arc::pin_init(init, GFP_KERNEL)?;
         // SAFETY: The group is zeroed and pinned, and `wwn` is there for LIO to ask for.
-        to_result(unsafe { raw::core_tpg_register(parent, this.as_ptr(), protocol as c_int) })?;
+        to_result(unsafe { raw::core_tpg_register(parent, this.as_ptr(), protocol) })?;
+        // INVARIANT: Now it is.
         *this.registered.lock() = true;
         Ok(this)
     }
@@ -92,6 +94,7 @@ impl Tpg {
     ///
     /// LIO has asked for the group to be dropped, so it has no ACLs and thus no sessions.
     pub(super) unsafe fn deregister(&self) {
+        // INVARIANT: The flag goes first.
         if core::mem::take(&mut *self.registered.lock()) {
             // SAFETY: It was registered, and from now on nothing of ours uses it.
             unsafe { raw::core_tpg_deregister(self.as_ptr()) };
@@ -114,6 +117,14 @@ impl Tpg {
         &self.wwn
     }
 
+    pub(super) fn protocol(&self) -> c_int {
+        self.protocol
+    }
+
+    pub(super) fn describe(&self, registrant: &Registrant<'_>, out: &mut dyn FnMut(&[u8])) {
+        (self.describe)(registrant, out)
+    }
+
     /// Calls `f` with the group, which stays registered meanwhile.
     pub(super) fn while_registered<R>(
         &self,
@@ -125,17 +136,26 @@ impl Tpg {
 
     /// Calls `visit` with the name of each ACL, oldest first. It must not use this group.
     pub(crate) fn for_each_acl(&self, mut visit: impl FnMut(&CStr)) {
-        // SAFETY: The group is registered. An ACL leaves the list, under this mutex, before it is
-        // freed.
-        self.while_registered(|tpg| unsafe {
-            let mutex = (&raw mut (*tpg).acl_node_mutex).cast();
-            kernel::bindings::mutex_lock(mutex);
-            entries(
-                &raw mut (*tpg).acl_node_list,
-                offset_of!(raw::se_node_acl, acl_list),
-            )
-            .for_each(|acl| visit(acl_name(acl)));
-            kernel::bindings::mutex_unlock(mutex);
+        self.while_registered(|tpg| {
+            // SAFETY: The group is registered.
+            let (mutex, head) = unsafe {
+                (
+                    &raw mut (*tpg).acl_node_mutex,
+                    &raw mut (*tpg).acl_node_list,
+                )
+            };
+            // SAFETY: So its mutex is initialised.
+            unsafe { kernel::bindings::mutex_lock(mutex.cast()) };
+            // SAFETY: The mutex protects the list, which is of that type and linked by that field.
+            let acls = unsafe {
+                CList::<Opaque<raw::se_node_acl>, { offset_of!(raw::se_node_acl, acl_list) }>::from_raw(head.cast())
+            };
+            for acl in acls.iter() {
+                // SAFETY: An ACL leaves the list before it is freed.
+                visit(unsafe { acl_name(acl.get()) });
+            }
+            // SAFETY: We hold it.
+            unsafe { kernel::bindings::mutex_unlock(mutex.cast()) };
         });
     }
 }

@@ -8,6 +8,7 @@
 struct srpt_rs_parameters srpt_rs_parameters = {
 	.srp_max_req_size = 8276,
 	.srpt_srq_size = 4095,
+	.max_channels = 16384,
 	.match_target_address = true,
 };
 
@@ -17,6 +18,7 @@ struct srpt_rs_parameters srpt_rs_parameters = {
 
 srpt_rs_param(srp_max_req_size, long, 0444, "Largest request in bytes (996..1048576)");
 srpt_rs_param(srpt_srq_size, long, 0444, "Buffers in a shared receive queue (4..65535)");
+srpt_rs_param(max_channels, long, 0444, "Channels on one port (1..1048576)");
 srpt_rs_param(rdma_cm_port, long, 0444, "RDMA/CM port to listen on from the start (0: none)");
 srpt_rs_param(ib_cm_on_roce, bool, 0444, "Accept IB/CM logins on RoCE devices too");
 srpt_rs_param(match_target_address, bool, 0644,

@@ -26,6 +26,7 @@ macro_rules! parameters {
 parameters! {
     srp_max_req_size: c_long,
     srpt_srq_size: c_long,
+    max_channels: c_long,
     rdma_cm_port: c_long,
     ib_cm_on_roce: bool,
     match_target_address: bool,

@@ -115,7 +115,7 @@ fn memory(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
     writeln!(
         out,
         "buffer_bytes={} reclaimed_bytes={}",
-        driver.shared.pooled.load(Relaxed),
+        driver.shared.data_buffers.bytes(),
         driver.shared.reclaimed.load(Relaxed),
     )
 }

@@ -14,6 +14,7 @@ use crate::{
     bindings::{
         lio::{
             Fabric,
+            Registrant,
             Tpg,
             Wwn, //
         },
@@ -31,7 +32,8 @@ use crate::{
             name::{
                 TargetKind,
                 TargetName, //
-            }, //
+            },
+            reservation::FullStatus, //
         }, //
     }, //
 };
@@ -45,7 +47,21 @@ pub(crate) struct Target {
 
 impl Fabric for Driver {
     const NAME: &'static CStr = c"srpt";
+    const PROTOCOL: u8 = 0x04;
+    /// SRP has no portal group tags. Saved reservations have this number.
+    const TPG_TAG: u16 = 1;
     type Wwn = Target;
+
+    fn describe(registrant: &Registrant<'_>, out: &mut dyn FnMut(&[u8])) {
+        let initiator = AclName::parse(registrant.acl.to_bytes()).map(AclName::port_id);
+        let Registrant {
+            key,
+            held,
+            target_port,
+            ..
+        } = *registrant;
+        out(FullStatus::new(key, held, target_port, initiator.unwrap_or_default()).as_bytes());
+    }
 
     fn make_wwn(this: &Arc<Self>, name: &CStr) -> Result<Target> {
         let text = name;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The shared face of an RDMA channel: its callbacks and its two work items.
+//! The shared face of an RDMA channel: its life from login to release, and its work items.
 //!
-//! Everything that serves requests is in the [`Connection`], which one worker at a time has to
-//! itself. Callbacks, from any context, only change the state and wake that worker.
+//! Callbacks, from any context, only change the state and queue work. The worker and its stand-by
+//! serve requests. The steward follows the connection manager, and takes the channel apart.
 
 use core::ops::Deref;
 
@@ -14,10 +14,10 @@ use kernel::{
             Full,
             Relaxed, //
         },
-        new_spinlock,
+        new_mutex,
         Arc,
         ArcBorrow,
-        SpinLock, //
+        Mutex, //
     },
     workqueue::{
         impl_has_work,
@@ -28,16 +28,20 @@ use kernel::{
 };
 
 use super::{
+    nexus::Nexus,
+    seat::{
+        Next,
+        Seat, //
+    },
     status::{
         CloseReason,
         Identity,
         Status,
         Trim, //
     },
-    worker::{
-        Connection,
-        Next, //
-    }, //
+    tasks::Tasks,
+    threads::Threads,
+    worker::Connection, //
 };
 use crate::{
     bindings::{
@@ -48,7 +52,10 @@ use crate::{
                 Bell, //
             }, //
         },
-        lio::SessionEvent,
+        lio::{
+            Session,
+            SessionEvent, //
+        },
         module::{
             log::Log,
             trace, //
@@ -59,48 +66,68 @@ use crate::{
             Handover,
             Progress,
             QpEvent,
+            QpSizes,
+            QueuePair,
+            Receives,
             Srq, //
         }, //
     },
     srpt::{
+        meter::Share,
         proto::{
             limits::{
                 QueueSizes,
-                LOGIN_SECONDS, //
+                LOGIN_SECONDS,
+                READ_DEPTH, //
             },
             login::Terms,
             state::State, //
-        },
-        shared::Shared, //
+        }, //
     }, //
 };
 
-const SERVE: u64 = 0;
-const RELEASE: u64 = 1;
+const WORKER: u64 = 0;
+const STAND_BY: u64 = 1;
+const STEWARD: u64 = 2;
+
+/// What is left of a channel that has been disconnected.
+struct Remains {
+    tasks: Tasks,
+    buffers: Share,
+}
 
 #[pin_data]
 pub(crate) struct Channel {
-    status: Status,
+    status: Arc<Status>,
+    pub(crate) nexus: Arc<Nexus>,
+    threads: Arc<Threads>,
     /// Takes the channel off its port's list.
     on_release: KBox<dyn Fn(&Channel) + Send + Sync>,
+    /// The connection is in one of these three, in this order.
     handover: Arc<Handover<KBox<Connection>>>,
-    /// Empty before the login is accepted, while the worker runs, and after the release.
     #[pin]
-    connection: SpinLock<Option<KBox<Connection>>>,
+    seat: Seat,
+    /// Only the steward locks this.
     #[pin]
-    serve: Work<Self, SERVE>,
+    remains: Mutex<Option<Remains>>,
     #[pin]
-    release: Work<Self, RELEASE>,
+    worker: Work<Self, WORKER>,
+    #[pin]
+    stand_by: Work<Self, STAND_BY>,
+    #[pin]
+    steward: Work<Self, STEWARD>,
 }
 
 impl_has_work! {
-    impl HasWork<Self, SERVE> for Channel { self.serve }
-    impl HasWork<Self, RELEASE> for Channel { self.release }
+    impl HasWork<Self, WORKER> for Channel { self.worker }
+    impl HasWork<Self, STAND_BY> for Channel { self.stand_by }
+    impl HasWork<Self, STEWARD> for Channel { self.steward }
 }
 
 impl Deref for Channel {
     type Target = Status;
 
+    #[inline]
     fn deref(&self) -> &Status {
         &self.status
     }
@@ -108,20 +135,25 @@ impl Deref for Channel {
 
 impl Channel {
     pub(crate) fn new(
-        shared: &Arc<Shared>,
-        identity: Identity,
-        credits: u32,
+        status: Status,
+        nexus: Arc<Nexus>,
+        threads: &Arc<Threads>,
         on_release: impl Fn(&Channel) + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
+        let status = Arc::new(status, GFP_KERNEL)?;
         let on_release = KBox::new(on_release, GFP_KERNEL)?;
         let handover = Handover::new()?;
         let init = pin_init!(Self {
-            status: Status::new(shared, identity, credits),
+            seat <- Seat::new(status.clone(), threads.clone()),
+            status,
+            nexus,
+            threads: threads.clone(),
             on_release,
             handover,
-            connection <- new_spinlock!(None),
-            serve <- new_work!("Channel::serve"),
-            release <- new_work!("Channel::release"),
+            remains <- new_mutex!(None),
+            worker <- new_work!("Channel::worker"),
+            stand_by <- new_work!("Channel::stand_by"),
+            steward <- new_work!("Channel::steward"),
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
@@ -134,8 +166,23 @@ impl Channel {
         sizes: QueueSizes,
         srq: Option<Arc<Srq>>,
     ) -> Result<KBox<Connection>> {
+        let identity = &self.identity;
+        let own = Receives::Own {
+            cache: &self.shared.request_cache,
+            count: sizes.receives,
+            len: terms.max_it_iu_len,
+            tail: terms.immediate_offset.map(u32::from),
+            spare: sizes.receives.saturating_sub(sizes.credits),
+        };
+        let receives = srq.map_or(own, Receives::Shared);
+        let qp_sizes = QpSizes {
+            sends: sizes.sends,
+            send_sges: sizes.send_sges,
+            completions: sizes.completions,
+        };
+
         let this = self.clone();
-        let on_qp = move |event| {
+        let on_event = move |event| {
             let this = this.as_arc_borrow();
             match event {
                 QpEvent::Completion => this.wake(),
@@ -143,15 +190,31 @@ impl Channel {
                 QpEvent::Fatal => _ = this.close(CloseReason::QpBroken),
             }
         };
+        let qp = QueuePair::new(
+            device,
+            identity.port,
+            identity.vector,
+            qp_sizes,
+            receives,
+            on_event,
+        )?;
+
         let this = self.clone();
-        let on_session = move |event| {
+        let session = Session::open(&identity.tpg, &identity.acl, move |event| {
             let this = this.as_arc_borrow();
             match event {
-                SessionEvent::Finished => this.wake(),
+                SessionEvent::Delivery if this.state() == State::Closing => this.call_steward(),
+                SessionEvent::Delivery => this.wake(),
                 SessionEvent::Close => _ = this.close(CloseReason::AclRemoved),
             }
-        };
-        Connection::new(self, device, terms, sizes, srq, on_qp, on_session)
+        })?;
+
+        let this = self.clone();
+        let fence = self
+            .nexus
+            .join(&self.status, move || this.as_arc_borrow().wake())?;
+        let tasks = Tasks::new(&self.status, &self.threads, session, fence, sizes.credits)?;
+        Connection::new(&self.status, device, qp, tasks, terms, sizes.credits)
     }
 
     /// Accepts `request` with `reply`.
@@ -161,20 +224,16 @@ impl Channel {
         request: &mut ConnectRequest<'_>,
         reply: &[u8],
     ) -> Result {
-        let bell = Bell::new::<Self, SERVE>(&self.shared.io_queue, self.clone())?;
-        Connection::accept(connection, request, reply, &self.handover, bell)
-    }
+        let bell = Bell::new::<Self, STEWARD>(&self.shared.release_queue, self.clone())?;
+        request.accept(
+            connection,
+            |connection| &mut connection.qp,
+            &self.handover,
+            bell,
+            READ_DEPTH,
+            reply,
+        )?;
 
-    /// Makes the worker run. For any context.
-    #[inline]
-    pub(crate) fn wake(self: ArcBorrow<'_, Self>) {
-        self.shared
-            .io_queue
-            .enqueue::<Arc<Self>, SERVE>(self.into());
-    }
-
-    /// Announces the accepted login.
-    pub(crate) fn start(self: ArcBorrow<'_, Self>) {
         let Identity {
             initiator,
             peer,
@@ -184,34 +243,45 @@ impl Channel {
         trace::login(self.id, &peer.source().octets(), &initiator.to_bytes(), acl);
         Log::Debug.print(fmt!(
             "{}: login of {initiator} under ACL {}",
-            self.status,
+            *self.status,
             &**acl
         ));
-
-        self.shared.schedule_housekeeping();
+        Ok(())
     }
 
-    pub(crate) fn establish(self: ArcBorrow<'_, Self>) {
-        if self.advance(State::Live) {
-            self.wake();
+    /// Makes the worker run, or its stand-by. For any context.
+    #[inline]
+    fn wake(self: ArcBorrow<'_, Self>) {
+        let queue = &self.shared.io_queue;
+        // Queuing is a full barrier, also if the work is queued already.
+        queue.enqueue::<Arc<Self>, WORKER>(self.into());
+        if self.seat.is_taken_over() {
+            queue.enqueue::<Arc<Self>, STAND_BY>(self.into());
         }
     }
 
+    fn call_steward(self: ArcBorrow<'_, Self>) {
+        self.shared
+            .release_queue
+            .enqueue::<Arc<Self>, STEWARD>(self.into());
+    }
+
     /// Notes that the adapter saw a message on a connection that is not established yet.
-    pub(crate) fn hear_from_peer(self: ArcBorrow<'_, Self>) {
+    fn hear_from_peer(self: ArcBorrow<'_, Self>) {
         self.heard_from_peer.store(true, Relaxed);
         self.wake();
     }
 
-    /// Starts the release, and returns whether it had not been started. For any context.
+    /// Cuts the channel: from here on, none of its requests enters a backend. Returns whether it
+    /// had not been cut. For any context.
     pub(crate) fn close(self: ArcBorrow<'_, Self>, reason: CloseReason) -> bool {
         let first = self.advance(State::Closing);
         if first {
             let (text, is_normal) = reason.describe();
             trace::disconnect(self.id, text);
             let log = if is_normal { Log::Debug } else { Log::Channel };
-            log.print(fmt!("{} closed: {reason}", self.status));
-            self.wake();
+            log.print(fmt!("{} closed: {reason}", *self.status));
+            self.call_steward();
         }
         first
     }
@@ -235,61 +305,77 @@ impl Channel {
         }
         connecting || self.identity.net.is_some()
     }
-}
 
-impl WorkItem<SERVE> for Channel {
-    type Pointer = Arc<Self>;
-
-    /// A work item never runs twice at once, so the connection is free unless it is gone.
-    fn run(this: Arc<Self>) {
-        let channel = this.as_arc_borrow();
-        match this.handover.progress() {
-            Progress::Pending => return,
-            Progress::Accepted => (),
-            Progress::Established => channel.establish(),
-            Progress::Disconnected => _ = channel.close(CloseReason::Disconnected),
-            Progress::Failed => _ = channel.close(CloseReason::LoginFailed),
-        }
-        let mut slot = this.connection.lock();
-        if slot.is_none() {
-            *slot = this.handover.take();
-        }
-        let state = this.state();
-        if state == State::Closing {
-            if slot.is_some() {
-                this.shared
-                    .release_queue
-                    .enqueue::<Arc<Self>, RELEASE>(this.clone());
-            }
-            return;
-        }
-        let Some(mut connection) = slot.take() else {
-            return;
-        };
-        drop(slot);
-
-        let next = connection.serve(&this, state);
-        *this.connection.lock() = Some(connection);
+    #[inline]
+    fn after_turn(self: ArcBorrow<'_, Self>, next: Result<Next, CloseReason>) {
         match next {
             Ok(Next::Sleep) => (),
             Ok(Next::Again) => {
-                this.as_arc_borrow().wake();
+                self.wake();
                 cond_resched();
             }
-            Err(reason) => _ = this.as_arc_borrow().close(reason),
+            Err(reason) => _ = self.close(reason),
+        }
+    }
+
+    /// Disconnects, and releases the channel once LIO has none of its requests. Until then, each
+    /// delivery calls the steward again. So no thread waits for a backend.
+    fn take_apart(&self) {
+        let mut remains = self.remains.lock();
+        if let Some(connection) = self.seat.replace(None) {
+            let (tasks, buffers) = KBox::into_inner(connection).disconnect();
+            *remains = Some(Remains { tasks, buffers });
+        }
+        let ended = remains.take_if(|remains| {
+            remains.buffers.set(remains.tasks.wind_down());
+            remains.tasks.session.is_idle()
+        });
+        if let Some(ended) = ended {
+            drop(ended);
+            (self.on_release)(self);
         }
     }
 }
 
-impl WorkItem<RELEASE> for Channel {
+impl WorkItem<WORKER> for Channel {
     type Pointer = Arc<Self>;
 
-    /// This can wait for a backend for a long time, and holds no lock while it does.
     fn run(this: Arc<Self>) {
-        let Some(connection) = this.connection.lock().take() else {
-            return;
+        let queue_stand_by = || {
+            this.shared
+                .io_queue
+                .enqueue::<Arc<Self>, STAND_BY>(this.clone())
         };
-        drop(connection);
-        (this.on_release)(&this);
+        this.as_arc_borrow()
+            .after_turn(this.seat.work(&queue_stand_by));
+    }
+}
+
+impl WorkItem<STAND_BY> for Channel {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        this.as_arc_borrow().after_turn(this.seat.stand_by());
+    }
+}
+
+impl WorkItem<STEWARD> for Channel {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let channel = this.as_arc_borrow();
+        if let Some(connection) = this.handover.take() {
+            this.seat.replace(Some(connection));
+        }
+        match this.handover.progress() {
+            Progress::Pending | Progress::Accepted => (),
+            Progress::Established => _ = this.advance(State::Live),
+            Progress::Disconnected => _ = channel.close(CloseReason::Disconnected),
+            Progress::Failed => _ = channel.close(CloseReason::LoginFailed),
+        }
+        match this.state() {
+            State::Closing => this.take_apart(),
+            State::Connecting | State::Live => channel.wake(),
+        }
     }
 }

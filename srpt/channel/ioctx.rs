@@ -2,21 +2,24 @@
 
 //! What the driver keeps for one request, from its arrival until its response.
 
-use core::mem;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 
-use kernel::prelude::*;
-
-use super::pool::{
-    Pool,
-    Shortage, //
+use super::{
+    pool::{
+        Account,
+        Shortage, //
+    },
+    status::Status, //
 };
 use crate::{
     bindings::{
         lio::{
             self,
-            FullStatus,
             Outcome,
-            Registrant,
+            SeCmd,
             Task,
             TaskAttribute,
             Tmf,
@@ -27,71 +30,99 @@ use crate::{
             Payload, //
         }, //
     },
-    srpt::proto::{
-        acl::AclName,
-        flaw::Flaw,
-        request::{
-            self,
-            Data,
-            Function,
-            Table, //
+    srpt::{
+        proto::{
+            flaw::Flaw,
+            request::{
+                self,
+                Function, //
+            },
+            response::{
+                Residual,
+                Response,
+                ResponseCode, //
+            },
+            scsi::{
+                self,
+                Direction, //
+            },
+            transfer::{
+                check_table,
+                Descriptor, //
+            },
+            wire::Tag, //
         },
-        reservation,
-        response::{
-            Residual,
-            Response,
-            ResponseCode, //
-        },
-        scsi::{
-            self,
-            Direction, //
-        },
-        transfer::{
-            check_table,
-            Descriptor,
-            DESCRIPTOR_LEN, //
-        },
-        wire::Tag, //
+        rules::fence::Access, //
     }, //
 };
 
 /// A [`SrptSendIoctx`] together with its `se_cmd`, its sense data and its data buffer. Whoever has
-/// this value has the command, so there is no state field.
-pub(super) type Command = lio::Command<SrptSendIoctx, Payload>;
+/// this value has the request.
+pub(super) type Ioctx = SeCmd<SrptSendIoctx, Payload>;
+/// The same while LIO has it, and waits for the driver to enter the backend.
+pub(super) type Ready = lio::Ready<SrptSendIoctx, Payload>;
+pub(super) type ReadyQueue = lio::ReadyQueue<SrptSendIoctx, Payload>;
 
-/// The driver's own part of a command.
+/// What kind of request it is.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    Command(Access),
+    Management(Tmf),
+    /// A command that the driver has aborted itself. It gets no response.
+    Withdrawn,
+}
+
+/// What the descriptors describe.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Described {
+    /// There are none: the request has no data, or brought it along.
+    Nothing,
+    Data,
+    /// There is one, for the table of those that describe the data.
+    Table,
+}
+
+/// The driver's own part of a request.
 pub(super) struct SrptSendIoctx {
+    pub(super) channel: Arc<Status>,
     pub(super) task: Task,
-    /// `None` for a SCSI command.
-    pub(super) tmf: Option<Tmf>,
-    /// Where the data is in the initiator's memory. The room is kept for the next command.
+    pub(super) purpose: Purpose,
+    /// Where things are in the initiator's memory. The room is kept for the next request.
     pub(super) descriptors: KVVec<Descriptor>,
+    pub(super) described: Described,
+    /// Whom its buffer counts against, if it has one from the pool.
+    pub(super) account: Account,
+    /// Finds its place among the pending requests.
+    pub(super) serial: u32,
+    /// What it is on the books for, from the moment that it may reach its backend.
+    pub(super) footprint: Option<u64>,
 }
 
-impl FullStatus for SrptSendIoctx {
-    type Descriptor = reservation::FullStatus;
-
-    fn describe(registrant: &Registrant<'_>) -> Self::Descriptor {
-        let initiator = AclName::parse(registrant.acl.to_bytes()).map(AclName::port_id);
-        reservation::FullStatus::new(
-            registrant.key,
-            registrant.held,
-            registrant.target_port,
-            initiator.unwrap_or_default(),
-        )
-    }
-}
-
-impl From<kernel::alloc::AllocError> for Shortage {
-    fn from(_: kernel::alloc::AllocError) -> Self {
-        Self::Memory
-    }
-}
-
-/// Whether LIO has to see the command in the order of arrival.
 #[inline]
-pub(super) fn is_ordered(attribute: request::TaskAttribute) -> bool {
-    attribute != request::TaskAttribute::Simple
+pub(super) fn direction(direction: Direction) -> lio::Direction {
+    match direction {
+        Direction::In => lio::Direction::In,
+        Direction::Out => lio::Direction::Out,
+    }
+}
+
+/// What LIO needs to know of a command.
+#[inline]
+pub(super) fn task(tag: Tag, request: &request::Command<'_>) -> Task {
+    Task {
+        tag,
+        lun: request.lun,
+        attribute: match request.attribute {
+            request::TaskAttribute::Simple => TaskAttribute::Simple,
+            request::TaskAttribute::HeadOfQueue => TaskAttribute::HeadOfQueue,
+            request::TaskAttribute::Ordered => TaskAttribute::Ordered,
+            request::TaskAttribute::Aca => TaskAttribute::Aca,
+        },
+        data: request
+            .data
+            .direction()
+            .map(|way| (direction(way), request.data.len())),
+    }
 }
 
 /// LIO's name for a function, and ours for tracing.
@@ -108,7 +139,7 @@ pub(super) fn translate(function: Function) -> (Option<Tmf>, &'static str) {
 
 /// The answer to a command that LIO has finished.
 #[inline]
-pub(super) fn response(command: &Command) -> Response<'_> {
+pub(super) fn response(command: &Ioctx) -> Response<'_> {
     match command.outcome() {
         Outcome::Status | Outcome::DataIn(_) => Response::Status {
             status: command.status(),
@@ -133,8 +164,30 @@ pub(super) fn response(command: &Command) -> Response<'_> {
             TmfResponse::Rejected => ResponseCode::NotSupported,
             TmfResponse::Failed => ResponseCode::Failed,
         }),
-        Outcome::Aborted if command.tmf.is_some() => Response::Code(ResponseCode::Failed),
+        Outcome::Aborted if matches!(command.purpose, Purpose::Management(_)) => {
+            Response::Code(ResponseCode::Failed)
+        }
         Outcome::Aborted => Response::bare(scsi::TASK_ABORTED),
+    }
+}
+
+/// How many bytes a finished command has for the initiator, if any. That can be fewer than its
+/// buffer holds, and the rest must not leave the target.
+#[inline]
+pub(super) fn data_in_len(command: &Ioctx) -> Option<u32> {
+    match command.outcome() {
+        Outcome::DataIn(len) if !command.is_write() => Some(len.min(command.len())),
+        _ => None,
+    }
+    .filter(|&len| len > 0)
+}
+
+/// The capacity of the buffer that a request has from the pool.
+#[inline]
+pub(super) fn pooled_bytes(ioctx: &mut Ioctx) -> usize {
+    match ioctx.buffer() {
+        Payload::Pages(buffer) => buffer.capacity(),
+        _ => 0,
     }
 }
 
@@ -151,12 +204,30 @@ impl SrptSendIoctx {
     }
 
     #[inline]
-    pub(super) fn is_ordered(&self) -> bool {
-        !matches!(self.task.attribute, TaskAttribute::Simple)
+    pub(super) fn access(&self) -> Access {
+        match self.purpose {
+            Purpose::Command(access) => access,
+            Purpose::Management(_) | Purpose::Withdrawn => Access::None,
+        }
+    }
+
+    /// Whether something has to be read from the initiator before LIO can have the request.
+    #[inline]
+    pub(super) fn needs_fetch(&self) -> bool {
+        match self.described {
+            Described::Nothing => false,
+            Described::Data => self.is_write(),
+            Described::Table => true,
+        }
+    }
+
+    /// The length of the external table, while that is [`Described::Table`].
+    pub(super) fn table_len(&self) -> u32 {
+        self.descriptors.first().map_or(0, |table| table.len)
     }
 
     #[inline]
-    fn add_descriptors(&mut self, table: &[u8]) -> Result<(), Shortage> {
+    pub(super) fn add_descriptors(&mut self, table: &[u8]) -> Result<(), Shortage> {
         for descriptor in Descriptor::list(table) {
             self.descriptors.push(descriptor, GFP_KERNEL)?;
         }
@@ -165,146 +236,13 @@ impl SrptSendIoctx {
 
     /// Takes the descriptors from the external table that has been read into `buffer`.
     pub(super) fn load_table(&mut self, buffer: &mut DataBuffer) -> Result<(), Flaw> {
-        let len = self.descriptors.first().map_or(0, |table| table.len);
+        let len = self.table_len();
         self.descriptors.clear();
+        self.described = Described::Data;
         for table in buffer.slices(len as usize) {
             // The room was reserved. A descriptor that got lost would fail the check below.
             let _ = self.add_descriptors(table);
         }
         check_table(self.descriptors.iter().copied(), self.len())
-    }
-}
-
-/// A channel's idle commands and buffers. In a steady state, nothing is allocated.
-pub(super) struct Stock {
-    commands: KVec<Command>,
-    pub(super) pool: Pool,
-}
-
-impl Stock {
-    pub(super) fn new(pool: Pool) -> Self {
-        Self {
-            commands: KVec::new(),
-            pool,
-        }
-    }
-
-    #[inline]
-    fn command(&mut self, task: Task, tmf: Option<Tmf>) -> Result<Command, Shortage> {
-        let Some(mut command) = self.commands.pop() else {
-            let descriptors = KVVec::new();
-            return Command::new(SrptSendIoctx {
-                task,
-                tmf,
-                descriptors,
-            })
-            .map_err(|_| Shortage::Memory);
-        };
-        command.task = task;
-        command.tmf = tmf;
-        command.descriptors.clear();
-        Ok(command)
-    }
-
-    pub(super) fn task_management(
-        &mut self,
-        tag: Tag,
-        lun: u64,
-        tmf: Tmf,
-    ) -> Result<Command, Shortage> {
-        let task = Task {
-            tag,
-            lun,
-            attribute: TaskAttribute::Simple,
-            data: None,
-        };
-        self.command(task, Some(tmf))
-    }
-
-    /// Copies all that is needed out of `request`, and gets its memory. Immediate data is copied
-    /// too, unless it is to be used `in_place`.
-    ///
-    /// If the descriptors are external, the command's only descriptor is that of their table, and
-    /// a buffer for the table is returned with it.
-    #[inline]
-    pub(super) fn scsi_command(
-        &mut self,
-        tag: Tag,
-        request: &request::Command<'_>,
-        in_place: bool,
-    ) -> Result<(Command, Option<DataBuffer>), Shortage> {
-        let task = Task {
-            tag,
-            lun: request.lun,
-            attribute: match request.attribute {
-                request::TaskAttribute::Simple => TaskAttribute::Simple,
-                request::TaskAttribute::HeadOfQueue => TaskAttribute::HeadOfQueue,
-                request::TaskAttribute::Ordered => TaskAttribute::Ordered,
-                request::TaskAttribute::Aca => TaskAttribute::Aca,
-            },
-            data: request.data.direction().map(|direction| match direction {
-                Direction::In => (lio::Direction::In, request.data.len()),
-                Direction::Out => (lio::Direction::Out, request.data.len()),
-            }),
-        };
-        let mut command = self.command(task, None)?;
-        command.set_cdb(request.cdb);
-        match self.equip(&mut command, &request.data, in_place) {
-            Ok(table) => Ok((command, table)),
-            Err(shortage) => {
-                self.recycle(command);
-                Err(shortage)
-            }
-        }
-    }
-
-    #[inline]
-    fn equip(
-        &mut self,
-        command: &mut Command,
-        data: &Data<'_>,
-        in_place: bool,
-    ) -> Result<Option<DataBuffer>, Shortage> {
-        match *data {
-            Data::None => (),
-            Data::Immediate { .. } if in_place => (),
-            Data::Immediate { bytes, .. } => {
-                let mut buffer = self.pool.take(data.len())?;
-                let mut rest = bytes;
-                for to in buffer.slices(bytes.len()) {
-                    let (from, tail) = rest.split_at(to.len());
-                    to.copy_from_slice(from);
-                    rest = tail;
-                }
-                *command.buffer() = Payload::Pages(buffer);
-            }
-            Data::Remote { len, ref table, .. } => {
-                *command.buffer() = Payload::Pages(self.pool.take(len)?);
-                match *table {
-                    Table::Inline(table) => command.add_descriptors(table)?,
-                    Table::External(table) => {
-                        command
-                            .descriptors
-                            .reserve(table.len as usize / DESCRIPTOR_LEN, GFP_KERNEL)?;
-                        command.descriptors.push(table, GFP_KERNEL)?;
-                        return self.pool.take(table.len).map(Some);
-                    }
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    /// Takes back a command, and its buffer if that is from the pool.
-    #[inline]
-    pub(super) fn recycle(&mut self, mut command: Command) {
-        if let Payload::Pages(buffer) = mem::take(command.buffer()) {
-            self.pool.put(buffer);
-        }
-        let _ = self.commands.push(command, GFP_KERNEL);
-    }
-
-    pub(super) fn free_idle_commands(&mut self) {
-        self.commands.clear();
     }
 }

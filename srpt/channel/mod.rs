@@ -4,16 +4,26 @@
 
 mod handle;
 mod ioctx;
+mod job;
+mod nexus;
+mod pending;
 mod pool;
+mod seat;
 mod status;
+mod stock;
+mod tasks;
+mod threads;
 mod transmit;
 mod worker;
 
 pub(super) use self::{
     handle::Channel,
+    nexus::Nexus,
     status::{
         CloseReason,
         Identity,
+        Status,
         Trim, //
-    }, //
+    },
+    threads::Threads, //
 };

@@ -7,17 +7,16 @@
 
 use kernel::{
     page::PAGE_SIZE,
-    prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    }, //
+    prelude::*, //
 };
 
 use super::status::Trim;
 use crate::{
     bindings::{
-        kext::shrinker::total_pages,
+        kext::{
+            memory::available_bytes,
+            shrinker::total_pages, //
+        },
         rdma::{
             DataBuffer,
             Device,
@@ -25,58 +24,123 @@ use crate::{
         }, //
     },
     srpt::{
+        meter::Share,
         proto::limits::{
-            MAX_CHANNEL_MEMORY,
-            MAX_TRANSFER,
-            RESERVED_CHANNEL_MEMORY, //
+            MAX_CREDITS,
+            MAX_TRANSFER, //
         },
-        shared::Shared, //
+        rules::{
+            memory::{
+                Grant,
+                SizeClass,
+                Usage,
+                LUN_BYTES, //
+            },
+            tally::{
+                Sum,
+                Tally, //
+            }, //
+        }, //
     }, //
 };
 
-/// Capacities are powers of two, from a page up to the longest transfer.
-const CLASSES: usize = class(MAX_TRANSFER as usize) + 1;
+const CLASSES: usize = SizeClass::of(MAX_TRANSFER as usize, PAGE_SIZE).index + 1;
+/// A buffer outlives its command while its data is on the wire, and an initiator sends no new
+/// command before it has that. Up to 256 KiB of them, of two pages each, are not noticed at once.
+const LUNS: usize = 2 * MAX_CREDITS as usize;
 
-const fn class(capacity: usize) -> usize {
-    (capacity / PAGE_SIZE).trailing_zeros() as usize
+/// Where a pool gets its buffers.
+pub(super) trait Source {
+    type Buffer;
+
+    fn allocate(&self, capacity: usize, urgency: Urgency) -> Option<Self::Buffer>;
+    fn capacity(buffer: &Self::Buffer) -> usize;
+    fn machine_bytes(&self) -> usize;
+    fn available_bytes(&self) -> usize;
 }
 
+impl Source for Device {
+    type Buffer = DataBuffer;
+
+    fn allocate(&self, capacity: usize, urgency: Urgency) -> Option<DataBuffer> {
+        DataBuffer::new(self, capacity, urgency).ok()
+    }
+
+    #[inline]
+    fn capacity(buffer: &DataBuffer) -> usize {
+        buffer.capacity()
+    }
+
+    fn machine_bytes(&self) -> usize {
+        total_pages().saturating_mul(PAGE_SIZE)
+    }
+
+    fn available_bytes(&self) -> usize {
+        available_bytes()
+    }
+}
+
+/// The LUN that a buffer counts against. Those that count against none never wait: their size and
+/// the channel's credits bound them.
+pub(super) type Account = Option<u64>;
+
 /// Why a command cannot have its memory now.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Shortage {
-    /// The channel is at its limit, until earlier commands finish.
+    /// It has to wait for earlier commands of its LUN.
     Limit,
-    /// The system is out of memory, or all channels together are at their limit.
+    /// The machine is out of memory.
     Memory,
 }
 
-#[derive(Default)]
-struct Class {
+impl From<kernel::alloc::AllocError> for Shortage {
+    fn from(_: kernel::alloc::AllocError) -> Self {
+        Self::Memory
+    }
+}
+
+struct Class<B> {
     /// The most recently used is last, and is the next to be used.
-    idle: KVec<DataBuffer>,
+    idle: KVec<B>,
     /// The fewest that were idle at any time since the last trim.
     unused: usize,
 }
 
-pub(super) struct Pool {
-    classes: [Class; CLASSES],
+/// The parts of a pool that are too large for the stack.
+struct Books<B> {
+    classes: [Class<B>; CLASSES],
+    luns: Tally<KVec<Sum>>,
+}
+
+pub(super) struct Pool<S: Source> {
+    books: KBox<Books<S::Buffer>>,
     /// How many buffers are idle.
     idle: usize,
     /// The capacity of all buffers, idle or not.
-    bytes: usize,
-    device: Device,
-    shared: Arc<Shared>,
+    share: Share,
+    source: S,
 }
 
-impl Pool {
-    pub(super) fn new(shared: &Arc<Shared>, device: &Device) -> Self {
-        Self {
-            classes: Default::default(),
+impl<S: Source> Pool<S> {
+    pub(super) fn new(source: S, share: Share) -> Result<Self> {
+        let books = Books {
+            classes: core::array::from_fn(|_| Class {
+                idle: KVec::new(),
+                unused: 0,
+            }),
+            luns: Tally::new(KVec::from_elem(Sum::default(), LUNS, GFP_KERNEL)?),
+        };
+        Ok(Self {
+            books: KBox::new(books, GFP_KERNEL)?,
             idle: 0,
-            bytes: 0,
-            device: device.clone(),
-            shared: shared.clone(),
-        }
+            share,
+            source,
+        })
+    }
+
+    /// Frees the idle buffers, and leaves the count of the others to the caller.
+    pub(super) fn into_share(self) -> Share {
+        self.share
     }
 
     #[inline]
@@ -85,95 +149,133 @@ impl Pool {
     }
 
     /// A buffer for `len` bytes, which has to come back through [`Pool::put`].
+    ///
+    /// LUNs that are not `mapped` have one allowance between them, or a peer could make up more.
     #[inline]
-    pub(super) fn take(&mut self, len: u32) -> Result<DataBuffer, Shortage> {
-        let capacity = (len as usize)
-            .max(PAGE_SIZE)
-            .checked_next_power_of_two()
-            .ok_or(Shortage::Memory)?;
+    pub(super) fn take(
+        &mut self,
+        len: u32,
+        account: Account,
+        is_mapped: impl FnOnce() -> bool,
+    ) -> Result<S::Buffer, Shortage> {
+        let size = SizeClass::of(len as usize, PAGE_SIZE);
         let class = self
+            .books
             .classes
-            .get_mut(class(capacity))
+            .get_mut(size.index)
             .ok_or(Shortage::Memory)?;
-        let Some(buffer) = class.idle.pop() else {
-            return self.grow(capacity);
+        let buffer = match class.idle.pop() {
+            Some(buffer) => {
+                class.unused = class.unused.min(class.idle.len());
+                self.idle = self.idle.saturating_sub(1);
+                buffer
+            }
+            None => self.grow(size.capacity, account, account.is_none() || is_mapped())?,
         };
-        class.unused = class.unused.min(class.idle.len());
-        self.idle = self.idle.saturating_sub(1);
+        if account.is_some_and(|lun| !self.books.luns.add(lun, size.capacity)) {
+            self.put(buffer, None);
+            return Err(Shortage::Memory);
+        }
         Ok(buffer)
+    }
+
+    fn usage(&self, lun: usize) -> Usage {
+        Usage {
+            lun,
+            channel: self.share.bytes(),
+            driver: self.share.meter().bytes(),
+            machine: self.source.machine_bytes(),
+        }
     }
 
     #[cold]
-    fn grow(&mut self, capacity: usize) -> Result<DataBuffer, Shortage> {
-        while self.bytes + capacity > MAX_CHANNEL_MEMORY {
-            let mut classes = self.classes.iter_mut().rev();
-            let largest = classes
-                .find_map(|class| class.idle.pop())
-                .ok_or(Shortage::Limit)?;
+    fn grow(
+        &mut self,
+        capacity: usize,
+        account: Account,
+        is_mapped: bool,
+    ) -> Result<S::Buffer, Shortage> {
+        while !self.usage(0).has_room_for(capacity) {
+            let mut classes = self.books.classes.iter_mut().rev();
+            let Some(largest) = classes.find_map(|class| class.idle.pop()) else {
+                break;
+            };
             self.idle -= 1;
-            self.forget(largest.capacity());
+            self.forget(S::capacity(&largest));
         }
-        let buffer = self.allocate(capacity).or_else(|_| {
+
+        let usage = self.usage(match account {
+            Some(lun) if is_mapped => self.books.luns.get(lun),
+            Some(_) => self.books.luns.total(),
+            None => 0,
+        });
+        let mut grant = usage.grant(capacity, || self.source.available_bytes());
+        if grant == Grant::Allocate {
+            grant = usage.without_memory();
+            if let Some(buffer) = self.allocate(capacity, grant == Grant::Refuse) {
+                self.share.set(self.share.bytes() + capacity);
+                return Ok(buffer);
+            }
+        }
+        Err(if grant == Grant::Wait {
+            Shortage::Limit
+        } else {
+            Shortage::Memory
+        })
+    }
+
+    /// Reclaim may be waiting for the very command that needs this buffer. So one that has no other
+    /// way to go on may use the kernel's reserves, if it is small.
+    fn allocate(&mut self, capacity: usize, is_urgent: bool) -> Option<S::Buffer> {
+        self.source.allocate(capacity, Urgency::Normal).or_else(|| {
             self.trim(Trim::All);
-            self.allocate(capacity)
-        })?;
-        self.bytes += capacity;
-        self.shared.pooled.add(capacity, Relaxed);
-        Ok(buffer)
+            match is_urgent && capacity <= LUN_BYTES {
+                true => self.source.allocate(capacity, Urgency::Reserves),
+                false => self.source.allocate(capacity, Urgency::Normal),
+            }
+        })
     }
 
-    /// All channels together get half of the system's memory. Beyond that, each still gets a little,
-    /// so that those which hold the rest cannot starve it.
-    fn allocate(&self, capacity: usize) -> Result<DataBuffer, Shortage> {
-        let pooled = self.shared.pooled.load(Relaxed);
-        let is_scarce = pooled.saturating_add(capacity) / PAGE_SIZE > total_pages() / 2;
-        if is_scarce && self.bytes + capacity > RESERVED_CHANNEL_MEMORY {
-            return Err(Shortage::Memory);
-        }
-        DataBuffer::new(&self.device, capacity, Urgency::Normal).map_err(|_| Shortage::Memory)
-    }
-
+    /// `account` is the one that the buffer was taken for.
     #[inline]
-    pub(super) fn put(&mut self, buffer: DataBuffer) {
-        let capacity = buffer.capacity();
-        let class = self.classes.get_mut(class(capacity));
+    pub(super) fn put(&mut self, buffer: S::Buffer, account: Account) {
+        let capacity = S::capacity(&buffer);
+        if let Some(lun) = account {
+            self.books.luns.subtract(lun, capacity);
+            // Or a LUN that is stuck would get, one by one, what others were given beyond the limit.
+            if !self.usage(0).has_room_for(0) {
+                return self.forget(capacity);
+            }
+        }
+        let class = self
+            .books
+            .classes
+            .get_mut(SizeClass::of(capacity, PAGE_SIZE).index);
         match class.map(|class| class.idle.push(buffer, GFP_KERNEL)) {
             Some(Ok(())) => self.idle = self.idle.saturating_add(1),
             _ => self.forget(capacity),
         }
     }
 
-    pub(super) fn trim(&mut self, trim: Trim) {
+    /// Returns the bytes that were freed.
+    pub(super) fn trim(&mut self, trim: Trim) -> usize {
         let mut freed = 0;
-        for class in &mut self.classes {
+        for class in &mut self.books.classes {
             let keep = match trim {
                 Trim::Unused => class.idle.len().saturating_sub(class.unused),
                 Trim::All => 0,
             };
-            while let Some(buffer) = (class.idle.len() > keep)
-                .then(|| class.idle.pop())
-                .flatten()
-            {
-                freed += buffer.capacity();
-                self.idle -= 1;
-            }
+            freed += class.idle.iter().skip(keep).map(S::capacity).sum::<usize>();
+            self.idle -= class.idle.len() - keep;
+            class.idle.truncate(keep);
             class.unused = keep;
         }
         self.forget(freed);
-        if trim == Trim::All {
-            self.shared.reclaimed.add(freed as u64, Relaxed);
-        }
+        freed
     }
 
     /// Takes buffers that were freed off the books.
     fn forget(&mut self, bytes: usize) {
-        self.bytes -= bytes;
-        self.shared.pooled.fetch_sub(bytes, Relaxed);
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        self.forget(self.bytes);
+        self.share.set(self.share.bytes() - bytes);
     }
 }

@@ -28,6 +28,7 @@ use crate::{
         rdma::Fault, //
     },
     srpt::{
+        meter::Share,
         proto::{
             acl::Peer,
             name::PortId,
@@ -60,7 +61,7 @@ pub(crate) enum CloseReason {
 
 impl CloseReason {
     /// What happened, and whether that is a normal end.
-    pub(crate) fn describe(self) -> (&'static str, bool) {
+    pub(super) fn describe(self) -> (&'static str, bool) {
         match self {
             Self::Completion(fault) if !fault.is_flush() => ("a work request failed", false),
             Self::Disconnected | Self::Completion(_) => ("the initiator disconnected", true),
@@ -135,25 +136,33 @@ pub(crate) struct Status {
     pub(crate) id: u32,
     pub(crate) identity: Identity,
     pub(crate) shared: Arc<Shared>,
-    pub(crate) born: Instant<Monotonic>,
+    /// What its queues and receive buffers take.
+    pub(crate) memory: Share,
+    pub(super) born: Instant<Monotonic>,
     /// A [`State`].
     state: Atomic<u32>,
     /// A [`Trim`] for the worker to do, or zero.
-    pub(crate) trim: Atomic<u32>,
+    pub(super) trim: Atomic<u32>,
     /// Whether the worker has idle buffers for housekeeping to remind it of.
-    pub(crate) has_idle_buffers: Atomic<bool>,
+    pub(super) has_idle_buffers: Atomic<bool>,
     /// Whether a message is known to have arrived.
-    pub(crate) heard_from_peer: Atomic<bool>,
+    pub(super) heard_from_peer: Atomic<bool>,
     pub(crate) counters: Counters<Atomic<u64>>,
     pub(crate) credits: Atomic<u32>,
 }
 
 impl Status {
-    pub(crate) fn new(shared: &Arc<Shared>, identity: Identity, credits: u32) -> Self {
+    pub(crate) fn new(
+        shared: &Arc<Shared>,
+        identity: Identity,
+        credits: u32,
+        bytes: usize,
+    ) -> Self {
         Self {
             id: shared.next_channel_id.fetch_add(1, Relaxed),
             identity,
             shared: shared.clone(),
+            memory: shared.channels.share(bytes),
             born: Instant::now(),
             state: Atomic::new(State::Connecting as u32),
             trim: Atomic::new(0),
@@ -176,7 +185,7 @@ impl Status {
     }
 
     /// Moves forward to `next`, and returns whether this call did that.
-    pub(crate) fn advance(&self, next: State) -> bool {
+    pub(super) fn advance(&self, next: State) -> bool {
         let mut now = self.state();
         while now.may_become(next) {
             match self.state.cmpxchg(now as u32, next as u32, Full) {
@@ -187,13 +196,13 @@ impl Status {
         false
     }
 
-    pub(crate) fn has_heard_from_peer(&self) -> bool {
+    pub(super) fn has_heard_from_peer(&self) -> bool {
         self.heard_from_peer.load(Relaxed)
     }
 
     /// Asks housekeeping for a [`Trim::Unused`].
     #[inline]
-    pub(crate) fn note_idle_buffers(&self) {
+    pub(super) fn note_idle_buffers(&self) {
         if !self.has_idle_buffers.load(Relaxed) {
             self.has_idle_buffers.store(true, Relaxed);
             self.shared.schedule_housekeeping();
@@ -201,7 +210,7 @@ impl Status {
     }
 
     #[inline]
-    pub(crate) fn take_trim(&self) -> Option<Trim> {
+    pub(super) fn take_trim(&self) -> Option<Trim> {
         match self.trim.load(Relaxed) {
             0 => None,
             _ if self.trim.xchg(0, Full) == Trim::All as u32 => Some(Trim::All),
@@ -210,7 +219,7 @@ impl Status {
     }
 
     #[inline]
-    pub(crate) fn publish(&self, counters: &Counters<u64>, credits: u32) {
+    pub(super) fn publish(&self, counters: &Counters<u64>, credits: u32) {
         let public = &self.counters;
         public.commands.store(counters.commands, Relaxed);
         public.read_bytes.store(counters.read_bytes, Relaxed);

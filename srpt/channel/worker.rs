@@ -1,52 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A channel's resources, and the loop that moves its requests along.
+//! A channel's resources, and the stages that move its requests along.
 //!
 //! ```text
-//! receive ─► admit ─► fetch table ─► fetch data ─► LIO ─► collect ─► write data, respond
+//! receive ─► admit ─► memory ─► fetch table, data ─► LIO ─► ready ─► collect ─► write, respond
+//!                     └─────── pending ────────┘
 //! ```
+//!
+//! No stage waits for anything. Entering a backend is left to the caller of [`Connection::step`].
 
 use core::mem;
 
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    }, //
 };
 
 use super::{
     ioctx::{
         self,
-        Command,
-        SrptSendIoctx,
-        Stock, //
+        data_in_len,
+        Described,
+        Ioctx,
+        Purpose,
+        Ready, //
     },
-    pool::{
-        Pool,
-        Shortage, //
+    job::{
+        Brief,
+        Job,
+        Ticket, //
     },
+    pending::Pending,
+    pool::Shortage,
     status::{
         CloseReason,
         Counters,
-        Status, //
+        Status,
+        Trim, //
     },
-    transmit::{
-        data_in_len,
-        Brief,
-        Fetching,
-        Job,
-        Transmitter, //
-    }, //
+    stock::Stock,
+    tasks::Tasks,
+    transmit::Transmitter, //
 };
 use crate::{
     bindings::{
-        kext::work::{
-            jiffies,
-            Bell, //
-        },
         lio::{
             Outcome,
-            Session,
-            SessionEvent,
             Tmf, //
         },
         module::{
@@ -54,171 +56,134 @@ use crate::{
             trace, //
         },
         rdma::{
-            ConnectRequest,
             Device,
-            Handover,
             Op,
             Payload,
-            QpEvent,
-            QpSizes,
-            QueuePair,
-            Receives,
-            Srq, //
+            QueuePair, //
         }, //
     },
-    srpt::proto::{
-        flaw::Flaw,
-        limits::{
-            QueueSizes,
-            READ_DEPTH, //
+    srpt::{
+        meter::Share,
+        proto::{
+            flaw::Flaw,
+            login::Terms,
+            request::{
+                self,
+                Data,
+                Request,
+                TaskManagement, //
+            },
+            response::ResponseCode,
+            scsi,
+            wire::Tag, //
         },
-        login::Terms,
-        request::{
-            Data,
-            Request,
-            Table,
-            TaskManagement, //
-        },
-        response::ResponseCode,
-        state::State,
-        wire::Tag, //
+        rules::{
+            fence::Access,
+            order::Stage, //
+        }, //
     }, //
 };
 
-/// Rounds of the loop before other work gets a turn.
-const ROUNDS: usize = 64;
-/// Responses go out together, but not later than this many bytes of commands after them, so that a
-/// synchronous backend and the wire work at the same time.
-const BURST_BYTES: u32 = 256 << 10;
-
-/// What the worker should do after [`Connection::serve`].
-pub(super) enum Next {
-    /// Nothing. It will be woken.
-    Sleep,
-    Again,
-}
-
-/// How admitting a request went.
-enum Step {
-    /// It was taken, and this many bytes were submitted for it.
-    Done(u32),
-    /// It waits for memory that earlier commands hold.
-    Stalled,
-    /// There is none, or it waits for its turn.
+/// What [`Connection::step`] has done.
+pub(super) enum Step {
+    /// This command has to be executed.
+    Ready(Ready),
+    /// Something else.
+    Done,
+    /// Nothing, and there is nothing to do.
     Idle,
 }
 
-/// The fields are dropped in this order: disconnect, stop the adapter, wait for LIO.
+/// The fields are dropped in this order: disconnect and stop the adapter, then wait for LIO.
 pub(crate) struct Connection {
-    qp: QueuePair<()>,
-    session: Session<SrptSendIoctx, Payload>,
-    transmitter: Transmitter,
+    pub(super) qp: QueuePair<Ticket>,
+    tasks: Tasks,
+    pending: Pending,
+    transmitter: Transmitter<Job>,
     stock: Stock,
     immediate_offset: Option<u16>,
-    /// Commands that were admitted, but that LIO has not seen because they need a fetch.
-    unsubmitted: u32,
-    /// Whether one of them must not be overtaken.
-    fenced: bool,
-    /// The tags that ABORT TASK is at work on.
-    aborting: KVec<Tag>,
-    stalled: bool,
+    /// Whether something has happened that a held request may have waited for.
+    needs_review: bool,
+    is_stalled: bool,
     counters: Counters<u64>,
+    channel: Arc<Status>,
 }
 
 impl Connection {
-    /// Sets up all but the connection itself. Fails with `EACCES` if the channel's ACL is gone.
     pub(super) fn new(
-        channel: &Status,
+        channel: &Arc<Status>,
         device: &Device,
+        qp: QueuePair<Ticket>,
+        tasks: Tasks,
         terms: Terms,
-        sizes: QueueSizes,
-        srq: Option<Arc<Srq>>,
-        on_qp: impl Fn(QpEvent) + Send + Sync + 'static,
-        on_session: impl Fn(SessionEvent) + Send + Sync + 'static,
+        credits: u32,
     ) -> Result<KBox<Self>> {
-        let own = Receives::Own {
-            cache: &channel.shared.request_cache,
-            count: sizes.receives,
-            len: terms.max_it_iu_len,
-            tail: terms.immediate_offset.map(u32::from),
-            spare: sizes.receives.saturating_sub(sizes.credits),
-        };
-        let qp_sizes = QpSizes {
-            sends: sizes.sends,
-            send_sges: sizes.send_sges,
-            completions: sizes.completions,
-        };
-        let (port, vector) = (channel.identity.port, channel.identity.vector);
-        let receives = srq.map_or(own, Receives::Shared);
-
-        let qp = QueuePair::new(device, port, vector, qp_sizes, receives, on_qp)?;
-        let session = Session::open(&channel.identity.tpg, &channel.identity.acl, on_session)?;
-
         let connection = Self {
             qp,
-            session,
-            transmitter: Transmitter::new(channel.id, sizes.credits, terms.max_ti_iu_len)?,
-            stock: Stock::new(Pool::new(&channel.shared, device)),
+            tasks,
+            pending: Pending::new(credits)?,
+            transmitter: Transmitter::new(channel.id, credits, terms.max_ti_iu_len)?,
+            stock: Stock::new(channel, device)?,
             immediate_offset: terms.immediate_offset,
-            unsubmitted: 0,
-            fenced: false,
-            aborting: KVec::new(),
-            stalled: false,
+            needs_review: false,
+            is_stalled: false,
             counters: Counters::default(),
+            channel: channel.clone(),
         };
         Ok(KBox::new(connection, GFP_KERNEL)?)
     }
 
-    /// Accepts `request` with `reply`, and puts `this` into `handover`.
-    pub(super) fn accept(
-        this: KBox<Self>,
-        request: &mut ConnectRequest<'_>,
-        reply: &[u8],
-        handover: &Arc<Handover<KBox<Self>>>,
-        bell: Bell,
-    ) -> Result {
-        request.accept(this, |this| &mut this.qp, handover, bell, READ_DEPTH, reply)
-    }
-
-    /// Does what can be done now. `state` is the channel's, and any change of it wakes the worker.
-    pub(super) fn serve(&mut self, channel: &Status, state: State) -> Result<Next, CloseReason> {
-        if state == State::Connecting {
-            return self.await_establishment(channel);
-        }
-        if let Some(trim) = channel.take_trim() {
-            self.stock.pool.trim(trim);
-            if !self.stock.pool.has_idle_buffers() {
-                self.stock.free_idle_commands();
-            }
-        }
-
-        let mut next = Next::Again;
-        for _ in 0..ROUNDS {
-            if !self.round(channel)? && self.qp.arm() && self.session.park() {
-                next = Next::Sleep;
-                break;
-            }
-        }
-        if self.stock.pool.has_idle_buffers() {
-            channel.note_idle_buffers();
-        }
-        channel.publish(&self.counters, self.transmitter.credits.held());
-        Ok(next)
+    /// Disconnects, and frees all but the requests that LIO has. Returns those, and the count of
+    /// their buffers.
+    pub(super) fn disconnect(mut self) -> (Tasks, Share) {
+        // Stopping the queue pair can take a while, and a new login waits for this.
+        self.tasks.abandon();
+        self.tasks.wind_down();
+        drop(self.qp);
+        (self.tasks, self.stock.pool.into_share())
     }
 
     /// Requests wait until the channel is live. Their arrival proves that the initiator got our
-    /// reply, even if its confirmation is lost.
+    /// reply, even if its confirmation is lost. Returns whether the worker may sleep.
     #[cold]
-    fn await_establishment(&mut self, channel: &Status) -> Result<Next, CloseReason> {
+    pub(super) fn await_establishment(&mut self) -> Result<bool, CloseReason> {
         let more = self.poll()?;
-        if self.qp.backlog() > 0 || channel.has_heard_from_peer() {
+        if self.qp.backlog() > 0 || self.channel.has_heard_from_peer() {
             self.qp.notify_established();
         }
-        Ok(if !more && self.qp.arm() {
-            Next::Sleep
-        } else {
-            Next::Again
-        })
+        Ok(!more && self.qp.arm())
+    }
+
+    /// What a worker does first after it has been woken.
+    #[inline]
+    pub(super) fn begin_turn(&mut self) {
+        self.needs_review = true;
+        if let Some(trim) = self.channel.take_trim() {
+            let freed = self.stock.pool.trim(trim);
+            if trim == Trim::All {
+                self.channel.shared.reclaimed.add(freed as u64, Relaxed);
+            }
+            if !self.stock.pool.has_idle_buffers() {
+                self.stock.free_idle_requests();
+            }
+        }
+    }
+
+    /// What it does last.
+    #[inline]
+    pub(super) fn end_turn(&mut self) {
+        if self.stock.pool.has_idle_buffers() {
+            self.channel.note_idle_buffers();
+        }
+        self.counters.errors = self.transmitter.errors;
+        self.channel
+            .publish(&self.counters, self.transmitter.credits.held());
+    }
+
+    /// Asks to be woken by the next event. False if one may have come already.
+    #[inline]
+    pub(super) fn park(&mut self) -> bool {
+        self.qp.arm() && self.tasks.session.park()
     }
 
     /// Takes in completions, and returns whether there may be more.
@@ -233,248 +198,369 @@ impl Connection {
         }
     }
 
-    /// Runs each stage once, and returns whether another round is due without a wake-up.
+    /// Begins a round: takes in what the adapter and LIO have finished. Returns whether there may
+    /// be more.
     #[inline]
-    fn round(&mut self, channel: &Status) -> Result<bool, CloseReason> {
-        let mut more = self.poll()?;
-        while let Some((buffer, ())) = self.qp.reap(Op::Write) {
-            self.stock.pool.put(buffer);
+    pub(super) fn receive(&mut self) -> Result<bool, CloseReason> {
+        let more = self.poll()?;
+        while let Some((buffer, Ticket::DataIn(account))) = self.qp.reap(Op::Write) {
+            self.stock.pool.put(buffer, account);
+            self.needs_review = true;
         }
-        self.collect()?;
-
-        // A backend may block for each command, so the burst also ends with the timer tick.
-        let (start, mut burst) = (jiffies(), 0u32);
-        let mut stalled = false;
-        loop {
-            let step = match self.resume(channel)? {
-                Step::Idle => self.admit(channel)?,
-                step => step,
-            };
-            match step {
-                Step::Done(bytes) => burst = burst.saturating_add(bytes),
-                Step::Stalled | Step::Idle => {
-                    stalled = matches!(step, Step::Stalled);
-                    break;
-                }
-            }
-            if burst >= BURST_BYTES || jiffies() != start {
-                more = true;
-                break;
-            }
-        }
-        // What finished just now may have freed the memory that a request waits for.
-        more |= self.collect()? && stalled;
-
-        stalled |= !self
-            .transmitter
-            .run(&mut self.qp, &mut self.stock, &mut self.counters)?;
-        self.qp.flush()?;
-
-        if stalled && !self.stalled {
-            self.counters.stalls = self.counters.stalls.wrapping_add(1);
-        }
-        self.stalled = stalled;
         Ok(more)
     }
 
-    /// Takes the oldest request off the receive queue, if it can start now.
+    /// Ends a round: posts fetches and responses. Returns whether another is due without a wake-up.
     #[inline]
-    fn admit(&mut self, channel: &Status) -> Result<Step, CloseReason> {
-        let Some(iu) = self.qp.message() else {
-            return Ok(Step::Idle);
-        };
-        // Anything whose order matters waits until LIO has seen all that came before it.
-        let must_wait = |ordered| self.unsubmitted > 0 && (ordered || self.fenced);
+    pub(super) fn transmit(&mut self) -> Result<bool, CloseReason> {
+        self.collect()?;
+        let has_room = self.transmitter.run(&mut self.qp, |job| {
+            if let Job::Respond(ioctx) = job {
+                self.stock.recycle(ioctx);
+            }
+        })?;
+        self.qp.flush()?;
 
+        let is_stalled = !has_room || self.pending.has(Stage::NeedsMemory);
+        if is_stalled && !self.is_stalled {
+            self.counters.stalls = self.counters.stalls.wrapping_add(1);
+        }
+        self.is_stalled = is_stalled;
+        Ok(self.tasks.has_ready() || self.needs_review && self.pending.has_held())
+    }
+
+    /// Moves one request along, the furthest advanced first.
+    #[inline]
+    pub(super) fn step(&mut self) -> Result<Step, CloseReason> {
+        if !self.tasks.has_ready() {
+            let has_pending = self.pending.len() > 0;
+            let has_acted = has_pending && (self.resume()? || self.review()?) || self.admit()?;
+            self.collect()?;
+            if !has_acted && !self.tasks.has_ready() {
+                return Ok(Step::Idle);
+            }
+        }
+        Ok(self.tasks.next_ready().map_or(Step::Done, Step::Ready))
+    }
+
+    /// Takes the oldest request off the receive queue, and returns whether there was one.
+    #[inline]
+    fn admit(&mut self) -> Result<bool, CloseReason> {
+        let Some(iu) = self.qp.message() else {
+            return Ok(false);
+        };
         let (tag, request) = match Request::parse(iu, self.immediate_offset) {
-            Request::Command(_, request) if must_wait(ioctx::is_ordered(request.attribute)) => {
-                return Ok(Step::Idle)
+            Request::Command(tag, request) if self.is_wrong_direction(&request) => {
+                return self.reject(tag, Flaw::WrongDirection, Brief::BadCommand)
             }
             Request::Command(tag, request) => (tag, request),
-            Request::TaskManagement(..) if must_wait(true) => return Ok(Step::Idle),
-            Request::TaskManagement(tag, request) => return self.manage(channel, tag, request),
-            Request::BadCommand(tag, flaw) => {
-                report(channel, flaw);
-                return self.answer(tag, Brief::BadCommand);
-            }
+            Request::TaskManagement(tag, request) => return self.admit_management(tag, request),
+            Request::BadCommand(tag, flaw) => return self.reject(tag, flaw, Brief::BadCommand),
             Request::BadRequest(tag, flaw) => {
-                report(channel, flaw);
-                return self.answer(tag, Brief::Code(ResponseCode::InvalidFields));
+                return self.reject(tag, flaw, Brief::Code(ResponseCode::InvalidFields))
             }
             Request::Logout => return Err(CloseReason::Logout),
             Request::Runt => return Err(CloseReason::Runt),
         };
-
-        let in_place =
-            matches!(request.data, Data::Immediate { offset, .. } if self.qp.can_keep_from(offset));
-        let (mut command, table) = match self.stock.scsi_command(tag, &request, in_place) {
-            Ok(equipped) => equipped,
-            Err(Shortage::Limit) => return Ok(Step::Stalled),
-            Err(Shortage::Memory) => {
-                Log::Request.print(fmt!(
-                    "{channel}: answering BUSY: out of memory, or data buffers take half of it"
-                ));
-                return self.answer(tag, Brief::Busy);
-            }
-        };
-        let opcode = request.cdb.first().copied().unwrap_or(0);
-        trace::command(channel.id, tag, request.lun, opcode, command.len());
+        trace::command(
+            self.channel.id,
+            tag,
+            request.lun,
+            request.opcode(),
+            request.data.len(),
+        );
         self.counters.commands = self.counters.commands.wrapping_add(1);
 
-        let job = match request.data {
-            Data::Immediate { offset, .. } if in_place => {
-                let data = self.qp.keep_message(offset);
-                *command.buffer() = data.map_or(Payload::None, Payload::Immediate);
-                return self.submit(command);
-            }
-            Data::Remote {
-                table: Table::External(_),
-                ..
-            } => {
-                self.fenced = command.is_ordered();
-                Job::FetchTable(command, table)
-            }
-            Data::Remote { .. } if command.is_write() => {
-                self.fenced = command.is_ordered();
-                Job::FetchData(command)
-            }
-            _ => {
-                self.qp.release_message();
-                return self.submit(command);
-            }
+        let in_place = match request.data {
+            Data::Immediate { offset, .. } if self.qp.can_keep_from(offset) => Some(offset),
+            _ => None,
         };
-        self.qp.release_message();
-        self.unsubmitted = self.unsubmitted.saturating_add(1);
-        self.transmitter.queue(job)?;
-        Ok(Step::Done(0))
+        let Ok(mut command) = self.stock.command(tag, &request, in_place.is_some()) else {
+            self.qp.release_message();
+            return self.answer_busy(tag).map(|()| true).map_err(Into::into);
+        };
+        match in_place.and_then(|offset| self.qp.keep_message(offset)) {
+            Some(data) => *command.buffer() = Payload::Immediate(data),
+            None => self.qp.release_message(),
+        }
+
+        // Most commands have nothing to wait for.
+        let is_clear =
+            self.pending.len() == 0 && !self.tasks.fence.is_up() && !command.needs_fetch();
+        if is_clear && self.stock.equip(&mut command, || false).is_ok() {
+            self.tasks.submit(command)?;
+        } else {
+            self.enter(command)?;
+        }
+        Ok(true)
     }
 
-    /// Answers the oldest request without LIO.
-    #[cold]
-    fn answer(&mut self, tag: Tag, brief: Brief) -> Result<Step, CloseReason> {
-        self.qp.release_message();
-        self.transmitter.queue(Job::Answer(tag, brief))?;
-        Ok(Step::Done(0))
+    #[inline]
+    fn is_wrong_direction(&self, request: &request::Command<'_>) -> bool {
+        let session = &self.tasks.session;
+        let direction = request.data.direction().map(ioctx::direction);
+        direction.is_some_and(|direction| {
+            session.is_wrong_direction(request.lun, request.cdb, direction)
+        })
     }
 
-    /// Starts the task management function that is the oldest request.
     #[cold]
-    fn manage(
-        &mut self,
-        channel: &Status,
-        tag: Tag,
-        request: TaskManagement,
-    ) -> Result<Step, CloseReason> {
+    fn admit_management(&mut self, tag: Tag, request: TaskManagement) -> Result<bool, CloseReason> {
+        self.qp.release_message();
         let (tmf, name) = ioctx::translate(request.function);
-        trace::task_mgmt(channel.id, tag, request.lun, name);
-        let Some(tmf) = tmf else {
-            return self.answer(tag, Brief::Code(ResponseCode::NotSupported));
-        };
-
-        let command = self.aborting.reserve(1, GFP_KERNEL).map_err(Shortage::from);
-        let command = command.and_then(|()| self.stock.task_management(tag, request.lun, tmf));
-        match command.map(|command| self.session.submit_tmf(command, tag, request.lun, tmf)) {
-            Ok(Ok(())) => {
-                if let Tmf::AbortTask(victim) = tmf {
-                    let _ = self.aborting.push_within_capacity(victim);
-                }
-                self.qp.release_message();
-                Ok(Step::Done(0))
-            }
-            _ => self.answer(tag, Brief::Code(ResponseCode::Failed)),
+        trace::task_mgmt(self.channel.id, tag, request.lun, name);
+        match tmf.map(|tmf| self.stock.task_management(tag, request.lun, tmf)) {
+            Some(Ok(ioctx)) => self.enter(ioctx)?,
+            Some(Err(_)) => self.answer(tag, Brief::Code(ResponseCode::Failed))?,
+            None => self.answer(tag, Brief::Code(ResponseCode::NotSupported))?,
         }
+        Ok(true)
     }
 
-    /// Goes on with the oldest command whose fetch has completed.
-    #[inline]
-    fn resume(&mut self, channel: &Status) -> Result<Step, CloseReason> {
-        let fetched = (self.unsubmitted > 0).then(|| self.qp.reap(Op::Read));
-        let Some(Some((mut buffer, ()))) = fetched else {
-            return Ok(Step::Idle);
-        };
-        let command = match self.transmitter.fetching.pop().ok_or(EINVAL)? {
-            Fetching::Data(mut command) => {
-                *command.buffer() = Payload::Pages(buffer);
-                command
+    /// Answers the oldest request, which has a `flaw`.
+    #[cold]
+    fn reject(&mut self, tag: Tag, flaw: Flaw, brief: Brief) -> Result<bool, CloseReason> {
+        self.qp.release_message();
+        self.report(flaw);
+        self.answer(tag, brief)?;
+        Ok(true)
+    }
+
+    fn report(&self, flaw: Flaw) {
+        Log::Request.print(fmt!("{}: bad request: {flaw}", *self.channel));
+    }
+
+    /// Answers a request without LIO.
+    #[cold]
+    fn answer(&mut self, tag: Tag, brief: Brief) -> Result {
+        self.transmitter.queue(Job::Answer(tag, brief))
+    }
+
+    #[cold]
+    fn answer_busy(&mut self, tag: Tag) -> Result {
+        Log::Request.print(fmt!("{}: answering BUSY: out of memory", *self.channel));
+        self.answer(tag, Brief::Status(scsi::BUSY))
+    }
+
+    /// Makes a new request pending, and takes it as far as it can go.
+    #[inline(never)]
+    fn enter(&mut self, ioctx: Ioctx) -> Result {
+        let unit = self.tasks.session.unit(ioctx.task.lun);
+        let in_turn = unit.is_some_and(|unit| {
+            // The check of a path does not wait behind commands that wait for an old channel.
+            let is_fenced = self.tasks.fence.holds(Access::Read, unit.backend.id as u64);
+            unit.backend.passes_through && !(is_fenced && ioctx.access() == Access::None)
+        });
+        let index = self.pending.push(ioctx, unit, in_turn)?;
+        self.advance(index)
+    }
+
+    /// Tries all held requests again, if there is a reason to. Returns whether any has left.
+    fn review(&mut self) -> Result<bool> {
+        if !mem::take(&mut self.needs_review) || !self.pending.has_held() {
+            return Ok(false);
+        }
+        let (before, mut index) = (self.pending.len(), 0);
+        while index < self.pending.len() {
+            // Task management also takes out requests before it.
+            let later = self.pending.len() - index - 1;
+            self.advance(index)?;
+            index = self.pending.len() - later;
+        }
+        Ok(self.pending.len() < before)
+    }
+
+    /// Takes a pending request as far as it can go.
+    fn advance(&mut self, index: usize) -> Result {
+        if self.pending.get(index)?.stage() == Stage::NeedsMemory {
+            match self.equip(index) {
+                Ok(()) => (),
+                Err(Shortage::Limit) => self.pending.get(index)?.was_held = true,
+                Err(Shortage::Memory) => {
+                    let tag = self.drop_pending(index)?;
+                    return self.answer_busy(tag);
+                }
             }
-            Fetching::Table(mut command) => {
-                let checked = command.load_table(&mut buffer);
-                self.stock.pool.put(buffer);
+        }
+        if self.pending.get(index)?.stage() != Stage::Complete {
+            return Ok(());
+        }
+
+        let is_its_turn = self.pending.may_submit(index);
+        let entry = self.pending.get(index)?;
+        let (unit, access) = (entry.unit, entry.ioctx().ok_or(EINVAL)?.access());
+        if !is_its_turn
+            || unit.is_some_and(|unit| self.tasks.fence.holds(access, unit.backend.id as u64))
+        {
+            entry.was_held = true;
+            return Ok(());
+        }
+        self.release(index)
+    }
+
+    /// Gets the memory for a pending request, and starts its fetch if it needs one.
+    fn equip(&mut self, index: usize) -> Result<(), Shortage> {
+        let is_its_turn = self.pending.may_take_memory(index);
+        let entry = self.pending.get(index).map_err(|_| Shortage::Memory)?;
+        let is_mapped = entry.unit.is_some();
+        let ioctx = entry.ioctx().ok_or(Shortage::Memory)?;
+        if ioctx.account.is_some() && !is_its_turn {
+            return Err(Shortage::Limit);
+        }
+        self.stock.equip(ioctx, || is_mapped)?;
+        let table = (ioctx.described == Described::Table)
+            .then(|| self.stock.table_buffer(ioctx))
+            .transpose()?;
+
+        let ioctx = entry.take().ok_or(Shortage::Memory)?;
+        let job = match table {
+            Some(_) => Job::FetchTable(ioctx, table),
+            None if ioctx.needs_fetch() => Job::FetchData(ioctx),
+            None => {
+                entry.complete(ioctx);
+                return Ok(());
+            }
+        };
+        self.transmitter.queue(job).map_err(|_| Shortage::Memory)
+    }
+
+    /// Goes on with the oldest command whose fetch has completed, and returns whether there was one.
+    fn resume(&mut self) -> Result<bool> {
+        let ioctx = match self.qp.reap(Op::Read) {
+            Some((buffer, Ticket::DataOut(mut ioctx))) => {
+                *ioctx.buffer() = Payload::Pages(buffer);
+                ioctx
+            }
+            Some((mut buffer, Ticket::Table(mut ioctx))) => {
+                let checked = ioctx.load_table(&mut buffer);
+                self.stock.pool.put(buffer, None);
                 if let Err(flaw) = checked {
-                    report(channel, flaw);
-                    self.unsubmitted = self.unsubmitted.saturating_sub(1);
-                    self.transmitter
-                        .queue(Job::Answer(command.task.tag, Brief::BadCommand))?;
-                    self.stock.recycle(command);
-                    return Ok(Step::Done(0));
+                    self.report(flaw);
+                    self.pending.remove(self.pending.find(&ioctx)?)?;
+                    let tag = self.discard(ioctx);
+                    return self.answer(tag, Brief::BadCommand).map(|()| true);
                 }
-                if command.is_write() {
-                    self.transmitter.queue(Job::FetchData(command))?;
-                    return Ok(Step::Done(0));
+                if ioctx.needs_fetch() {
+                    return self.transmitter.queue(Job::FetchData(ioctx)).map(|()| true);
                 }
-                command
+                ioctx
             }
+            _ => return Ok(false),
         };
-        self.unsubmitted = self.unsubmitted.saturating_sub(1);
-        self.submit(command)
+        let index = self.pending.find(&ioctx)?;
+        self.pending.get(index)?.complete(ioctx);
+        self.needs_review = true;
+        self.advance(index).map(|()| true)
     }
 
-    #[inline]
-    fn submit(&mut self, command: Command) -> Result<Step, CloseReason> {
-        let (task, len) = (command.task, command.len());
-        self.session.submit(command, &task).map_err(|_| EINVAL)?;
-        Ok(Step::Done(len))
+    /// Gives a pending request to LIO.
+    fn release(&mut self, index: usize) -> Result {
+        let mut entry = self.pending.remove(index)?;
+        let ioctx = entry.take().ok_or(EINVAL)?;
+        if let Purpose::Management(tmf) = ioctx.purpose {
+            return self.manage(ioctx, tmf, index);
+        }
+        // LIO could not show a command to a reset that came through another channel while it waited.
+        let was_reset = entry.was_held
+            && entry.unit.is_some_and(|then| {
+                let now = self.tasks.session.unit(ioctx.task.lun);
+                now.is_some_and(|now| now.backend == then.backend && now.resets > then.resets)
+            });
+        if was_reset {
+            let tag = self.discard(ioctx);
+            return self.answer(tag, Brief::Status(scsi::TASK_ABORTED));
+        }
+        self.tasks.submit(ioctx)
     }
 
-    /// Queues the responses of the commands that LIO has finished. Returns whether there were any.
-    #[inline]
-    fn collect(&mut self) -> Result<bool> {
-        let mut any = false;
-        while let Some(mut command) = self.session.take_finished() {
-            any = true;
-            if let Some(len) = data_in_len(&command) {
-                self.counters.read_bytes = self.counters.read_bytes.wrapping_add(len.into());
-            } else {
-                // A receive buffer has to be back before the credit for it is.
-                match mem::take(command.buffer()) {
-                    Payload::Pages(buffer) => self.stock.pool.put(buffer),
-                    Payload::Immediate(data) => self.qp.return_message(data),
-                    Payload::None => (),
-                }
-                if !self.conclude(&command) {
+    /// Carries out task management: on the commands that wait in the driver, and then in LIO.
+    /// `earlier` pending requests arrived before it.
+    #[cold]
+    fn manage(&mut self, request: Ioctx, tmf: Tmf, mut earlier: usize) -> Result {
+        let (tag, lun) = (request.task.tag, request.task.lun);
+        match tmf {
+            Tmf::AbortTask(victim) => {
+                self.collect()?;
+                let held = self.pending.withdraw(earlier, |ioctx| {
+                    (ioctx.task.lun, ioctx.task.tag) == (lun, victim)
+                });
+                let was_held = held.map(|ioctx| self.discard(ioctx)).is_some();
+                if was_held {
                     self.transmitter.credits.defer();
-                    self.stock.recycle(command);
-                    continue;
+                }
+                if was_held || self.tasks.withdraw(lun, victim) {
+                    self.stock.recycle(request);
+                    return self.answer(tag, Brief::Code(ResponseCode::Complete));
                 }
             }
-            self.transmitter.queue(Job::Respond(command))?;
+            Tmf::LunReset => {
+                while let Some(ioctx) = self
+                    .pending
+                    .withdraw(earlier, |ioctx| ioctx.task.lun == lun)
+                {
+                    earlier -= 1;
+                    let tag = self.discard(ioctx);
+                    self.answer(tag, Brief::Status(scsi::TASK_ABORTED))?;
+                }
+            }
+            // LIO supports none of these.
+            Tmf::AbortTaskSet | Tmf::ClearTaskSet | Tmf::ClearAca => (),
         }
-        Ok(any)
+        self.tasks
+            .submit_tmf(request, tmf)
+            .or_else(|_| self.answer(tag, Brief::Code(ResponseCode::Failed)))
     }
 
-    /// Does the books for a finished command without data-in, and returns whether to respond.
+    /// Ends a pending request that is not being fetched, and returns its tag.
+    fn drop_pending(&mut self, index: usize) -> Result<Tag> {
+        let ioctx = self.pending.remove(index)?.take().ok_or(EINVAL)?;
+        Ok(self.discard(ioctx))
+    }
+
+    /// Takes back a request that will not be a job, and returns its tag.
+    fn discard(&mut self, mut ioctx: Ioctx) -> Tag {
+        let tag = ioctx.task.tag;
+        self.return_buffer(&mut ioctx);
+        self.stock.recycle(ioctx);
+        self.needs_review = true;
+        tag
+    }
+
     #[inline]
-    fn conclude(&mut self, command: &Command) -> bool {
-        match (command.tmf, command.outcome()) {
-            (Some(Tmf::AbortTask(victim)), _) => {
-                if let Some(index) = self.aborting.iter().position(|&tag| tag == victim) {
-                    let _ = self.aborting.remove(index);
-                }
+    fn return_buffer(&mut self, ioctx: &mut Ioctx) {
+        match mem::take(ioctx.buffer()) {
+            Payload::Pages(buffer) => {
+                self.stock.pool.put(buffer, ioctx.account);
+                self.needs_review = true;
             }
-            // An initiator that aborts a command expects no response to it. One that resets a LUN
-            // may not know which commands that ended, and would wait for them until they time out.
-            (None, Outcome::Aborted) => return !self.aborting.contains(&command.task.tag),
-            (None, _) if command.is_write() && command.status() == 0 => {
-                let written = &mut self.counters.written_bytes;
-                *written = written.wrapping_add(command.len().into());
-            }
-            _ => (),
+            Payload::Immediate(data) => self.qp.return_message(data),
+            Payload::None => (),
         }
-        true
     }
-}
 
-#[cold]
-fn report(channel: &Status, flaw: Flaw) {
-    Log::Request.print(fmt!("{channel}: bad request: {flaw}"));
+    /// Queues the responses of the requests that LIO has finished.
+    #[inline]
+    fn collect(&mut self) -> Result {
+        while let Some(mut ioctx) = self.tasks.next_finished() {
+            if let Some(len) = data_in_len(&ioctx) {
+                self.counters.read_bytes = self.counters.read_bytes.wrapping_add(len.into());
+            } else if self.tasks.is_to_be_answered(&ioctx) {
+                if ioctx.is_write()
+                    && matches!(ioctx.outcome(), Outcome::Status)
+                    && ioctx.status() == scsi::GOOD
+                {
+                    let written = &mut self.counters.written_bytes;
+                    *written = written.wrapping_add(ioctx.len().into());
+                }
+                // A receive buffer has to be back before the credit for it is.
+                self.return_buffer(&mut ioctx);
+            } else {
+                self.transmitter.credits.defer();
+                self.discard(ioctx);
+                continue;
+            }
+            self.transmitter.queue(Job::Respond(ioctx))?;
+        }
+        Ok(())
+    }
 }

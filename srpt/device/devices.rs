@@ -19,20 +19,25 @@ use super::{
 };
 use crate::{
     bindings::rdma::PortAddress,
-    srpt::shared::Shared, //
+    srpt::{
+        channel::Threads,
+        shared::Shared, //
+    }, //
 };
 
 /// The devices that are present, and those that are gone but still have a target directory.
 #[pin_data]
 pub(crate) struct Devices {
     pub(crate) shared: Arc<Shared>,
+    pub(crate) threads: Arc<Threads>,
     #[pin]
     list: Mutex<KVec<DeviceRef>>,
 }
 
 impl Devices {
     pub(crate) fn new(shared: &Arc<Shared>) -> Result<Arc<Self>> {
-        let init = pin_init!(Self { shared: shared.clone(), list <- new_mutex!(KVec::new()), });
+        let init = try_pin_init!(Self { shared: shared.clone(),
+            threads: Threads::new()?, list <- new_mutex!(KVec::new()), });
         Arc::pin_init(init, GFP_KERNEL)
     }
 

@@ -65,7 +65,7 @@ pub(crate) struct PortState {
     /// Oldest first.
     pub(crate) tpgs: KVec<(TargetKind, Arc<Tpg>)>,
     /// Oldest first. A channel stays here until it has been released.
-    pub(crate) channels: KVec<Arc<Channel>>,
+    pub(crate) channels: KVVec<Arc<Channel>>,
     pub(crate) refusals: Refusals,
     pub(crate) warned_of_target_address: bool,
 }
@@ -113,7 +113,7 @@ impl PortState {
             gid: PortId::from_bytes(address.gid),
             targets: [None; 2],
             tpgs: KVec::new(),
-            channels: KVec::new(),
+            channels: KVVec::new(),
             refusals: Refusals::default(),
             warned_of_target_address: false,
         }

@@ -5,10 +5,7 @@
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    },
+    sync::Arc,
     time::msecs_to_jiffies, //
 };
 
@@ -36,6 +33,7 @@ pub(super) fn start(driver: &Arc<Driver>) -> Result {
 
 fn round(driver: &Driver) {
     let mut again = driver.rdma_cm.watch_namespace();
+    again |= driver.devices.threads.keep_house();
     driver.devices.for_each_port(|port| {
         for channel in &port.lock().channels {
             again |= channel.as_arc_borrow().keep_house();
@@ -72,7 +70,7 @@ impl Reclaim {
 
 impl Cache for Reclaim {
     fn pages(&self) -> usize {
-        self.shared.pooled.load(Relaxed) / PAGE_SIZE
+        self.shared.data_buffers.bytes() / PAGE_SIZE
     }
 
     fn shrink(&self) {

@@ -59,6 +59,7 @@ impl Running {
                 996..=1 << 20,
             )?,
             srq_size: parameter("srpt_srq_size", param::srpt_srq_size(), 4..=65535)?,
+            max_channels: parameter("max_channels", param::max_channels(), 1..=1 << 20)?,
         };
         let rdma_cm_port = parameter("rdma_cm_port", param::rdma_cm_port(), 0..=65535)?;
 
@@ -89,6 +90,7 @@ impl Drop for Running {
         self.shrinker = None;
         self.shared.set_housekeeping(None);
         self.driver.rdma_cm.stop();
+        self.devices.threads.flush();
         self.shared.release_queue.flush();
         self.shared.io_queue.flush();
     }

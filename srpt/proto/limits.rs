@@ -6,12 +6,6 @@
 pub(crate) const MAX_TRANSFER: u32 = 64 << 20;
 /// Memory descriptors in one command.
 pub(crate) const MAX_DESCRIPTORS: u32 = 4096;
-/// Bytes of data buffers that one channel may hold. Further commands wait.
-pub(crate) const MAX_CHANNEL_MEMORY: usize = 128 << 20;
-/// Bytes of data buffers that a channel may hold even when all together are at their limit.
-pub(crate) const RESERVED_CHANNEL_MEMORY: usize = 1 << 20;
-/// Channels on one port, counting those that are still closing.
-pub(crate) const MAX_CHANNELS: usize = 2048;
 /// Logins on one port that were accepted but are not yet established.
 pub(crate) const MAX_LOGINS: usize = 128;
 /// Seconds that an accepted login has to become established.

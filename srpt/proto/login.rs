@@ -10,10 +10,7 @@ use zerocopy::{
 };
 
 use super::{
-    limits::{
-        MAX_CHANNELS,
-        MAX_LOGINS, //
-    },
+    limits::MAX_LOGINS,
     name::PortId,
     wire::{
         self,
@@ -72,7 +69,8 @@ pub(crate) enum Refusal {
     Disabled,
     WrongTarget { service_guid: u64 },
     NoAcl,
-    TooManyChannels,
+    TooManyChannels { max: u32 },
+    NoChannelMemory,
     TooManyLogins,
     NoResources { errno: i32 },
 }
@@ -197,9 +195,9 @@ impl Refusal {
             Self::Disabled => "disabled",
             Self::WrongTarget { .. } => "wrong_target",
             Self::NoAcl => "no_acl",
-            Self::TooManyChannels => "too_many_channels",
+            Self::TooManyChannels { .. } => "too_many_channels",
             Self::TooManyLogins => "too_many_logins",
-            Self::NoResources { .. } => "no_resources",
+            Self::NoChannelMemory | Self::NoResources { .. } => "no_resources",
         }
     }
 
@@ -207,11 +205,14 @@ impl Refusal {
     pub(crate) fn code(self) -> u32 {
         match self {
             Self::NotALogin => 0x0001_0000,
-            Self::Disabled | Self::TooManyLogins | Self::NoResources { .. } => 0x0001_0001,
+            Self::Disabled
+            | Self::TooManyLogins
+            | Self::NoChannelMemory
+            | Self::NoResources { .. } => 0x0001_0001,
             Self::IuLength { .. } => 0x0001_0002,
             Self::WrongTarget { .. } => 0x0001_0003,
             // SRP has no code for "not allowed", and initiators know this one from ib_srpt.
-            Self::NoAcl | Self::TooManyChannels => 0x0001_0006,
+            Self::NoAcl | Self::TooManyChannels { .. } => 0x0001_0006,
         }
     }
 }
@@ -230,9 +231,12 @@ impl fmt::Display for Refusal {
                 "wrong target port ID, id_ext and ioc_guid must both be {service_guid:016x}"
             ),
             Self::NoAcl => f.write_str("no ACL matches"),
-            Self::TooManyChannels => {
-                write!(f, "the port is at its limit of {MAX_CHANNELS} channels")
+            Self::TooManyChannels { max } => {
+                write!(f, "the port is at its limit of {max} channels (max_channels)")
             }
+            Self::NoChannelMemory => f.write_str(
+                "channels take a quarter of the machine's memory; set use_srq, or lower srp_max_req_size",
+            ),
             Self::TooManyLogins => write!(
                 f,
                 "the port is at its limit of {MAX_LOGINS} logins in progress"

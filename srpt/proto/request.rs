@@ -160,6 +160,11 @@ impl TaskManagement {
 
 impl<'a> Command<'a> {
     #[inline]
+    pub(crate) fn opcode(&self) -> u8 {
+        self.cdb.first().copied().unwrap_or(0)
+    }
+
+    #[inline]
     fn parse(iu: &'a [u8], immediate_offset: Option<u16>) -> Result<Self, Flaw> {
         let (cmd, rest) = take::<wire::Cmd>(iu)?;
         let cdb_len = FIXED_CDB_LEN.saturating_add(usize::from(cmd.additional_cdb_len & !3));
@@ -177,11 +182,6 @@ impl<'a> Command<'a> {
             (0, format) => Data::remote(Direction::In, format, rest, listed)?,
             _ => return Err(Flaw::Bidirectional),
         };
-        if let (Some(given), Some(implied)) = (data.direction(), scsi::direction(cdb)) {
-            if given != implied {
-                return Err(Flaw::WrongDirection);
-            }
-        }
 
         Ok(Self {
             lun: scsi::unpack_lun(cmd.lun),

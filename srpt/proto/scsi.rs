@@ -37,24 +37,3 @@ pub(super) fn is_whole(cdb: &[u8]) -> bool {
         _ => true,
     }
 }
-
-/// The direction that `cdb` implies, for the commands with which a wrong one changes the medium.
-///
-/// LIO takes the transport's word for the direction. It writes when a READ comes with a data-out
-/// buffer, and skips the write protection of a LUN when a WRITE SAME comes with a data-in buffer.
-pub(super) fn direction(cdb: &[u8]) -> Option<Direction> {
-    match cdb {
-        // READ (6), (10), (12), (16) and (32).
-        [0x08 | 0x28 | 0xa8 | 0x88, ..]
-        | [VARIABLE_LENGTH_CMD, _, _, _, _, _, _, _, 0x00, 0x09, ..] => Some(Direction::In),
-        // WRITE (6), (10), (12), (16) and WRITE ATOMIC.
-        [0x0a | 0x2a | 0xaa | 0x8a | 0x9c, ..]
-        // WRITE AND VERIFY (10) and (16), and COMPARE AND WRITE.
-        | [0x2e | 0x8e | 0x89, ..]
-        // WRITE SAME (10) and (16), UNMAP and EXTENDED COPY.
-        | [0x41 | 0x93 | 0x42 | 0x83, ..]
-        // WRITE (32) and WRITE SAME (32).
-        | [VARIABLE_LENGTH_CMD, _, _, _, _, _, _, _, 0x00, 0x0b | 0x0d, ..] => Some(Direction::Out),
-        _ => None,
-    }
-}

@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How much memory there is, and what an allocation may wait for.
+
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    types::NotThreadSafe, //
+};
+
+use crate::bindings::raw;
+
+/// An estimate of the bytes that could be allocated without swapping.
+pub(crate) fn available_bytes() -> usize {
+    // SAFETY: It only reads counters.
+    let pages = unsafe { raw::si_mem_available() };
+    usize::try_from(pages)
+        .unwrap_or(0)
+        .saturating_mul(PAGE_SIZE)
+}
+
+/// While this exists, no allocation of the task starts I/O or waits for it.
+pub(crate) struct NoIo(c_uint, NotThreadSafe);
+
+impl NoIo {
+    #[inline]
+    pub(crate) fn enter() -> Self {
+        // SAFETY: It only sets a flag of the task.
+        Self(unsafe { raw::memalloc_noio_save() }, NotThreadSafe)
+    }
+}
+
+impl Drop for NoIo {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: It only clears the flag, if `enter` set it on this task.
+        unsafe { raw::memalloc_noio_restore(self.0) }
+    }
+}

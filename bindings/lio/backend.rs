@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a fabric may need to know of the device behind a LUN.
+
+use kernel::sync::{
+    atomic::{
+        atomic_load,
+        Relaxed, //
+    },
+    rcu, //
+};
+
+use crate::bindings::raw;
+
+/// Tells one `struct se_device` from all others that exist, whichever LUNs lead to it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Backend {
+    /// Never zero.
+    pub(crate) id: usize,
+    /// Whether the device interprets commands itself, as behind pSCSI and target_core_user.
+    /// Otherwise LIO emulates a disk.
+    pub(crate) passes_through: bool,
+}
+
+impl Backend {
+    /// # Safety
+    ///
+    /// `device` is valid.
+    #[inline]
+    pub(super) unsafe fn of(device: *const raw::se_device) -> Self {
+        // SAFETY: By the function's requirements, and this bit never changes.
+        let flags = u32::from(unsafe { (*device).transport_flags });
+        Self {
+            id: device.addr(),
+            passes_through: flags & raw::TRANSPORT_FLAG_PASSTHROUGH != 0,
+        }
+    }
+}
+
+/// What a LUN led to at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct Unit {
+    pub(crate) backend: Backend,
+    /// How many LUN RESETs and PREEMPT AND ABORTs have begun on the device. As one of them ends,
+    /// this is one too low for an instant.
+    pub(crate) resets: u64,
+}
+
+impl Unit {
+    /// # Safety
+    ///
+    /// `acl` is valid.
+    pub(super) unsafe fn find(acl: *mut raw::se_node_acl, lun: u64) -> Option<Self> {
+        let _rcu = rcu::read_lock();
+        // SAFETY: By the function's requirements, and we are in a read-side section.
+        let entry = unsafe { raw::target_nacl_find_deve(acl, lun) };
+        if entry.is_null() {
+            return None;
+        }
+        // SAFETY: An entry has its LUN from the start, and both are freed after a grace period.
+        let device = unsafe { atomic_load(&raw mut (*(*entry).se_lun).lun_se_dev, Relaxed) };
+        if device.is_null() {
+            return None;
+        }
+        // SAFETY: Every backend frees its devices after a grace period.
+        let (backend, ended, is_resetting) = unsafe {
+            (
+                Backend::of(device),
+                raw::atomic_long_read(&raw const (*device).num_resets),
+                raw::mutex_is_locked(&raw mut (*device).lun_reset_mutex),
+            )
+        };
+        let resets = (ended as u64).wrapping_add(is_resetting.into());
+        Some(Self { backend, resets })
+    }
+}

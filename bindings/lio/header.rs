@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of a command that LIO's callbacks see, and those callbacks.
+//!
+//! They only note what has happened and pass the command to its inbox. So all are safe in interrupt
+//! context, and nothing that LIO holds ever waits for the network: a write is submitted once its
+//! data is here, and a response is sent after the release.
+
+use core::ptr::NonNull;
+
+use kernel::{
+    container_of,
+    prelude::*, //
+};
+
+use super::{
+    inbox::{
+        Inbox,
+        Link, //
+    },
+    quirks::{
+        self,
+        StageCallback, //
+    },
+    task::{
+        Outcome,
+        TmfResponse, //
+    }, //
+};
+use crate::bindings::{
+    kext::sg::SgList,
+    raw, //
+};
+
+pub(super) const SENSE_LEN: usize = raw::TRANSPORT_SENSE_BUFFER as usize;
+/// LIO reads as much of a CDB as the CDB says, which is at most 8 + 255 bytes.
+const CDB_LEN: usize = 272;
+
+/// What LIO would have done, had it not been told to deliver the command instead.
+#[derive(Clone, Copy)]
+pub(super) struct Execution {
+    pub(super) backend: unsafe extern "C" fn(*mut raw::se_cmd) -> raw::sense_reason_t,
+    pub(super) stage_callback: StageCallback,
+    pub(super) is_full_status: bool,
+}
+
+/// # Invariants
+///
+/// - While LIO has the command, `inbox` is that of its session.
+/// - In the inbox, a command that has an `execution` is waiting for it. Any other is released.
+#[repr(C)]
+pub(super) struct Header {
+    pub(super) cmd: raw::se_cmd,
+    pub(super) link: Link,
+    pub(super) inbox: *const Inbox,
+    pub(super) outcome: Outcome,
+    pub(super) execution: Option<Execution>,
+    /// Contiguous data-out that the backend cannot use in place.
+    pub(super) to_copy: Option<SgList>,
+    pub(super) sense: [u8; SENSE_LEN],
+    pub(super) cdb: [u8; CDB_LEN],
+}
+
+impl Header {
+    /// # Safety
+    ///
+    /// `link` is that of a header.
+    #[inline]
+    pub(super) unsafe fn of_link(link: NonNull<Link>) -> *mut Self {
+        // SAFETY: By the function's requirements.
+        unsafe { container_of!(link.as_ptr(), Self, link) }
+    }
+}
+
+/// Sets the operations on commands.
+pub(super) fn install(ops: &mut raw::target_core_fabric_ops) {
+    ops.write_pending = Some(write_pending);
+    ops.queue_data_in = Some(queue_data_in);
+    ops.queue_status = Some(queue_status);
+    ops.queue_tm_rsp = Some(queue_tm_rsp);
+    ops.aborted_task = Some(aborted_task);
+    ops.check_stop_free = Some(raw::target_put_sess_cmd);
+    ops.release_cmd = Some(release_cmd);
+
+    // LIO's retry path is not safe in interrupt context, but no callback ever asks for a retry.
+    ops.set_direct_compl_supp(1);
+    ops.default_compl_type = raw::TARGET_DIRECT_COMPL as u8;
+    ops.set_direct_submit_supp(1);
+    ops.default_submit_type = raw::TARGET_DIRECT_SUBMIT as u8;
+}
+
+/// # Safety
+///
+/// `cmd` was submitted here, and the caller is one of LIO's callbacks for it, which do not overlap.
+#[inline]
+unsafe fn conclude(cmd: *mut raw::se_cmd, outcome: Outcome) -> c_int {
+    // SAFETY: By the function's requirements, it is the first field of a header.
+    unsafe { (*cmd.cast::<Header>()).outcome = outcome };
+    0
+}
+
+/// Takes the place of the backend. By now the command is in the task set, it is its turn, and it
+/// has passed the checks for unit attentions, ALUA and reservations.
+///
+/// # Safety
+///
+/// Only LIO calls this, as the `execute_cmd` of a command whose header has an `execution`.
+pub(super) unsafe extern "C" fn deliver(cmd: *mut raw::se_cmd) -> raw::sense_reason_t {
+    let header = cmd.cast::<Header>();
+    // SAFETY: LIO leaves the command alone until it is completed or failed. The session outlives
+    // this call: it waits for a grace period after its last command, which ends after this push.
+    unsafe {
+        let _rcu = kernel::sync::rcu::read_lock();
+        (*(*header).inbox).push(&raw mut (*header).link);
+    }
+    raw::TCM_NO_SENSE
+}
+
+/// # Safety
+///
+/// Only LIO calls this, for a command that was submitted here.
+unsafe extern "C" fn write_pending(cmd: *mut raw::se_cmd) -> c_int {
+    // SAFETY: By the function's requirements.
+    if let Some(from) = unsafe { (*cmd.cast::<Header>()).to_copy } {
+        // SAFETY: LIO has allocated pages for `data_length` bytes, which is what `from` has.
+        unsafe {
+            let (bytes, len) = (raw::sg_virt(from.first), (*cmd).data_length as usize);
+            raw::sg_copy_from_buffer((*cmd).t_data_sg, (*cmd).t_data_nents, bytes, len);
+        }
+    }
+    // SAFETY: The data is there, and LIO calls this in process context.
+    unsafe { raw::target_execute_cmd(cmd) };
+    0
+}
+
+/// # Safety
+///
+/// Only LIO calls this, for a command that was submitted here.
+unsafe extern "C" fn queue_data_in(cmd: *mut raw::se_cmd) -> c_int {
+    // SAFETY: By the function's requirements.
+    unsafe { conclude(cmd, Outcome::DataIn((*cmd).data_length)) }
+}
+
+/// # Safety
+///
+/// Only LIO calls this, for a command that was submitted here.
+unsafe extern "C" fn queue_status(cmd: *mut raw::se_cmd) -> c_int {
+    // SAFETY: By the function's requirements.
+    unsafe {
+        quirks::end_simple_task(cmd);
+        conclude(cmd, Outcome::Status)
+    }
+}
+
+/// # Safety
+///
+/// Only LIO calls this, for task management that was submitted here.
+unsafe extern "C" fn queue_tm_rsp(cmd: *mut raw::se_cmd) {
+    // SAFETY: By the function's requirements. The request is freed only at the release.
+    let response = match unsafe { (*(*cmd).se_tmr_req).response }.into() {
+        raw::TMR_FUNCTION_COMPLETE => TmfResponse::Complete,
+        raw::TMR_FUNCTION_REJECTED => TmfResponse::Rejected,
+        _ => TmfResponse::Failed,
+    };
+    // SAFETY: By the function's requirements.
+    unsafe { conclude(cmd, Outcome::TaskManagement(response)) };
+}
+
+/// A command starts out as [`Outcome::Aborted`].
+///
+/// # Safety
+///
+/// Only LIO calls this, for a command that was submitted here.
+unsafe extern "C" fn aborted_task(cmd: *mut raw::se_cmd) {
+    // SAFETY: By the function's requirements.
+    unsafe { quirks::end_simple_task(cmd) }
+}
+
+/// # Safety
+///
+/// Only LIO calls this, as its last use of a command that was submitted here.
+unsafe extern "C" fn release_cmd(cmd: *mut raw::se_cmd) {
+    let header = cmd.cast::<Header>();
+    // SAFETY: The session counts the command until this returns, so its inbox is alive.
+    unsafe {
+        // INVARIANT: The command is released, also if it never came to its execution.
+        (*header).execution = None;
+        (*(*header).inbox).push(&raw mut (*header).link);
+    }
+}

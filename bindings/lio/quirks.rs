@@ -1,0 +1,442 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Every workaround for LIO. Each names the function at fault, and the devices that it applies to.
+//!
+//! An opcode means what it means to a disk only on a device that LIO emulates. A command for a
+//! device that passes commands through is never changed.
+
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
+
+use super::{
+    backend::Backend,
+    task::{
+        Direction,
+        Residual, //
+    }, //
+};
+use crate::bindings::{
+    kext::sg::{
+        Layout,
+        SgList, //
+    },
+    raw, //
+};
+
+/// The reason for which LIO is to fail a command.
+pub(super) type Refusal = raw::sense_reason_t;
+/// What LIO calls when a stage of COMPARE AND WRITE has ended.
+pub(super) type StageCallback =
+    Option<unsafe extern "C" fn(*mut raw::se_cmd, bool, *mut c_int) -> raw::sense_reason_t>;
+
+/// A command between `target_submit_prep()` and `target_submit()`.
+///
+/// # Invariants
+///
+/// The former has succeeded for `cmd`, the latter has not been called, and nothing else uses it.
+/// So it holds on to its session and its device, which is `backend`.
+pub(super) struct Prepared {
+    cmd: *mut raw::se_cmd,
+    backend: Backend,
+    opcode: u32,
+}
+
+/// Reads a field of a prepared command's device.
+macro_rules! device {
+    ($this:ident . $($field:ident).+) => {
+        // SAFETY: By the invariants. The fields in question change only while no LUN has the device.
+        unsafe { (*(*$this.cmd).se_dev).$($field).+ }
+    };
+}
+
+impl Prepared {
+    /// # Safety
+    ///
+    /// The invariants hold for `cmd` while the result exists.
+    #[inline]
+    pub(super) unsafe fn new(cmd: *mut raw::se_cmd) -> Self {
+        // SAFETY: A prepared command has a device and a CDB.
+        let (backend, opcode) = unsafe { (Backend::of((*cmd).se_dev), *(*cmd).t_task_cdb) };
+        // INVARIANT: By the function's requirements.
+        Self {
+            cmd,
+            backend,
+            opcode: opcode.into(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn raw(&mut self) -> &mut raw::se_cmd {
+        // SAFETY: By the invariants.
+        unsafe { &mut *self.cmd }
+    }
+
+    #[inline]
+    fn cdb(&mut self) -> &mut [u8; 16] {
+        // SAFETY: By the invariants. LIO's copy has at least 32 initialised bytes.
+        unsafe { &mut *(*self.cmd).t_task_cdb.cast() }
+    }
+
+    #[inline]
+    fn has(&mut self, flag: u32) -> bool {
+        self.raw().se_cmd_flags & flag != 0
+    }
+
+    #[inline]
+    fn is_data_in(&mut self) -> bool {
+        self.raw().data_direction == raw::DMA_FROM_DEVICE
+    }
+
+    fn is_read_only(&self) -> bool {
+        // SAFETY: By the invariants.
+        unsafe { raw::target_lun_is_rdonly(self.cmd) }
+    }
+
+    /// Corrects what LIO has made of a command whose initiator has a buffer of `len` bytes. After
+    /// success, `data_length` is no more than that.
+    #[inline]
+    pub(super) fn vet(&mut self, len: u32) -> Result<(), Refusal> {
+        match self.backend.passes_through {
+            true => self.vet_passed_through()?,
+            false => self.vet_emulated(len)?,
+        }
+        // `target_cmd_size_check()`, all devices: a command that needs more than its buffer goes
+        // on, so a write without one passes for done. `sbc_check_prot()`, protected disks: with
+        // RDPROTECT or WRPROTECT, the length that the CDB implies replaces that of the buffer.
+        let overflows = self.has(raw::SCF_OVERFLOW_BIT) && !self.is_only_a_range();
+        match overflows || self.raw().data_length > len {
+            true => Err(raw::TCM_INVALID_CDB_FIELD),
+            false => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn vet_emulated(&mut self, len: u32) -> Result<(), Refusal> {
+        // The owner has checked this, but the LUN may have led elsewhere then.
+        let direction = if self.is_data_in() {
+            Direction::In
+        } else {
+            Direction::Out
+        };
+        if len > 0 && contradicts_a_disk(self.cdb(), direction) {
+            return Err(raw::TCM_INVALID_FIELD_IN_COMMAND_IU);
+        }
+
+        // `transport_lookup_cmd_lun()`, LUN 0 while it is not mapped: its stand-in reports success
+        // for reads and flushes, so an initiator would take an unfilled buffer for its disk's data.
+        // SAFETY: A session keeps its group, whose virtual LUN never changes.
+        let stand_in = unsafe { (*(*(*self.cmd).se_sess).se_tpg).tpg_virt_lun0 };
+        if self.raw().se_lun == stand_in && (self.has(raw::SCF_SCSI_DATA_CDB) || self.is_flush()) {
+            return Err(raw::TCM_NON_EXISTENT_LUN);
+        }
+
+        // `fd_execute_sync_cache()`, emulated disks: with IMMED, it goes on reading the command
+        // after it has completed it.
+        if self.is_flush() {
+            const IMMED: u8 = 0x02;
+            self.cdb()[1] &= !IMMED;
+        }
+
+        // `sbc_get_size()`, emulated disks: the product of a 32-bit count of blocks can wrap.
+        let bytes = u64::from(self.long_count()) * u64::from(device!(self.dev_attrib.block_size));
+        if bytes > u32::MAX.into() {
+            return Err(raw::TCM_INVALID_CDB_FIELD);
+        }
+        match device!(self.dev_attrib.pi_prot_type) {
+            raw::TARGET_DIF_TYPE0_PROT => Ok(()),
+            kind => self.vet_protected(kind, len),
+        }
+    }
+
+    /// The number of blocks that a read or a write of 12 or 16 bytes names, or else zero.
+    #[inline]
+    fn long_count(&mut self) -> u32 {
+        let count = match (self.opcode, &*self.cdb()) {
+            (raw::READ_12 | raw::WRITE_12, &[.., a, b, c, d, _, _, _, _, _, _])
+            | (
+                raw::READ_16 | raw::WRITE_16 | raw::WRITE_VERIFY_16 | raw::WRITE_ATOMIC_16,
+                &[.., a, b, c, d, _, _],
+            ) => [a, b, c, d],
+            _ => [0; 4],
+        };
+        u32::from_be_bytes(count)
+    }
+
+    #[inline]
+    fn is_flush(&self) -> bool {
+        matches!(
+            self.opcode,
+            raw::SYNCHRONIZE_CACHE | raw::SYNCHRONIZE_CACHE_16
+        )
+    }
+
+    /// `sbc_parse_cdb()`, emulated disks: it counts the blocks that these name as their data, but
+    /// they never use a buffer.
+    fn is_only_a_range(&self) -> bool {
+        !self.backend.passes_through
+            && (self.is_flush() || matches!(self.opcode, raw::VERIFY | raw::VERIFY_16))
+    }
+
+    /// For an emulated disk with protection information, on a fabric that carries none.
+    #[inline(never)]
+    fn vet_protected(&mut self, kind: raw::target_prot_type, len: u32) -> Result<(), Refusal> {
+        let (block_size, tuple) = (
+            device!(self.dev_attrib.block_size),
+            device!(self.prot_length),
+        );
+        let (opcode, is_data_in) = (self.opcode, self.is_data_in());
+        let cmd = self.raw();
+
+        // `sbc_parse_cdb()`: WRITE (6) leaves the old protection in place, which fails later reads.
+        if opcode == raw::WRITE_6 {
+            (cmd.prot_op, cmd.prot_type) = (raw::TARGET_PROT_DOUT_INSERT, kind);
+            let blocks = cmd.data_length.checked_div(block_size).unwrap_or(0);
+            cmd.prot_length = blocks.saturating_mul(tuple as u32);
+            cmd.reftag_seed = match kind {
+                raw::TARGET_DIF_TYPE3_PROT => u32::MAX,
+                _ => cmd.t_task_lba as u32,
+            };
+        }
+
+        // `sbc_check_prot()`: where the length of the CDB has replaced that of a longer buffer,
+        // nobody notices the difference.
+        let is_pass = matches!(
+            cmd.prot_op,
+            raw::TARGET_PROT_DIN_PASS | raw::TARGET_PROT_DOUT_PASS
+        );
+        if is_pass && cmd.data_length < len {
+            if !is_data_in {
+                return Err(raw::TCM_INVALID_FIELD_IN_COMMAND_IU);
+            }
+            cmd.se_cmd_flags |= raw::SCF_UNDERFLOW_BIT;
+            cmd.residual_count = len - cmd.data_length;
+        }
+
+        // `sbc_set_prot_op_checks()`: it expects protection from the fabric, and stores zeroes.
+        if cmd.prot_op == raw::TARGET_PROT_DOUT_PASS && cmd.prot_checks == 0 {
+            cmd.prot_op = raw::TARGET_PROT_DOUT_INSERT;
+        }
+
+        // `transport_generic_new_cmd()`: for no blocks it makes an empty list, and then walks it.
+        if cmd.data_length == 0 {
+            (cmd.prot_op, cmd.prot_type) = (raw::TARGET_PROT_NORMAL, raw::TARGET_DIF_TYPE0_PROT);
+            cmd.prot_length = 0;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn vet_passed_through(&mut self) -> Result<(), Refusal> {
+        if !self.is_data_in() {
+            return Ok(());
+        }
+        // `transport_lookup_cmd_lun()`, read-only LUNs: it takes the buffer's direction for the
+        // command's. UNMAP's opcode is READ SUB-CHANNEL to an optical drive.
+        let is_write = self.opcode != raw::UNMAP && contradicts_a_disk(self.cdb(), Direction::In);
+        if is_write && self.is_read_only() {
+            return Err(raw::TCM_WRITE_PROTECTED);
+        }
+        // `pscsi_complete_cmd()`, read-only LUNs: it calls `vmap()` in interrupt context for a mode
+        // page buffer of more than one page.
+        if matches!(self.opcode, raw::MODE_SENSE | raw::MODE_SENSE_10) && self.is_read_only() {
+            // SAFETY: By the invariants. It only ever shortens the command.
+            unsafe { raw::target_set_cmd_data_length(self.cmd, PAGE_SIZE as c_int) };
+        }
+        Ok(())
+    }
+
+    /// Whether the backend can work on `list` as it is.
+    ///
+    /// `pscsi_map_sg()`, `transport_kmap_data_sg()` and `compare_and_write_callback()`, all
+    /// devices: they take each entry to lie within a page. Plain reads and writes of an emulated
+    /// disk do not, but a disk may want its blocks aligned.
+    #[inline]
+    pub(super) fn can_use(&mut self, list: SgList) -> bool {
+        if list.layout == Layout::Pages {
+            return true;
+        }
+        // SAFETY: A contiguous list has one entry.
+        let offset = unsafe { (*list.first).offset };
+        self.is_plain_io() && offset & device!(self.dev_attrib.hw_block_size).wrapping_sub(1) == 0
+    }
+
+    #[inline]
+    fn is_plain_io(&mut self) -> bool {
+        let kind = self.raw().se_cmd_flags & (raw::SCF_SCSI_DATA_CDB | raw::SCF_COMPARE_AND_WRITE);
+        kind == raw::SCF_SCSI_DATA_CDB && !self.backend.passes_through
+    }
+
+    /// Clears what the command may show or use of `list` without having filled it.
+    ///
+    /// # Safety
+    ///
+    /// `list` is the command's, for `data_length` bytes, and [`Prepared::can_use`] it.
+    #[inline]
+    pub(super) unsafe fn scrub(&mut self, list: SgList) {
+        if self.is_plain_io() || list.entries == 0 {
+            return;
+        }
+        if self.is_data_in() {
+            // `__target_submit()`, all devices: emulated commands count on zeroes, but it clears
+            // only the first entry. A real device may report bytes that it has not written.
+            let len = self.raw().data_length as usize;
+            // SAFETY: By the function's requirements.
+            unsafe { raw::sg_zero_buffer(list.first, list.entries, len, 0) };
+        } else if !self.has(raw::SCF_SCSI_DATA_CDB) {
+            // `target_emulate_set_target_port_groups()` and `pscsi_complete_cmd()`, all devices:
+            // they read past the end of a short parameter list.
+            // SAFETY: The list is of whole pages, since the command is not plain I/O.
+            unsafe {
+                let last = raw::sg_last(list.first, list.entries);
+                let len = (*last).length as usize;
+                raw::sg_virt(last)
+                    .byte_add(len)
+                    .cast::<u8>()
+                    .write_bytes(0, PAGE_SIZE - len);
+            }
+        }
+    }
+
+    /// Whether LIO answers the command from memory, without the backend.
+    #[inline]
+    pub(super) fn is_answered_from_memory(&self) -> bool {
+        match self.opcode {
+            raw::REPORT_LUNS => true,
+            raw::TEST_UNIT_READY
+            | raw::REQUEST_SENSE
+            | raw::INQUIRY
+            | raw::MODE_SENSE
+            | raw::MODE_SENSE_10
+            | raw::READ_CAPACITY
+            | raw::SERVICE_ACTION_IN_16
+            | raw::MAINTENANCE_IN => !self.backend.passes_through,
+            _ => false,
+        }
+    }
+
+    /// `compare_and_write_callback()`, emulated disks: for a command that fails before it is
+    /// executed, it warns and releases a semaphore that it does not have. So the callback is taken
+    /// out, and has to be put back for the execution.
+    #[inline]
+    pub(super) fn take_stage_callback(&mut self) -> StageCallback {
+        self.raw().transport_complete_callback.take()
+    }
+
+    /// `target_get_pr_transport_id()`, devices whose reservations LIO emulates: it makes the
+    /// TransportID out of an ACL's name and knows few spellings, and a fabric has no say. So READ
+    /// FULL STATUS is answered by `reservation`.
+    #[inline]
+    pub(super) fn is_emulated_full_status(&mut self) -> bool {
+        const READ_FULL_STATUS: u8 = 0x03;
+        self.opcode == raw::PERSISTENT_RESERVE_IN
+            && self.cdb()[1] & 0x1f == READ_FULL_STATUS
+            && u32::from(device!(self.transport_flags)) & raw::TRANSPORT_FLAG_PASSTHROUGH_PGR == 0
+    }
+}
+
+/// Whether a buffer in `direction` would make `cdb` do harm to a disk.
+///
+/// `sbc_execute_rw()` and `transport_lookup_cmd_lun()`, emulated disks: they take the fabric's word
+/// for the direction. So a READ with a data-out buffer writes, and a WRITE SAME with a data-in
+/// buffer gets past the write protection of a LUN.
+#[inline]
+pub(super) fn contradicts_a_disk(cdb: &[u8], direction: Direction) -> bool {
+    let opcode = match *cdb {
+        [opcode, _, _, _, _, _, _, _, high, low, ..]
+            if u32::from(opcode) == raw::VARIABLE_LENGTH_CMD =>
+        {
+            return match u16::from_be_bytes([high, low]).into() {
+                raw::READ_32 => direction == Direction::Out,
+                raw::WRITE_32 | raw::WRITE_SAME_32 => direction == Direction::In,
+                _ => false,
+            }
+        }
+        [opcode, ..] => opcode.into(),
+        [] => return false,
+    };
+    match opcode {
+        raw::READ_6 | raw::READ_10 | raw::READ_12 | raw::READ_16 => direction == Direction::Out,
+        raw::WRITE_6
+        | raw::WRITE_10
+        | raw::WRITE_12
+        | raw::WRITE_16
+        | raw::WRITE_ATOMIC_16
+        | raw::WRITE_VERIFY
+        | raw::WRITE_VERIFY_16
+        | raw::COMPARE_AND_WRITE
+        | raw::WRITE_SAME
+        | raw::WRITE_SAME_16
+        | raw::UNMAP
+        | raw::EXTENDED_COPY => direction == Direction::In,
+        _ => false,
+    }
+}
+
+/// The residual of a command that has ended with a status only, if LIO has lost it.
+///
+/// `target_complete_cmd_with_length()`, passed-through devices: with CHECK CONDITION it keeps the
+/// data and the residual only of a tape's short record. But at a filemark, at the end of data or
+/// after a recovered error, an initiator takes whatever the residual leaves for data.
+#[cold]
+pub(super) fn lost_residual(cmd: &raw::se_cmd, sense: &[u8]) -> Option<Residual> {
+    const NO_SENSE: u8 = 0x0;
+    const RECOVERED_ERROR: u8 = 0x1;
+    const BLANK_CHECK: u8 = 0x8;
+    /// FILEMARK, EOM and ILI.
+    const TAPE_NOTICES: u8 = 0xe0;
+
+    let (key, notices) = match *sense {
+        [0x72 | 0x73, key, ..] => (key & 0x0f, 0),
+        [_, _, key, ..] => (key & 0x0f, key & TAPE_NOTICES),
+        _ => return None,
+    };
+    let is_from_device = cmd.se_cmd_flags & raw::SCF_TRANSPORT_TASK_SENSE != 0;
+    let may_have_data = notices != 0 || matches!(key, NO_SENSE | RECOVERED_ERROR | BLANK_CHECK);
+    (is_from_device && may_have_data && cmd.data_direction == raw::DMA_FROM_DEVICE)
+        .then(|| Residual::Underflow(cmd.data_length.saturating_add(cmd.residual_count)))
+}
+
+/// `target_cmd_interrupted()`, emulated disks: a SIMPLE command that is aborted in the backend
+/// still counts as running. So the next ORDERED command, and all behind it, would wait for ever.
+///
+/// # Safety
+///
+/// The caller is the `aborted_task` or `queue_status` operation for `cmd`.
+#[inline]
+pub(super) unsafe fn end_simple_task(cmd: *mut raw::se_cmd) {
+    // SAFETY: By the function's requirements.
+    let (flags, attribute) = unsafe { ((*cmd).se_cmd_flags, (*cmd).sam_task_attr) };
+    if flags & (raw::SCF_TASK_ATTR_SET | raw::SCF_TASK_ORDERED_SYNC) == raw::SCF_TASK_ATTR_SET
+        && attribute == raw::TCM_SIMPLE_TAG as c_int
+    {
+        // SAFETY: The flags say that the command has this reference, and it still has its LUN.
+        unsafe {
+            (*cmd).se_cmd_flags = flags & !raw::SCF_TASK_ATTR_SET;
+            raw::percpu_ref_put(&raw mut (*(*cmd).se_dev).non_ordered);
+        }
+    }
+}
+
+/// `target_fabric_make_nodeacl()`, no device: it frees an ACL that the fabric refuses, but not the
+/// copy that configfs made of a long name.
+///
+/// # Safety
+///
+/// The caller is the `fabric_init_nodeacl` operation for `acl`.
+pub(super) unsafe fn free_acl_name(acl: *mut raw::se_node_acl) {
+    // SAFETY: The item is initialised, and nobody else can see it yet.
+    unsafe { raw::config_item_set_name(&raw mut (*acl).acl_group.cg_item, c"-".as_char_ptr()) };
+}
+
+/// `core_tpg_del_initiator_node_acl()`, no device: a removal that begins while a session is being
+/// set up does not close that session, but waits for it. So a new session has to look.
+///
+/// # Safety
+///
+/// `tpg` is registered.
+pub(super) unsafe fn acl_is_going(tpg: *mut raw::se_portal_group, acl: &CStr) -> bool {
+    // SAFETY: By the function's requirements.
+    !unsafe { raw::target_tpg_has_node_acl(tpg, acl.as_char_ptr()) }
+}

@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who works on a channel's connection, and who enters the backends.
+//!
+//! The worker executes a command itself, since most backends do not block. For that it leaves the
+//! seat, with a stand-by queued behind it on the same CPU. A per-CPU work queue starts its next
+//! item only when the running one sleeps or ends. So the stand-by usually finds the worker back,
+//! and does nothing. If the backend blocks, the stand-by serves the channel in the meantime, and
+//! hands each command to a thread of the pool.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Full,
+            Relaxed, //
+        },
+        new_mutex,
+        Arc,
+        Mutex,
+        MutexGuard, //
+    }, //
+};
+
+use super::{
+    ioctx::Ready,
+    status::{
+        CloseReason,
+        Status, //
+    },
+    threads::{
+        execute,
+        Threads, //
+    },
+    worker::{
+        Connection,
+        Step, //
+    }, //
+};
+use crate::{
+    bindings::kext::{
+        memory::NoIo,
+        work::jiffies, //
+    },
+    srpt::proto::state::State, //
+};
+
+/// Rounds of the loop before other work gets a turn.
+const ROUNDS: usize = 64;
+/// Responses go out together, but not later than this many bytes of commands after them, so that a
+/// synchronous backend and the wire work at the same time.
+const BURST_BYTES: u32 = 256 << 10;
+
+/// What a work item should do after its turn.
+pub(super) enum Next {
+    /// Nothing. It will be woken.
+    Sleep,
+    Again,
+}
+
+/// Where the worker is.
+#[derive(Clone, Copy, PartialEq)]
+enum Worker {
+    /// Idle, or in the seat.
+    Here,
+    InBackend,
+}
+
+struct Occupancy {
+    /// Empty before the login is accepted, and once the channel has been disconnected.
+    connection: Option<KBox<Connection>>,
+    worker: Worker,
+    /// Whether a run of the stand-by is still to come.
+    has_stand_by: bool,
+}
+
+#[pin_data]
+pub(super) struct Seat {
+    /// Never held while a backend is entered.
+    #[pin]
+    occupancy: Mutex<Occupancy>,
+    /// Whether the stand-by serves the channel, and so has to hear of events.
+    is_taken_over: Atomic<bool>,
+    channel: Arc<Status>,
+    threads: Arc<Threads>,
+}
+
+type Guard<'a> = MutexGuard<'a, Occupancy>;
+
+impl Seat {
+    pub(super) fn new(channel: Arc<Status>, threads: Arc<Threads>) -> impl PinInit<Self> {
+        pin_init!(Self {
+            occupancy <- new_mutex!(Occupancy { connection: None, worker: Worker::Here, has_stand_by: false }),
+            is_taken_over: Atomic::new(false),
+            channel,
+            threads,
+        })
+    }
+
+    /// Puts a connection in or takes it out, and returns the one that was there.
+    pub(super) fn replace(&self, connection: Option<KBox<Connection>>) -> Option<KBox<Connection>> {
+        core::mem::replace(&mut self.occupancy.lock().connection, connection)
+    }
+
+    /// The caller has had a full barrier since the event that it wants to be seen.
+    #[inline]
+    pub(super) fn is_taken_over(&self) -> bool {
+        self.is_taken_over.load(Relaxed)
+    }
+
+    /// The worker's turn. `queue_stand_by` has to lead to [`Seat::stand_by`] on this CPU.
+    #[inline]
+    pub(super) fn work(&self, queue_stand_by: &dyn Fn()) -> Result<Next, CloseReason> {
+        self.turn(self.occupancy.lock(), Some(queue_stand_by))
+    }
+
+    pub(super) fn stand_by(&self) -> Result<Next, CloseReason> {
+        let mut seat = self.occupancy.lock();
+        seat.has_stand_by = false;
+        if seat.worker == Worker::Here {
+            return Ok(Next::Sleep);
+        }
+        // An event either sees this, or is seen by the turn.
+        self.is_taken_over.xchg(true, Full);
+        self.turn(seat, None)
+    }
+
+    /// Does what can be done now. Only the worker has `queue_stand_by`.
+    fn turn<'a>(
+        &'a self,
+        mut seat: Guard<'a>,
+        queue_stand_by: Option<&dyn Fn()>,
+    ) -> Result<Next, CloseReason> {
+        /// The connection, unless the channel has been cut.
+        macro_rules! connection {
+            () => {
+                match (self.channel.state(), &mut seat.connection) {
+                    (State::Closing, _) | (_, None) => return Ok(Next::Sleep),
+                    (_, Some(connection)) => &mut **connection,
+                }
+            };
+        }
+
+        let _no_io = NoIo::enter();
+        if self.channel.state() == State::Connecting {
+            let may_sleep = connection!().await_establishment()?;
+            return Ok(if may_sleep { Next::Sleep } else { Next::Again });
+        }
+        connection!().begin_turn();
+
+        let mut permit = None;
+        let mut next = Next::Again;
+        for _ in 0..ROUNDS {
+            let mut more = connection!().receive()?;
+            // A backend may be slow without sleeping, so the burst also ends with the timer tick.
+            let (start, mut burst) = (jiffies(), 0u32);
+            loop {
+                match connection!().step()? {
+                    Step::Idle => break,
+                    Step::Done => (),
+                    Step::Ready(ready) => {
+                        burst = burst.saturating_add(ready.len());
+                        if permit.is_none() && queue_stand_by.is_some() {
+                            permit = self.threads.inline_permit();
+                        }
+                        seat = self.dispatch(seat, ready, permit.as_ref().and(queue_stand_by));
+                    }
+                }
+                if burst >= BURST_BYTES || jiffies() != start {
+                    more = true;
+                    break;
+                }
+            }
+            let connection = connection!();
+            more |= connection.transmit()?;
+            if !more && connection.park() {
+                next = Next::Sleep;
+                break;
+            }
+        }
+        connection!().end_turn();
+        Ok(next)
+    }
+
+    /// Executes `ready` in this thread if there is a way to `queue_stand_by`, or else in the pool.
+    #[inline]
+    fn dispatch<'a>(
+        &'a self,
+        mut seat: Guard<'a>,
+        ready: Ready,
+        queue_stand_by: Option<&dyn Fn()>,
+    ) -> Guard<'a> {
+        let backend = ready.backend();
+        let is_free = |_: &_| !backend.passes_through || self.threads.claim(backend);
+        let Some(queue_stand_by) = queue_stand_by.filter(is_free) else {
+            self.threads.hand_over(ready);
+            self.channel.shared.schedule_housekeeping();
+            return seat;
+        };
+
+        seat.worker = Worker::InBackend;
+        if !core::mem::replace(&mut seat.has_stand_by, true) {
+            queue_stand_by();
+        }
+        drop(seat);
+        execute(ready);
+        if backend.passes_through {
+            self.threads.leave(backend);
+        }
+        let mut seat = self.occupancy.lock();
+        seat.worker = Worker::Here;
+        self.is_taken_over.store(false, Relaxed);
+        seat
+    }
+}

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A channel's idle requests and buffers. In a steady state, nothing is allocated.
+
+use core::mem;
+
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::{
+    ioctx::{
+        self,
+        Described,
+        Ioctx,
+        Purpose,
+        SrptSendIoctx, //
+    },
+    pool::{
+        Pool,
+        Shortage, //
+    },
+    status::Status, //
+};
+use crate::{
+    bindings::{
+        lio::{
+            Task,
+            TaskAttribute,
+            Tmf, //
+        },
+        rdma::{
+            DataBuffer,
+            Device,
+            Payload, //
+        }, //
+    },
+    srpt::{
+        proto::{
+            request::{
+                self,
+                Data,
+                Table, //
+            },
+            scsi::Direction,
+            transfer::DESCRIPTOR_LEN,
+            wire::Tag, //
+        },
+        rules::fence::Access, //
+    }, //
+};
+
+pub(super) struct Stock {
+    channel: Arc<Status>,
+    idle: KVec<Ioctx>,
+    pub(super) pool: Pool<Device>,
+}
+
+impl Stock {
+    pub(super) fn new(channel: &Arc<Status>, device: &Device) -> Result<Self> {
+        Ok(Self {
+            channel: channel.clone(),
+            idle: KVec::new(),
+            pool: Pool::new(device.clone(), channel.shared.data_buffers.share(0))?,
+        })
+    }
+
+    #[inline]
+    fn ioctx(&mut self, task: Task, purpose: Purpose) -> Result<Ioctx, Shortage> {
+        let Some(mut ioctx) = self.idle.pop() else {
+            return self.allocate(task, purpose);
+        };
+        ioctx.task = task;
+        ioctx.purpose = purpose;
+        ioctx.descriptors.clear();
+        ioctx.described = Described::Nothing;
+        ioctx.account = None;
+        Ok(ioctx)
+    }
+
+    #[cold]
+    fn allocate(&self, task: Task, purpose: Purpose) -> Result<Ioctx, Shortage> {
+        let own = SrptSendIoctx {
+            channel: self.channel.clone(),
+            task,
+            purpose,
+            descriptors: KVVec::new(),
+            described: Described::Nothing,
+            account: None,
+            serial: 0,
+            footprint: None,
+        };
+        Ioctx::new(own).map_err(|_| Shortage::Memory)
+    }
+
+    pub(super) fn task_management(
+        &mut self,
+        tag: Tag,
+        lun: u64,
+        tmf: Tmf,
+    ) -> Result<Ioctx, Shortage> {
+        let task = Task {
+            tag,
+            lun,
+            attribute: TaskAttribute::Simple,
+            data: None,
+        };
+        self.ioctx(task, Purpose::Management(tmf))
+    }
+
+    /// Copies all that is needed out of `request`. Immediate data is copied too, unless it is to be
+    /// used `in_place`. This never has to wait.
+    #[inline]
+    pub(super) fn command(
+        &mut self,
+        tag: Tag,
+        request: &request::Command<'_>,
+        in_place: bool,
+    ) -> Result<Ioctx, Shortage> {
+        let has_data_out = request.data.direction() == Some(Direction::Out);
+        let purpose = Purpose::Command(Access::of(request.opcode(), has_data_out));
+        let mut ioctx = self.ioctx(ioctx::task(tag, request), purpose)?;
+        ioctx.set_cdb(request.cdb);
+
+        match request.data {
+            Data::None => (),
+            Data::Immediate { .. } if in_place => (),
+            Data::Immediate { bytes, .. } => {
+                let mut buffer = self.pool.take(request.data.len(), None, || true)?;
+                let mut rest = bytes;
+                for to in buffer.slices(bytes.len()) {
+                    let (from, tail) = rest.split_at(to.len());
+                    to.copy_from_slice(from);
+                    rest = tail;
+                }
+                *ioctx.buffer() = Payload::Pages(buffer);
+            }
+            Data::Remote { len, ref table, .. } => {
+                ioctx.account = (len as usize > PAGE_SIZE).then_some(request.lun);
+                match *table {
+                    Table::Inline(table) => {
+                        ioctx.described = Described::Data;
+                        ioctx.add_descriptors(table)?;
+                    }
+                    Table::External(table) => {
+                        ioctx.described = Described::Table;
+                        ioctx
+                            .descriptors
+                            .reserve(table.len as usize / DESCRIPTOR_LEN, GFP_KERNEL)?;
+                        ioctx.descriptors.push(table, GFP_KERNEL)?;
+                    }
+                }
+            }
+        }
+        Ok(ioctx)
+    }
+
+    /// Gives a request the buffer for data that is in the initiator's memory.
+    #[inline]
+    pub(super) fn equip(
+        &mut self,
+        ioctx: &mut Ioctx,
+        is_mapped: impl FnOnce() -> bool,
+    ) -> Result<(), Shortage> {
+        if ioctx.described != Described::Nothing {
+            let buffer = self.pool.take(ioctx.len(), ioctx.account, is_mapped)?;
+            *ioctx.buffer() = Payload::Pages(buffer);
+        }
+        Ok(())
+    }
+
+    /// A buffer for the external table of a request.
+    pub(super) fn table_buffer(&mut self, ioctx: &Ioctx) -> Result<DataBuffer, Shortage> {
+        self.pool.take(ioctx.table_len(), None, || true)
+    }
+
+    /// Takes back a request, and its buffer if that is from the pool.
+    #[inline]
+    pub(super) fn recycle(&mut self, mut ioctx: Ioctx) {
+        if let Payload::Pages(buffer) = mem::take(ioctx.buffer()) {
+            self.pool.put(buffer, ioctx.account);
+        }
+        let _ = self.idle.push(ioctx, GFP_KERNEL);
+    }
+
+    pub(super) fn free_idle_requests(&mut self) {
+        self.idle.clear();
+    }
+}

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The requests of a channel that LIO has. They can outlast its connection.
+
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::{
+    ioctx::{
+        pooled_bytes,
+        Ioctx,
+        Purpose,
+        Ready,
+        ReadyQueue,
+        SrptSendIoctx, //
+    },
+    nexus::Fence,
+    status::Status,
+    threads::Threads, //
+};
+use crate::{
+    bindings::{
+        lio::{
+            Delivery,
+            Outcome,
+            Session,
+            Tmf, //
+        },
+        rdma::Payload, //
+    },
+    srpt::{
+        proto::wire::Tag,
+        rules::tally::{
+            Sum,
+            Tally, //
+        }, //
+    }, //
+};
+
+/// The fields are dropped in this order: the session waits for the commands, and the fence stands
+/// until then.
+pub(super) struct Tasks {
+    /// Cleared for their backends, and not yet given to a thread.
+    ready: ReadyQueue,
+    pub(super) session: Session<SrptSendIoctx, Payload>,
+    pub(super) fence: Fence,
+    /// How many commands that may have reached a backend have each footprint.
+    footprints: Tally<KVec<Sum>>,
+    /// The tags that ABORT TASK is at work on.
+    aborting: KVec<Tag>,
+    /// The capacity of their buffers from the pool.
+    bytes: usize,
+    threads: Arc<Threads>,
+    channel: Arc<Status>,
+}
+
+impl Tasks {
+    pub(super) fn new(
+        channel: &Arc<Status>,
+        threads: &Arc<Threads>,
+        session: Session<SrptSendIoctx, Payload>,
+        fence: Fence,
+        credits: u32,
+    ) -> Result<Self> {
+        Ok(Self {
+            ready: ReadyQueue::new(),
+            session,
+            fence,
+            footprints: Tally::new(KVec::from_elem(
+                Sum::default(),
+                credits as usize,
+                GFP_KERNEL,
+            )?),
+            aborting: KVec::new(),
+            bytes: 0,
+            threads: threads.clone(),
+            channel: channel.clone(),
+        })
+    }
+
+    #[inline]
+    pub(super) fn submit(&mut self, mut command: Ioctx) -> Result {
+        self.bytes = self.bytes.wrapping_add(pooled_bytes(&mut command));
+        let task = command.task;
+        self.session.submit(command, &task).map_err(|_| EINVAL)
+    }
+
+    /// Fails if memory is short.
+    pub(super) fn submit_tmf(&mut self, request: Ioctx, tmf: Tmf) -> Result {
+        let task = request.task;
+        self.aborting.reserve(1, GFP_KERNEL)?;
+        self.session
+            .submit_tmf(request, task.tag, task.lun, tmf)
+            .map_err(|_| ENOMEM)?;
+        if let Tmf::AbortTask(victim) = tmf {
+            let _ = self.aborting.push_within_capacity(victim);
+        }
+        Ok(())
+    }
+
+    /// Ends one command with this tag that is waiting for a thread, and returns whether there was
+    /// one. LIO would only mark it, and wait for its turn.
+    pub(super) fn withdraw(&mut self, lun: u64, tag: Tag) -> bool {
+        let mut is_found = false;
+        let mut select = |ready: &mut Ready| {
+            let is_ours = Arc::ptr_eq(&ready.channel, &self.channel);
+            let is_victim = !is_found && is_ours && (ready.task.lun, ready.task.tag) == (lun, tag);
+            if is_victim {
+                ready.purpose = Purpose::Withdrawn;
+                is_found = true;
+            }
+            is_victim
+        };
+        let mut victims = self.threads.withdraw(&mut select);
+        self.ready.move_to(&mut victims, select);
+        is_found
+    }
+
+    #[inline]
+    pub(super) fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    /// The next command for a backend, which is on the books from now on.
+    #[inline]
+    pub(super) fn next_ready(&mut self) -> Option<Ready> {
+        let mut ready = self.ready.pop()?;
+        let backend = ready.backend();
+        let footprint = ready
+            .access()
+            .footprint(backend.id as u64, backend.passes_through);
+        // There is room for as many footprints as there are credits.
+        ready.footprint = footprint.filter(|&footprint| self.footprints.add(footprint, 1));
+        Some(ready)
+    }
+
+    /// The next request that LIO has finished. What is ready for a backend is put aside.
+    #[inline]
+    pub(super) fn next_finished(&mut self) -> Option<Ioctx> {
+        loop {
+            match self.session.take()? {
+                Delivery::Ready(ready) => self.ready.push_back(ready),
+                Delivery::Finished(mut ioctx) => {
+                    self.bytes = self.bytes.wrapping_sub(pooled_bytes(&mut ioctx));
+                    if let Some(footprint) = ioctx.footprint.take() {
+                        self.footprints.subtract(footprint, 1);
+                    }
+                    return Some(ioctx);
+                }
+            }
+        }
+    }
+
+    /// Whether a finished request without data-in gets a response.
+    #[inline]
+    pub(super) fn is_to_be_answered(&mut self, ioctx: &Ioctx) -> bool {
+        match (ioctx.purpose, ioctx.outcome()) {
+            (Purpose::Withdrawn, _) => false,
+            // An initiator that aborts a command expects no response to it. One that resets a LUN
+            // may not know which commands that ended, and would wait for them until they time out.
+            (Purpose::Command(_), Outcome::Aborted) => !self.aborting.contains(&ioctx.task.tag),
+            (Purpose::Management(Tmf::AbortTask(victim)), _) => {
+                if let Some(index) = self.aborting.iter().position(|&tag| tag == victim) {
+                    let _ = self.aborting.remove(index);
+                }
+                true
+            }
+            _ => true,
+        }
+    }
+
+    /// Once the channel is closing, ends the commands that wait for a thread.
+    pub(super) fn abandon(&mut self) {
+        if !self.session.is_idle() {
+            drop(
+                self.threads
+                    .withdraw(|ready| Arc::ptr_eq(&ready.channel, &self.channel)),
+            );
+        }
+    }
+
+    /// Once the channel is closing, ends or frees all that LIO delivers, and tells later channels
+    /// what is left. Returns the capacity of the buffers of that.
+    pub(super) fn wind_down(&mut self) -> usize {
+        loop {
+            while self.next_finished().is_some() {}
+            if self.ready.pop().is_none() && self.session.park() {
+                break;
+            }
+        }
+        self.fence
+            .report(self.footprints.sums().iter().map(|sum| sum.0));
+        self.bytes
+    }
+}

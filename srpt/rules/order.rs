@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! In which order a channel's requests go to LIO.
+//!
+//! A request can be held up before LIO sees it: by a lack of memory, or while its data is fetched.
+//! Others pass it where that makes no difference, and those for other LUNs always do. Once LIO has
+//! the commands, it keeps them in the order that their attributes ask for.
+
+/// What a request has to follow.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Class {
+    Simple,
+    HeadOfQueue,
+    Ordered,
+    /// A command for a passed-through device, whatever its attribute.
+    InTurn,
+    Management,
+}
+
+/// How far a request has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Stage {
+    NeedsMemory,
+    Fetching,
+    /// It has all that LIO needs.
+    Complete,
+}
+
+/// A request that LIO has not seen.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub(crate) lun: u64,
+    pub(crate) class: Class,
+    pub(crate) stage: Stage,
+}
+
+impl Place {
+    /// Whether this may take memory that counts against its LUN, with `earlier` still waiting.
+    ///
+    /// A LUN's memory goes out in the order of arrival. So a long command does not starve, and none
+    /// holds memory while it waits for one that lacks it.
+    pub(crate) fn may_take_memory(self, mut earlier: impl Iterator<Item = Self>) -> bool {
+        self.class == Class::HeadOfQueue
+            || !earlier.any(|other| other.lun == self.lun && other.stage == Stage::NeedsMemory)
+    }
+
+    /// Whether this may go to LIO, with `earlier` still waiting.
+    pub(crate) fn may_submit(self, mut earlier: impl Iterator<Item = Self>) -> bool {
+        !earlier.any(|other| other.lun == self.lun && self.follows(other))
+    }
+
+    fn follows(self, earlier: Self) -> bool {
+        match (self.class, earlier.class) {
+            (_, Class::Management) => true,
+            // It ends the commands that wait, which may be for long. But once it is answered, the
+            // initiator may take back the memory that a fetch is reading.
+            (Class::Management, _) => earlier.stage == Stage::Fetching,
+            (Class::Ordered | Class::InTurn, _) => true,
+            (Class::Simple, class) => matches!(class, Class::Ordered | Class::HeadOfQueue),
+            (Class::HeadOfQueue, _) => false,
+        }
+    }
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Amounts by key, in a fixed amount of memory.
+
+use core::ops::DerefMut;
+
+/// A key and its amount.
+pub(crate) type Sum = (u64, usize);
+
+/// Sums for as many keys as `S` has room for. A key takes room only while its sum is not zero.
+pub(crate) struct Tally<S> {
+    len: usize,
+    sums: S,
+}
+
+impl<S: DerefMut<Target = [Sum]>> Tally<S> {
+    pub(crate) fn new(room: S) -> Self {
+        Self { len: 0, sums: room }
+    }
+
+    /// The keys with their sums.
+    pub(crate) fn sums(&self) -> &[Sum] {
+        self.sums.get(..self.len).unwrap_or_default()
+    }
+
+    #[inline]
+    fn find(&mut self, key: u64) -> Option<&mut Sum> {
+        self.sums.iter_mut().take(self.len).find(|sum| sum.0 == key)
+    }
+
+    pub(crate) fn get(&self, key: u64) -> usize {
+        self.sums()
+            .iter()
+            .find(|sum| sum.0 == key)
+            .map_or(0, |sum| sum.1)
+    }
+
+    pub(crate) fn total(&self) -> usize {
+        self.sums()
+            .iter()
+            .fold(0, |total, sum| total.saturating_add(sum.1))
+    }
+
+    /// Adds an `amount` that is not zero. False if there is no room for another key.
+    #[inline]
+    #[must_use]
+    pub(crate) fn add(&mut self, key: u64, amount: usize) -> bool {
+        if let Some(sum) = self.find(key) {
+            sum.1 = sum.1.saturating_add(amount);
+        } else if let Some(free) = self.sums.get_mut(self.len) {
+            *free = (key, amount);
+            self.len = self.len.wrapping_add(1);
+        } else {
+            return false;
+        }
+        true
+    }
+
+    #[inline]
+    pub(crate) fn subtract(&mut self, key: u64, amount: usize) {
+        let last = self.sums().last().copied().unwrap_or_default();
+        match self.find(key) {
+            Some(sum) if sum.1 > amount => sum.1 = sum.1.wrapping_sub(amount),
+            Some(sum) => {
+                *sum = last;
+                self.len = self.len.wrapping_sub(1);
+            }
+            None => (),
+        }
+    }
+}
