@@ -10,12 +10,6 @@ use crate::proto::{
     transfer::Descriptor,
 };
 
-/// Operation codes, or 0x7f and a service action, whose direction the transport enforces.
-pub(crate) const READS: [u64; 5] = [0x08, 0x28, 0xa8, 0x88, 0x7f_0009];
-pub(crate) const WRITES: [u64; 14] = [
-    0x0a, 0x2a, 0xaa, 0x8a, 0x9c, 0x2e, 0x8e, 0x89, 0x41, 0x93, 0x42, 0x83, 0x7f_000b, 0x7f_000d,
-];
-
 fn tag(iu: &[u8], offset: usize) -> u64 {
     u64::from_ne_bytes(iu[offset..offset + 8].try_into().unwrap())
 }
@@ -81,11 +75,9 @@ fn immediate(iu: &[u8], at: usize, offset: usize) -> Option<Data<'_>> {
 fn command(iu: &[u8], immediate_offset: Option<u16>) -> Option<Command<'_>> {
     let end = 48 + 4 * usize::from(iu.get(31)? / 4);
     let cdb = iu.get(32..end)?;
-    let operation = match cdb[0] {
-        0x7f if 8 + usize::from(cdb[7]) > cdb.len() => return None,
-        0x7f => 0x7f_0000 + get(cdb, 8, 2)?,
-        opcode => opcode.into(),
-    };
+    if cdb[0] == 0x7f && 8 + usize::from(cdb[7]) > cdb.len() {
+        return None;
+    }
     let data = match iu[5] {
         0x00 => Data::None,
         0x01 | 0x02 => remote(iu, end, iu[5], Direction::In)?,
@@ -93,11 +85,6 @@ fn command(iu: &[u8], immediate_offset: Option<u16>) -> Option<Command<'_>> {
         0x30 => immediate(iu, end, immediate_offset?.into())?,
         _ => return None,
     };
-    match data.direction() {
-        Some(Direction::In) if WRITES.contains(&operation) => return None,
-        Some(Direction::Out) if READS.contains(&operation) => return None,
-        _ => {}
-    }
     let attributes = [
         (0, TaskAttribute::Simple),
         (1, TaskAttribute::HeadOfQueue),

@@ -139,12 +139,14 @@ fn refusals_have_a_counter_a_code_and_a_cause() {
         (Refusal::Disabled, 1, "not enabled"),
         (wrong_target, 3, "00000000000000ab"),
         (Refusal::NoAcl, 6, "no ACL"),
-        (Refusal::TooManyChannels, 6, "2048 channels"),
+        (Refusal::TooManyChannels { max: 77 }, 6, "77 channels"),
         (Refusal::TooManyLogins, 1, "128 logins"),
         (no_memory, 1, "-12"),
     ];
     assert_eq!(refusals.map(|(why, ..)| why.name()), Refusal::NAMES);
-    for (why, code, words) in refusals {
+    let no_channel_memory = (Refusal::NoChannelMemory, 1, "use_srq");
+    assert_eq!(no_channel_memory.0.name(), no_memory.name());
+    for (why, code, words) in refusals.into_iter().chain([no_channel_memory]) {
         assert_eq!(why.code(), 0x1_0000 + code);
         assert!(why.to_string().contains(words), "{why}");
     }

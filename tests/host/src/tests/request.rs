@@ -6,10 +6,7 @@ use fastrand::Rng;
 
 use super::{damage, for_all, noise, pick};
 use crate::{
-    model::{
-        request::{check, READS, WRITES},
-        set,
-    },
+    model::{request::check, set},
     proto::{
         flaw::Flaw,
         request::{Command, Data, Function, Request, Table, TaskAttribute, TaskManagement},
@@ -20,6 +17,9 @@ use crate::{
 
 const TAG: [u8; 8] = *b"\x01\x02\x03\x04\x05\x06\x07\x08";
 const INQUIRY: u64 = 0x12;
+/// Operation codes, or 0x7f and a service action.
+const READS: [u64; 3] = [0x08, 0x88, 0x7f_0009];
+const WRITES: [u64; 4] = [0x0a, 0x8a, 0x41, 0x7f_000b];
 const MAX: u32 = 64 << 20;
 
 /// The 48 bytes that commands and task management start with, for LUN 5.
@@ -199,14 +199,15 @@ fn each_flaw_is_told_apart() {
     }
 }
 
+/// What an operation code means depends on the device, which the parser does not know.
 #[test]
-fn buffer_must_not_contradict_the_cdb() {
-    for (operations, right, wrong) in [(&READS[..], 0x01, 0x10), (&WRITES[..], 0x10, 0x01)] {
-        for &operation in operations {
-            assert_eq!(flaw(&direct(operation, right, 512)), None);
-            assert_eq!(flaw(&command(operation, 0)), None);
-            let contradiction = direct(operation, wrong, 512);
-            assert_eq!(flaw(&contradiction), Some(Flaw::WrongDirection));
+fn direction_comes_from_the_buffer_and_not_from_the_cdb() {
+    for operation in (0..=0xff).chain(READS).chain(WRITES) {
+        for (formats, direction) in [(0x01, Direction::In), (0x10, Direction::Out)] {
+            let iu = direct(operation, formats, 512);
+            let command = parse(&iu, None).unwrap();
+            assert_eq!(command.data.direction(), Some(direction));
+            assert_eq!(command.opcode(), iu[32]);
         }
     }
 }
@@ -313,5 +314,5 @@ fn damaged_commands_agree_with_the_model() {
             flaws.insert(discriminant(&flaw));
         }
     });
-    assert!(flaws.len() >= 9, "only {} kinds of flaw", flaws.len());
+    assert!(flaws.len() >= 8, "only {} kinds of flaw", flaws.len());
 }
