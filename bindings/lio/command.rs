@@ -286,7 +286,7 @@ impl<T, B: Segments> SeCmd<T, B> {
         prepared.vet(len)?;
 
         let list = buffer
-            .segments(prepared.raw().data_length)
+            .segments(prepared.list_len(len))
             .ok_or(raw::TCM_INVALID_CDB_FIELD)?;
         if prepared.can_use(list) {
             // SAFETY: The list is from the command's buffer, for that length.

@@ -105,7 +105,7 @@ impl Prepared {
         // `target_cmd_size_check()`, all devices: a command that needs more than its buffer goes
         // on, so a write without one passes for done. `sbc_check_prot()`, protected disks: with
         // RDPROTECT or WRPROTECT, the length that the CDB implies replaces that of the buffer.
-        let overflows = self.has(raw::SCF_OVERFLOW_BIT) && !self.is_only_a_range();
+        let overflows = self.has(raw::SCF_OVERFLOW_BIT) && (len > 0 || !self.is_only_a_range());
         match overflows || self.raw().data_length > len {
             true => Err(raw::TCM_INVALID_CDB_FIELD),
             false => Ok(()),
@@ -247,6 +247,19 @@ impl Prepared {
         Ok(())
     }
 
+    /// How many bytes of a buffer of `len` the command's list has to have.
+    ///
+    /// `target_rcr_operating_parameters()`, emulated disks: it takes an empty list for a lack of
+    /// memory, and an initiator would try again for ever.
+    #[inline]
+    pub(super) fn list_len(&mut self, len: u32) -> u32 {
+        const RECEIVE_COPY_RESULTS: u32 = 0x84;
+        match self.raw().data_length {
+            0 if self.opcode == RECEIVE_COPY_RESULTS && self.is_data_in() => len.min(1),
+            data_length => data_length,
+        }
+    }
+
     /// Whether the backend can work on `list` as it is.
     ///
     /// `pscsi_map_sg()`, `transport_kmap_data_sg()` and `compare_and_write_callback()`, all
@@ -272,7 +285,7 @@ impl Prepared {
     ///
     /// # Safety
     ///
-    /// `list` is the command's, for `data_length` bytes, and [`Prepared::can_use`] it.
+    /// `list` is the command's, for at least `data_length` bytes, and [`Prepared::can_use`] it.
     #[inline]
     pub(super) unsafe fn scrub(&mut self, list: SgList) {
         if self.is_plain_io() || list.entries == 0 {

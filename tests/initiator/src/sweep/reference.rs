@@ -10,7 +10,7 @@ use super::{
     command::{Command, Way},
     forms::Kind,
 };
-use crate::{request::BLOCK, response::Outcome};
+use crate::{request::BLOCK, response::{Outcome, Residual}};
 use anyhow::{bail, Context, Result};
 use std::{
     collections::BTreeMap,
@@ -58,7 +58,12 @@ fn intended(command: &Command, ours: &str, theirs: &Answer) -> Option<&'static s
     // READ CAPACITY (10) has no field that could ask for nothing.
     let needs_data = command.nominal > 0 || command.opcode() == 0x25;
     let has_data = matches!(command.kind, Kind::Report | Kind::Parameters);
-    if has_data && needs_data && command.way == Way::None && we_gave(Outcome::INVALID_CDB) {
+    let unsent = Residual::InUnder(command.len as u32);
+    let with_residual = format!("{:x?}, residual {unsent:?}, 0 bytes", theirs.outcome());
+    let ends_early = theirs.is_tape_notice() || matches!(theirs.outcome(), Outcome::Check(8, ..));
+    if ends_early && theirs.residual == Residual::None && ours.starts_with(&with_residual) {
+        Some("A passed-through read that ends at a filemark or at the end of data")
+    } else if has_data && needs_data && command.way == Way::None && we_gave(Outcome::INVALID_CDB) {
         Some("A command that needs data but has no buffer")
     } else if long_read && we_gave(Outcome::GOOD) && theirs.outcome() == COMMUNICATION_FAILURE {
         Some("A read with a buffer longer than its blocks")
