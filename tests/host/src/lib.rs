@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's protocol code, built for the host.
+//! The driver's protocol code and scheduling rules, built for the host.
 //!
 //! [`model`] says a second time, and in another way, what each parser must do. The tests here and
 //! the fuzzers in `tests/fuzz` differ only in where their inputs come from.
@@ -11,6 +11,11 @@ pub mod model;
 #[allow(dead_code, clippy::all)]
 #[path = "../../../srpt/proto/mod.rs"]
 mod proto;
+
+#[cfg(test)]
+#[allow(dead_code, clippy::all)]
+#[path = "../../../srpt/rules/mod.rs"]
+mod rules;
 
 #[cfg(test)]
 mod tests;

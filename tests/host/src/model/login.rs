@@ -23,6 +23,8 @@ pub(crate) struct Layout {
     pub(crate) opcode: usize,
     pub(crate) tag: usize,
     pub(crate) it_iu_len: usize,
+    /// The driver ignores this field, so only the tests use it.
+    #[cfg_attr(not(test), allow(dead_code))]
     pub(crate) formats: usize,
     pub(crate) flags: usize,
     pub(crate) immediate_offset: usize,

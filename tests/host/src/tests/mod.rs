@@ -12,6 +12,7 @@ mod mad;
 mod name;
 mod request;
 mod response;
+mod rules;
 
 /// Calls `property` on `count` random cases.
 fn for_all(count: usize, mut property: impl FnMut(&mut Rng)) {

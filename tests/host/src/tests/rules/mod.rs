@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The scheduling rules, each at work in a simulation of the part of the driver that asks them.
+
+mod fence;
+mod logins;
+mod memory;
+mod order;
+mod tally;
+mod threads;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+const GIB: usize = 1 << 30;
