@@ -12,6 +12,8 @@ mod seat;
 mod status;
 mod stock;
 mod tasks;
+#[cfg(CONFIG_KUNIT = "y")]
+mod tests;
 mod threads;
 mod transmit;
 mod worker;
