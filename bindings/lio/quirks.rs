@@ -254,9 +254,10 @@ impl Prepared {
     #[inline]
     pub(super) fn list_len(&mut self, len: u32) -> u32 {
         const RECEIVE_COPY_RESULTS: u32 = 0x84;
-        match self.raw().data_length {
+        let data_length = self.raw().data_length;
+        match data_length {
             0 if self.opcode == RECEIVE_COPY_RESULTS && self.is_data_in() => len.min(1),
-            data_length => data_length,
+            _ => data_length,
         }
     }
 

@@ -10,7 +10,10 @@ use super::{
     command::{Command, Way},
     forms::Kind,
 };
-use crate::{request::BLOCK, response::{Outcome, Residual}};
+use crate::{
+    request::BLOCK,
+    response::{Outcome, Residual},
+};
 use anyhow::{bail, Context, Result};
 use std::{
     collections::BTreeMap,
