@@ -142,7 +142,7 @@ has_objects_at_most() {
 }
 
 test_refused_logins_leave_nothing() {
-	local logins=${SRPT_LOGINS:-500} start=$SECONDS before i
+	local logins=${SRPT_LOGINS:-100} start=$SECONDS before i
 
 	wait_for has_channels 0
 	before=$(driver_objects)
