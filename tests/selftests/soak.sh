@@ -11,10 +11,10 @@
 . "$selftests/lib/blockage.sh"
 
 disturbances=(visitor_loses_its_acl change_luns reset_lun close_channel toggle_enable toggle_srq
-	flap_link)
+	flap_link freeze_lun suspend_lun time_out_beside)
 # The shortest run leaves out those that are slow, or that are part of another.
 if ((${SOAK_SECONDS:-0})); then
-	disturbances+=(visitor_logs_out reset_host replug)
+	disturbances+=(visitor_logs_out reset_host replug time_out_frozen time_out_suspended)
 fi
 [[ ! ${SOAK_ONLY-} ]] || read -ra disturbances <<<"$SOAK_ONLY"
 sessions=8
