@@ -168,7 +168,7 @@ long srpt_rs_atomic_long_read(const atomic_long_t *value)
 
 struct net *srpt_rs_current_net(void)
 {
-	return current->nsproxy->net_ns;
+	return current->nsproxy ? current->nsproxy->net_ns : NULL;
 }
 
 void srpt_rs_get_net(struct net *net)

@@ -18,10 +18,12 @@ unsafe impl Send for Net {}
 unsafe impl Sync for Net {}
 
 impl Net {
-    /// The namespace of the calling task, which must not be exiting.
-    pub(crate) fn current() -> Self {
-        // SAFETY: A running task holds a reference to its namespace.
-        unsafe { Self::get(raw::current_net()) }
+    /// The namespace of the calling task. One that is exiting may have none.
+    pub(crate) fn current() -> Option<Self> {
+        // SAFETY: It has no requirements.
+        let net = unsafe { raw::current_net() };
+        // SAFETY: The task holds a reference to its namespace, and only the task itself drops that.
+        (!net.is_null()).then(|| unsafe { Self::get(net) })
     }
 
     /// # Safety
@@ -30,6 +32,7 @@ impl Net {
     pub(in crate::bindings) unsafe fn get(net: *mut raw::net) -> Self {
         // SAFETY: By the function's requirements.
         unsafe { raw::get_net(net) };
+        // INVARIANT: The new value owns the reference just taken.
         Self(net)
     }
 

@@ -63,7 +63,7 @@ impl RdmaCm {
             return Ok(());
         }
 
-        let net = Net::current();
+        let net = Net::current().ok_or(ESRCH)?;
         let mut listening = self.listening.lock();
         if self.port() == port.into() && listening.as_ref().is_some_and(|old| old.net == net) {
             return Ok(());
