@@ -65,12 +65,13 @@ impl<H, E> Flex<H, E> {
         let ptr = KVmalloc::alloc(layout, GFP_KERNEL, NumaNode::NO_NODE)?.cast::<Inner<H, E>>();
         let inner = ptr.as_ptr();
 
-        // SAFETY: The allocation is fresh, starts with room for an `Inner`, and never moves.
-        let result = unsafe {
+        // SAFETY: The allocation is fresh, and starts with room for an `Inner`.
+        unsafe {
             (&raw mut (*inner).refcount).write(Refcount::new(1));
             (&raw mut (*inner).len).write(len);
-            pin_init::raw_try_init(&raw mut (*inner).header, header)
-        };
+        }
+        // SAFETY: Likewise, and it never moves.
+        let result = unsafe { pin_init::raw_try_init(&raw mut (*inner).header, header) };
         if let Err(error) = result {
             // SAFETY: It was allocated with `layout`, and nothing in it needs dropping.
             unsafe { KVmalloc::free(ptr.cast(), layout) };
@@ -108,14 +109,16 @@ impl<H, E> Flex<H, E> {
     /// `ptr` was allocated by [`Flex::new`] and is not used again. Its `len`, its header and its
     /// first `initialised` elements are initialised.
     unsafe fn destroy(ptr: NonNull<Inner<H, E>>, initialised: usize) {
-        // SAFETY: By the function's requirements. `layout` gives what it gave at allocation.
+        // SAFETY: By the function's requirements.
+        let layout = Self::layout(unsafe { (*ptr.as_ptr()).len });
+        // SAFETY: By the function's requirements, these are initialised and not used again.
         unsafe {
-            let layout = Self::layout((*ptr.as_ptr()).len);
             ptr::slice_from_raw_parts_mut(Self::first(ptr), initialised).drop_in_place();
             (&raw mut (*ptr.as_ptr()).header).drop_in_place();
-            if let Ok(layout) = layout {
-                KVmalloc::free(ptr.cast(), layout);
-            }
+        }
+        if let Ok(layout) = layout {
+            // SAFETY: `layout` gives what it gave at allocation.
+            unsafe { KVmalloc::free(ptr.cast(), layout) };
         }
     }
 
@@ -195,6 +198,7 @@ impl<H, E> Deref for Element<H, E> {
 
 impl<H, E> Clone for Element<H, E> {
     fn clone(&self) -> Self {
+        // INVARIANT: The owner and the index are the same.
         Self {
             owner: self.owner.clone(),
             index: self.index,

@@ -81,6 +81,7 @@ impl Singleton {
         self.0
             .cmpxchg(ptr::null_mut(), ptr, Full)
             .map_err(|_| EBUSY)?;
+        // INVARIANT: The singleton has just been pointed to the content of the box.
         Ok(Installed {
             singleton: self,
             _context: context,

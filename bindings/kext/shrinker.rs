@@ -50,14 +50,15 @@ impl Shrinker {
         // SAFETY: The format takes one C string, which is copied.
         let shrinker = unsafe { raw::shrinker_alloc(0, c"%s".as_char_ptr(), name.as_char_ptr()) };
         let mut shrinker = NonNull::new(shrinker).ok_or(ENOMEM)?;
-        // SAFETY: Nobody else sees the shrinker until it is registered. `drop` frees it, which
-        // waits for its callbacks, before the hook is freed.
-        unsafe {
-            shrinker.as_mut().count_objects = Some(Self::count);
-            shrinker.as_mut().scan_objects = Some(Self::scan);
-            shrinker.as_mut().private_data = hook.as_ptr().cast();
-            raw::shrinker_register(shrinker.as_ptr());
-        }
+        // SAFETY: Nobody else sees the shrinker until it is registered.
+        let fields = unsafe { shrinker.as_mut() };
+        fields.count_objects = Some(Self::count);
+        fields.scan_objects = Some(Self::scan);
+        fields.private_data = hook.as_ptr().cast();
+        // SAFETY: `drop` frees the shrinker, which waits for its callbacks, before the hook is
+        // freed.
+        unsafe { raw::shrinker_register(shrinker.as_ptr()) };
+        // INVARIANT: The shrinker is new, and has just been given the hook.
         Ok(Self {
             shrinker,
             _hook: hook,

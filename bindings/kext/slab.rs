@@ -32,6 +32,7 @@ impl SlabCache {
         // allocator cannot serve makes it fail.
         let cache = unsafe { raw::kmem_cache_create(name.as_char_ptr(), size, Self::ALIGN) };
         let cache = NonNull::new(cache).ok_or(ENOMEM)?;
+        // INVARIANT: The cache was just created with that size.
         Ok(Self { cache, size })
     }
 

@@ -32,11 +32,11 @@ impl LoadGuard {
     /// An error from `veto`, which gets the name of a module, fails the load of that module.
     pub(crate) fn new(veto: impl Fn(&CStr) -> Result + Send + Sync + 'static) -> Result<Self> {
         let hook = Veto::new(KBox::new(veto, GFP_KERNEL)?)?;
-        // SAFETY: The notifier is zeroed and pinned, and `drop` unregisters it before it is freed.
-        to_result(unsafe {
-            (*hook.as_ptr()).notifier_call = Some(Self::notify);
-            raw::register_module_notifier(hook.as_ptr())
-        })?;
+        // SAFETY: The notifier is zeroed, and nothing else uses it yet.
+        unsafe { (*hook.as_ptr()).notifier_call = Some(Self::notify) };
+        // SAFETY: The notifier is pinned, and `drop` unregisters it before it is freed.
+        to_result(unsafe { raw::register_module_notifier(hook.as_ptr()) })?;
+        // INVARIANT: It has just been registered.
         Ok(Self(hook))
     }
 
@@ -49,9 +49,10 @@ impl LoadGuard {
         module: *mut c_void,
     ) -> c_int {
         let result = if state == raw::MODULE_STATE_COMING as c_ulong {
-            // SAFETY: Unregistering waits for this call. The chain passes a live module, whose
-            // name is a C string.
-            unsafe { Veto::closure(notifier)(CStr::from_char_ptr(raw::module_name(module.cast()))) }
+            // SAFETY: Unregistering waits for this call.
+            let veto = unsafe { Veto::closure(notifier) };
+            // SAFETY: The chain passes a live module, whose name is a C string.
+            veto(unsafe { CStr::from_char_ptr(raw::module_name(module.cast())) })
         } else {
             Ok(())
         };

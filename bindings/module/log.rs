@@ -2,12 +2,13 @@
 
 //! Rate-limited and dynamic-debug logging. Usable in any context.
 
-use core::fmt::{
-    Arguments,
-    Write, //
+use kernel::{
+    fmt::{
+        Arguments,
+        Write, //
+    },
+    str::Formatter, //
 };
-
-use kernel::str::Formatter;
 
 use crate::bindings::raw;
 

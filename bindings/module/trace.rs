@@ -21,15 +21,9 @@ macro_rules! enabled {
 }
 
 pub(crate) fn login(channel: u32, peer: &[u8; 16], initiator: &[u8; 16], acl: &CStr) {
+    let (peer, initiator) = (peer.as_ptr(), initiator.as_ptr());
     // SAFETY: The event copies 16 bytes of each array, and a C string.
-    unsafe {
-        raw::trace_login(
-            channel,
-            peer.as_ptr(),
-            initiator.as_ptr(),
-            acl.as_char_ptr(),
-        )
-    }
+    unsafe { raw::trace_login(channel, peer, initiator, acl.as_char_ptr()) }
 }
 
 pub(crate) fn refusal(peer: &[u8; 16], initiator: &[u8; 16], reason: &str) {
