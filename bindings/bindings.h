@@ -14,7 +14,6 @@
 #include <rdma/ib_cm.h>
 #include <rdma/ib_mad.h>
 #include <rdma/rdma_cm.h>
-#include <rdma/rw.h>
 #include <scsi/scsi_proto.h>
 #include <target/target_core_base.h>
 #include <target/target_core_backend.h>

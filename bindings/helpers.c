@@ -45,6 +45,11 @@ bool srpt_rs_module_is_listed(const char *name)
 	return found;
 }
 
+bool srpt_rs_try_get_this_module(void)
+{
+	return try_module_get(THIS_MODULE);
+}
+
 const char *srpt_rs_module_name(struct module *mod)
 {
 	return module_name(mod);
@@ -279,9 +284,10 @@ struct ib_cq *srpt_rs_ib_create_cq(struct ib_device *device, ib_comp_handler com
 	return ib_create_cq(device, completion, event, context, attr);
 }
 
-void srpt_rs_ib_destroy_cq(struct ib_cq *cq)
+/* The wrappers for kernel users do not tell of a failure. */
+int srpt_rs_ib_destroy_cq(struct ib_cq *cq)
 {
-	ib_destroy_cq(cq);
+	return ib_destroy_cq_user(cq, NULL);
 }
 
 int srpt_rs_ib_poll_cq(struct ib_cq *cq, int entries, struct ib_wc *wc)
@@ -309,9 +315,9 @@ struct ib_srq *srpt_rs_ib_create_srq(struct ib_pd *pd, struct ib_srq_init_attr *
 	return ib_create_srq(pd, attr);
 }
 
-void srpt_rs_ib_destroy_srq(struct ib_srq *srq)
+int srpt_rs_ib_destroy_srq(struct ib_srq *srq)
 {
-	ib_destroy_srq(srq);
+	return ib_destroy_srq_user(srq, NULL);
 }
 
 int srpt_rs_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
@@ -340,16 +346,51 @@ struct rdma_cm_id *srpt_rs_rdma_create_id(struct net *net, rdma_cm_event_handler
 	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
 }
 
-/* Sets @ctx up for an RDMA READ into @len contiguous bytes at @buf. */
-int srpt_rs_rdma_rw_ctx_init_read(struct rdma_rw_ctx *ctx, struct ib_qp *qp, u32 port,
-				  void *buf, u32 len, u64 remote_addr, u32 rkey)
-{
-	struct bvec_iter iter = { .bi_size = len };
-	struct bio_vec bvec;
+/* Memory regions */
 
-	bvec_set_virt(&bvec, buf, len);
-	return rdma_rw_ctx_init_bvec(ctx, qp, port, &bvec, 1, iter, remote_addr, rkey,
-				     DMA_FROM_DEVICE);
+int srpt_rs_ib_dereg_mr(struct ib_mr *mr)
+{
+	return ib_dereg_mr(mr);
+}
+
+/* Makes @mr describe @len contiguous bytes at @buf, which are already mapped at @addr. */
+int srpt_rs_ib_map_mr_range(struct ib_mr *mr, void *buf, u64 addr, u32 len)
+{
+	struct scatterlist sg;
+	int mapped;
+
+	sg_init_one(&sg, buf, len);
+	sg_dma_address(&sg) = addr;
+	sg_dma_len(&sg) = len;
+	mapped = ib_map_mr_sg(mr, &sg, 1, NULL, PAGE_SIZE);
+	if (mapped < 0)
+		return mapped;
+	return mapped == 1 && mr->length == len ? 0 : -EINVAL;
+}
+
+u32 srpt_rs_ib_renew_fast_reg_key(struct ib_mr *mr)
+{
+	ib_update_fast_reg_key(mr, ib_inc_rkey(mr->lkey));
+	return mr->lkey;
+}
+
+/* Management datagrams */
+
+struct ib_mad_agent *srpt_rs_ib_register_gsi_agent(struct ib_device *device, u32 port,
+						   struct ib_mad_reg_req *request,
+						   ib_mad_send_handler sent,
+						   ib_mad_recv_handler received, void *context)
+{
+	return ib_register_mad_agent(device, port, IB_QPT_GSI, request, 0, sent, received, context,
+				     0);
+}
+
+/* A buffer for one whole MAD, to the sender of the request that @wc completed. */
+struct ib_mad_send_buf *srpt_rs_ib_create_device_mgmt_reply(struct ib_mad_agent *agent,
+							    const struct ib_wc *wc)
+{
+	return ib_create_send_mad(agent, wc->src_qp, wc->pkey_index, 0, IB_MGMT_DEVICE_HDR,
+				  IB_MGMT_DEVICE_DATA, GFP_KERNEL, IB_MGMT_BASE_VERSION);
 }
 
 /* DMA */

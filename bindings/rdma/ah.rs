@@ -56,8 +56,7 @@ impl AhAttr {
         wc: *const raw::ib_wc,
         grh: *const raw::ib_grh,
     ) -> Result<Self> {
-        // SAFETY: All zeroes is a valid `rdma_ah_attr`.
-        let mut found: raw::rdma_ah_attr = unsafe { mem::zeroed() };
+        let mut found: raw::rdma_ah_attr = pin_init::zeroed();
         // SAFETY: By the function's requirements. After an error there is no reference to release.
         to_result(unsafe { raw::ib_init_ah_attr_from_wc(device, port, wc, grh, &mut found) })?;
 
@@ -65,6 +64,7 @@ impl AhAttr {
         // INVARIANT: Its reference is now ours, and is taken out of `found`.
         let source = mem::replace(&mut found.grh.sgid_attr, ptr::null());
         let source = NonNull::new(source.cast_mut()).map(GidAttr);
+        // INVARIANT: `found` has no reference left.
         let mut this = Self(found);
         if let Some(source) = source {
             this.move_grh_sgid_attr(found.grh, source);
@@ -76,19 +76,14 @@ impl AhAttr {
     /// this value, in place of any that it had.
     fn move_grh_sgid_attr(&mut self, mut route: raw::ib_global_route, source: GidAttr) {
         let source = ManuallyDrop::new(source);
-        // SAFETY: By the invariants, the first call releases only what we own. The second takes
-        // over the reference that `source` will now not release.
-        unsafe {
-            raw::rdma_destroy_ah_attr(&mut self.0);
-            raw::rdma_move_grh_sgid_attr(
-                &mut self.0,
-                &mut route.dgid,
-                route.flow_label,
-                route.hop_limit,
-                route.traffic_class,
-                source.0.as_ptr(),
-            );
-        }
+        // SAFETY: By the invariants, this releases only what we own.
+        unsafe { raw::rdma_destroy_ah_attr(&mut self.0) };
+
+        let (attr, to, from) = (&mut self.0, &mut route.dgid, source.0.as_ptr());
+        let (flow, hops, class) = (route.flow_label, route.hop_limit, route.traffic_class);
+        // INVARIANT: It takes over the reference that `source` will now not release.
+        // SAFETY: The entry is valid, and the destination is copied.
+        unsafe { raw::rdma_move_grh_sgid_attr(attr, to, flow, hops, class, from) };
     }
 
     /// Makes an address handle, which takes a GID reference of its own.
@@ -99,6 +94,7 @@ impl AhAttr {
     pub(super) unsafe fn create_ah(&mut self, pd: *mut raw::ib_pd) -> Result<Ah> {
         // SAFETY: By the function's requirements.
         let ah = unsafe { raw::rdma_create_ah(pd, &mut self.0, raw::RDMA_CREATE_AH_SLEEPABLE) };
+        // INVARIANT: The handle is new.
         from_err_ptr(ah).map(Ah)
     }
 }
@@ -126,6 +122,7 @@ impl Ah {
     ///
     /// `ah` came from [`Ah::into_raw`], and no work request uses it.
     pub(super) unsafe fn from_raw(ah: *mut raw::ib_ah) -> Self {
+        // INVARIANT: By the function's requirements.
         Self(ah)
     }
 }

@@ -24,13 +24,11 @@ use super::{
         Mapping,
         Owner, //
     },
-    ring::Immediate,
     Device, //
 };
 use crate::bindings::{
     kext::sg::{
         Layout,
-        Segments,
         SgList, //
     },
     raw, //
@@ -69,7 +67,7 @@ impl Urgency {
 ///
 /// Each chunk is `1 << shift` bytes of initialised pages that are ours, mapped for `device` in both
 /// directions. Once [`Pages::new`] has returned, `sg` has an entry for each page, and its end mark
-/// and last length are set for the first `cut` bytes.
+/// and last length are set for the first `cut` bytes. After [`DataBuffer::leak`], both are empty.
 struct Pages {
     device: Device,
     shift: u32,
@@ -90,6 +88,7 @@ impl Pages {
     fn new(device: &Device, capacity: usize, chunk_size: usize, urgency: Urgency) -> Result<Self> {
         let flags = urgency.flags() | __GFP_NOWARN;
         let (shift, entries) = (chunk_size.trailing_zeros(), capacity >> PAGE_SHIFT);
+        // INVARIANT: There is no chunk yet.
         let mut this = Self {
             device: device.clone(),
             shift,
@@ -102,11 +101,11 @@ impl Pages {
             this.add_chunk(urgency)?;
         }
 
-        // SAFETY: There is room for `entries` entries, and this initialises them.
-        unsafe {
-            raw::sg_init_table(this.sg.as_mut_ptr(), entries.try_into()?);
-            this.sg.inc_len(entries);
-        }
+        // SAFETY: There is room for `entries` entries.
+        unsafe { raw::sg_init_table(this.sg.as_mut_ptr(), entries.try_into()?) };
+        // INVARIANT: The last entry is marked, and each gets a whole page below.
+        // SAFETY: They have just been initialised.
+        unsafe { this.sg.inc_len(entries) };
         let pages = this.chunks.iter().flat_map(|chunk| {
             let offsets = (0..chunk_size).step_by(PAGE_SIZE);
             offsets.map(|offset| chunk.cpu.as_ptr().wrapping_add(offset))
@@ -132,12 +131,14 @@ impl Pages {
             // SAFETY: The pages were just allocated, and are not mapped.
             .inspect_err(|_| unsafe { raw::free_pages(cpu.as_ptr() as usize, self.order()) })?;
         self.needs_sync |= chunk.needs_sync();
+        // INVARIANT: The chunk is zeroed, ours and mapped.
         Ok(self.chunks.push_within_capacity(chunk)?)
     }
 
     /// Makes the list describe the first `len` bytes.
     #[cold]
     fn cut(&mut self, len: usize) {
+        // INVARIANT: The mark and the short length move with `cut`.
         self.set_end(self.cut, false);
         self.set_end(len, true);
         self.cut = len;
@@ -165,10 +166,9 @@ impl Drop for Pages {
     fn drop(&mut self) {
         for chunk in &self.chunks {
             // SAFETY: By the invariants. A queue pair drops a buffer only once the device is done.
-            unsafe {
-                chunk.unmap(&self.device, 1 << self.shift, BOTH);
-                raw::free_pages(chunk.cpu.as_ptr() as usize, self.order());
-            }
+            unsafe { chunk.unmap(&self.device, 1 << self.shift, BOTH) };
+            // SAFETY: By the invariants, and the pages are no longer mapped.
+            unsafe { raw::free_pages(chunk.cpu.as_ptr() as usize, self.order()) };
         }
     }
 }
@@ -248,6 +248,31 @@ impl DataBuffer {
         }
     }
 
+    /// Leaves the pages to the device for ever, and this buffer without any.
+    pub(super) fn leak(&mut self) {
+        // INVARIANT: Both are emptied. A `Mapping` frees nothing.
+        self.0.chunks.clear();
+        self.0.sg.clear();
+    }
+
+    /// A list of the first `len` bytes, which must not be zero, with an entry for each page.
+    #[inline(always)]
+    pub(super) fn segments(&mut self, len: u32) -> Option<SgList> {
+        let len = len as usize;
+        if len > self.capacity() {
+            return None;
+        }
+        let pages = &mut *self.0;
+        if pages.cut != len {
+            pages.cut(len);
+        }
+        Some(SgList {
+            first: pages.sg.as_mut_ptr(),
+            entries: len.div_ceil(PAGE_SIZE) as u32,
+            layout: Layout::Pages,
+        })
+    }
+
     /// The first `len` bytes, in pieces whose lengths are multiples of a page but for the last.
     pub(crate) fn slices(&mut self, len: usize) -> impl Iterator<Item = &mut [u8]> {
         let (size, mut left) = (1usize << self.0.shift, len);
@@ -258,39 +283,5 @@ impl DataBuffer {
             // overlap, `self` is borrowed mutably, and a buffer that is posted cannot be.
             (len > 0).then(|| unsafe { core::slice::from_raw_parts_mut(chunk.cpu.as_ptr(), len) })
         })
-    }
-}
-
-/// The memory that holds a command's data.
-#[derive(Default)]
-pub(crate) enum Payload {
-    #[default]
-    None,
-    Pages(DataBuffer),
-    Immediate(Immediate),
-}
-
-// SAFETY: Pages are listed one to an entry, and immediate data has a single entry. Both kinds are
-// initialised and belong to this value, as do their lists.
-unsafe impl Segments for Payload {
-    #[inline(always)]
-    fn segments(&mut self, len: u32) -> Option<SgList> {
-        let len = len as usize;
-        match self {
-            _ if len == 0 => Some(SgList::EMPTY),
-            Self::Pages(buffer) if len <= buffer.capacity() => {
-                let pages = &mut *buffer.0;
-                if pages.cut != len {
-                    pages.cut(len);
-                }
-                Some(SgList {
-                    first: pages.sg.as_mut_ptr(),
-                    entries: len.div_ceil(PAGE_SIZE) as u32,
-                    layout: Layout::Pages,
-                })
-            }
-            Self::Immediate(data) => data.segment(len as u32),
-            _ => None,
-        }
     }
 }

@@ -72,13 +72,14 @@ impl<C: Client> Registration<C> {
         let ptr = c.get();
         let context = Arc::new(Context { c, client }, GFP_KERNEL)?;
         let installed = CLIENT.install(context.clone())?;
-        // SAFETY: The struct is zeroed and pinned, and `drop` unregisters it before it is freed.
-        to_result(unsafe {
-            (*ptr).name = name.as_char_ptr();
-            (*ptr).add = Some(Self::add);
-            (*ptr).remove = Some(Self::remove);
-            raw::ib_register_client(ptr)
-        })?;
+        // SAFETY: The struct is zeroed, and nothing else uses it yet.
+        let c = unsafe { &mut *ptr };
+        c.name = name.as_char_ptr();
+        c.add = Some(Self::add);
+        c.remove = Some(Self::remove);
+        // SAFETY: The struct is pinned, and `drop` unregisters it before it is freed.
+        to_result(unsafe { raw::ib_register_client(ptr) })?;
+        // INVARIANT: It has just been installed and registered.
         Ok(Self {
             context,
             _installed: installed,

@@ -72,21 +72,23 @@ pub(crate) struct ConnectRequest<'a> {
 /// `address` is valid.
 unsafe fn ip_address(address: *const raw::__kernel_sockaddr_storage) -> Option<IpAddr> {
     // SAFETY: Every address starts with its family, which says what follows.
-    unsafe {
-        match u32::from(address.cast::<u16>().read()) {
-            raw::AF_INET => {
-                let bits = (*address.cast::<raw::sockaddr_in>()).sin_addr.s_addr;
-                Some(bits.to_ne_bytes().into())
-            }
-            raw::AF_INET6 => Some(
+    match u32::from(unsafe { address.cast::<u16>().read() }) {
+        raw::AF_INET => {
+            // SAFETY: The family says so.
+            let bits = unsafe { (*address.cast::<raw::sockaddr_in>()).sin_addr.s_addr };
+            Some(bits.to_ne_bytes().into())
+        }
+        raw::AF_INET6 => {
+            // SAFETY: The family says so, and every view of the address is plain bytes.
+            let bytes = unsafe {
                 (*address.cast::<raw::sockaddr_in6>())
                     .sin6_addr
                     .in6_u
                     .u6_addr8
-                    .into(),
-            ),
-            _ => None,
+            };
+            Some(bytes.into())
         }
+        _ => None,
     }
 }
 
@@ -107,24 +109,23 @@ impl<'a> ConnectRequest<'a> {
     /// The caller is the handler of `IB_CM_REQ_RECEIVED`, with these arguments, and returns
     /// [`ConnectRequest::finish`].
     pub(super) unsafe fn from_ib_cm(id: *mut raw::ib_cm_id, event: &'a raw::ib_cm_event) -> Self {
-        // SAFETY: That event has these parameters, a primary path, and that much private data.
-        unsafe {
-            let param = &event.param.req_rcvd;
-            Self {
-                id: Id::Ib(id),
-                device: (*id).device,
-                port: param.port.into(),
-                origin: Origin::IbCm {
-                    gid: (*param.primary_path).dgid.raw,
-                },
-                data: private_data(
-                    event.private_data,
-                    raw::IB_CM_REQ_PRIVATE_DATA_SIZE as usize,
-                ),
-                peer_depths: Some((param.initiator_depth, param.responder_resources)),
-                accepted: false,
-                _handler: PhantomData,
-            }
+        // SAFETY: That event has these parameters.
+        let param = unsafe { &event.param.req_rcvd };
+        // SAFETY: A request has a primary path, and both views of a GID are plain bytes.
+        let gid = unsafe { (*param.primary_path).dgid.raw };
+        let len = raw::IB_CM_REQ_PRIVATE_DATA_SIZE as usize;
+        // INVARIANT: By the function's requirements.
+        Self {
+            id: Id::Ib(id),
+            // SAFETY: The ID is valid in its handler.
+            device: unsafe { (*id).device },
+            port: param.port.into(),
+            origin: Origin::IbCm { gid },
+            // SAFETY: A request has that much private data, which lasts as long as the event.
+            data: unsafe { private_data(event.private_data, len) },
+            peer_depths: Some((param.initiator_depth, param.responder_resources)),
+            accepted: false,
+            _handler: PhantomData,
         }
     }
 
@@ -136,26 +137,34 @@ impl<'a> ConnectRequest<'a> {
         id: *mut raw::rdma_cm_id,
         event: &'a raw::rdma_cm_event,
     ) -> Option<Self> {
-        // SAFETY: That event has these parameters, and its ID is bound to a port and two addresses.
-        unsafe {
-            let (param, device, port) = (&event.param.conn, (*id).device, (*id).port_num);
-            Some(Self {
-                id: Id::Rdma(id),
-                device,
-                port,
-                // The ID names its ends from our point of view.
-                origin: Origin::RdmaCm {
-                    source: ip_address(&raw const (*id).route.addr.dst_addr)?,
-                    destination: ip_address(&raw const (*id).route.addr.src_addr)?,
-                },
-                data: private_data(param.private_data, param.private_data_len.into()),
-                // iWARP negotiates these below the connection manager.
-                peer_depths: (!raw::rdma_protocol_iwarp(device, port))
-                    .then_some((param.initiator_depth, param.responder_resources)),
-                accepted: false,
-                _handler: PhantomData,
-            })
-        }
+        // SAFETY: That event has these parameters.
+        let param = unsafe { &event.param.conn };
+        // SAFETY: The ID is valid in its handler.
+        let (device, port, ends) =
+            unsafe { ((*id).device, (*id).port_num, &raw const (*id).route.addr) };
+        // The ID names its ends from our point of view.
+        // SAFETY: The ID of a request has both addresses.
+        let source = unsafe { ip_address(&raw const (*ends).dst_addr) }?;
+        // SAFETY: Likewise.
+        let destination = unsafe { ip_address(&raw const (*ends).src_addr) }?;
+        // SAFETY: The ID of a request is bound to that port.
+        let iwarp = unsafe { raw::rdma_protocol_iwarp(device, port) };
+        // INVARIANT: By the function's requirements.
+        Some(Self {
+            id: Id::Rdma(id),
+            device,
+            port,
+            origin: Origin::RdmaCm {
+                source,
+                destination,
+            },
+            // SAFETY: The private data lasts as long as the event.
+            data: unsafe { private_data(param.private_data, param.private_data_len.into()) },
+            // iWARP negotiates these below the connection manager.
+            peer_depths: (!iwarp).then_some((param.initiator_depth, param.responder_resources)),
+            accepted: false,
+            _handler: PhantomData,
+        })
     }
 
     /// Lets the worker have an accepted connection, and gives what the handler has to return.
@@ -214,7 +223,7 @@ impl<'a> ConnectRequest<'a> {
     /// Takes `qp` from reset to the state in which it can be accepted, with its receives posted.
     /// `depths` are the RDMA READs that it may send and has to answer.
     fn start<T>(&self, qp: &mut QueuePair<T>, depths: (u8, u8)) -> Result {
-        let iwarp = qp.device.is_iwarp(self.port);
+        let iwarp = qp.device().is_iwarp(self.port);
         for state in [raw::IB_QPS_INIT, raw::IB_QPS_RTR, raw::IB_QPS_RTS] {
             let mut attr: raw::ib_qp_attr = pin_init::zeroed();
             let mut mask = 0;
@@ -257,13 +266,13 @@ impl<'a> ConnectRequest<'a> {
         data: &[u8],
     ) -> Result {
         let qp = qp(&mut owner);
-        if self.accepted || qp.cm.is_some() || !self.arrived_on(&qp.device) || qp.port != self.port
+        if self.accepted || !qp.is_new() || !self.arrived_on(qp.device()) || qp.port() != self.port
         {
             return Err(EINVAL);
         }
         let handler = Handler::new(handover, bell)?;
 
-        let attributes = qp.device.attributes();
+        let attributes = qp.device().attributes();
         let (peer_answers, peer_sends) = self.peer_depths.unwrap_or((read_depth, read_depth));
         let fit = |peer: u8, device: u32| u32::from(read_depth.min(peer)).min(device) as u8;
         // Without a READ of our own, no write command could work.
@@ -279,7 +288,8 @@ impl<'a> ConnectRequest<'a> {
         // INVARIANT: The ID goes to a `CmId`.
         self.accepted = true;
         // SAFETY: The ID is on that device, and the core leaves it to us now that it is accepted.
-        qp.cm = Some(unsafe { CmId::new(self.id, handler, &qp.device) });
+        let id = unsafe { CmId::new(self.id, handler, qp.device()) };
+        qp.attach(id);
         handover.put(owner);
         Ok(())
     }
@@ -297,7 +307,7 @@ impl<'a> ConnectRequest<'a> {
                     responder_resources: answers,
                     flow_control: 1,
                     rnr_retry_count: RNR_RETRY,
-                    srq: qp.receive.is_shared().into(),
+                    srq: qp.has_srq().into(),
                     ..pin_init::zeroed()
                 }
             };

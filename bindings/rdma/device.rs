@@ -17,7 +17,12 @@ use kernel::{
         to_result, //
     },
     prelude::*,
+    str::BStr,
     sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
         Arc,
         Completion, //
     }, //
@@ -31,6 +36,8 @@ use crate::bindings::{
 struct Inner {
     device: *mut raw::ib_device,
     pd: *mut raw::ib_pd,
+    /// Whether something in the domain could not be destroyed.
+    abandoned: AtomicFlag,
     unused: Arc<Completion>,
 }
 
@@ -41,8 +48,11 @@ unsafe impl Sync for Inner {}
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        // SAFETY: The domain is ours, and all that was made in it held a `Device`.
-        unsafe { raw::ib_dealloc_pd(self.pd) };
+        if !self.abandoned.load(Relaxed) {
+            // SAFETY: The domain is ours, and all that was made in it held a `Device` until it was
+            // destroyed. If this fails, it warns, and nothing that is left refers to us.
+            unsafe { raw::ib_dealloc_pd(self.pd) };
+        }
         self.unused.complete_all();
     }
 }
@@ -66,7 +76,17 @@ impl Presence {
         let unused = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         // SAFETY: By the function's requirements.
         let pd = from_err_ptr(unsafe { raw::ib_alloc_pd(device) })?;
-        let inner = Arc::new(Inner { device, pd, unused }, GFP_KERNEL)?;
+        let abandoned = AtomicFlag::new(false);
+        let inner = Arc::new(
+            Inner {
+                device,
+                pd,
+                abandoned,
+                unused,
+            },
+            GFP_KERNEL,
+        )?;
+        // INVARIANT: `drop` waits for every clone.
         Ok(Self(ManuallyDrop::new(Device(inner))))
     }
 
@@ -84,8 +104,21 @@ impl Drop for Presence {
     }
 }
 
-/// The fields of `struct ib_device_attr`.
-pub(crate) type Attributes = raw::ib_device_attr;
+/// Some fields of `struct ib_device_attr`.
+#[derive(Clone, Copy)]
+pub(crate) struct Attributes {
+    pub(crate) vendor_id: u32,
+    pub(crate) vendor_part_id: u32,
+    pub(crate) hw_ver: u32,
+    pub(crate) max_qp_wr: u32,
+    pub(crate) max_cqe: u32,
+    pub(crate) max_send_sge: u32,
+    pub(crate) max_srq_wr: u32,
+    pub(super) max_sge_rd: u32,
+    pub(super) max_qp_rd_atom: u32,
+    pub(super) max_qp_init_rd_atom: u32,
+    pub(super) max_fast_reg_page_list_len: u32,
+}
 
 /// What identifies a port on its fabric.
 #[derive(Clone, Copy)]
@@ -115,6 +148,24 @@ impl Device {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// Notes that the device has refused to destroy an object, whose owner leaks the memory that
+    /// the object can reach. The protection domain is then leaked too, and the module stays loaded
+    /// for the sake of the object's handlers. The device can still be removed.
+    #[cold]
+    pub(super) fn abandon(&self, object: &str, error: Error) {
+        if self.0.abandoned.xchg(true, Relaxed) {
+            return;
+        }
+        let name = self.name();
+        let name = BStr::from_bytes(name.split(|&byte| byte == 0).next().unwrap_or_default());
+        pr_warn!("{name}: cannot destroy a {object}: {error:?}; the module has to stay loaded\n");
+        // SAFETY: It has no requirements.
+        if !unsafe { raw::try_get_this_module() } {
+            // The module is on its way out, but has to wait for this reference.
+            mem::forget(self.clone());
+        }
+    }
+
     /// A copy of the name, padded with zeroes. The admin can rename a device at any time.
     pub(crate) fn name(&self) -> [u8; 64] {
         // SAFETY: By the invariants. A rename during the copy only garbles it.
@@ -126,9 +177,22 @@ impl Device {
         u64::from_be(unsafe { (*self.as_ptr()).node_guid })
     }
 
-    pub(crate) fn attributes(&self) -> &Attributes {
+    pub(crate) fn attributes(&self) -> Attributes {
         // SAFETY: By the invariants, and the field is set before the device is registered.
-        unsafe { &(*self.as_ptr()).attrs }
+        let attrs = unsafe { &(*self.as_ptr()).attrs };
+        Attributes {
+            vendor_id: attrs.vendor_id,
+            vendor_part_id: attrs.vendor_part_id,
+            hw_ver: attrs.hw_ver,
+            max_qp_wr: attrs.max_qp_wr,
+            max_cqe: attrs.max_cqe,
+            max_send_sge: attrs.max_send_sge,
+            max_srq_wr: attrs.max_srq_wr,
+            max_sge_rd: attrs.max_sge_rd,
+            max_qp_rd_atom: attrs.max_qp_rd_atom,
+            max_qp_init_rd_atom: attrs.max_qp_init_rd_atom,
+            max_fast_reg_page_list_len: attrs.max_fast_reg_page_list_len,
+        }
     }
 
     pub(crate) fn completion_vectors(&self) -> u32 {
@@ -140,12 +204,9 @@ impl Device {
     pub(crate) fn ports(&self) -> RangeInclusive<u32> {
         let device = self.as_ptr();
         // SAFETY: By the invariants, and both fields are set before the device is registered.
-        let count = unsafe {
-            match raw::rdma_cap_ib_switch(device) {
-                true => 0,
-                false => (*device).phys_port_cnt,
-            }
-        };
+        let (is_switch, count) =
+            unsafe { (raw::rdma_cap_ib_switch(device), (*device).phys_port_cnt) };
+        let count = if is_switch { 0 } else { count };
         1..=count
     }
 
@@ -179,19 +240,18 @@ impl Device {
     }
 
     fn port_attributes(&self, port: u32) -> Result<raw::ib_port_attr> {
-        // SAFETY: All zeroes is a valid `ib_port_attr`. The core checks the port number.
-        unsafe {
-            let mut attr = mem::zeroed();
-            to_result(raw::ib_query_port(self.as_ptr(), port, &mut attr)).map(|()| attr)
-        }
+        let mut attr = pin_init::zeroed();
+        // SAFETY: By the invariants. The core checks the port number.
+        to_result(unsafe { raw::ib_query_port(self.as_ptr(), port, &mut attr) })?;
+        Ok(attr)
     }
 
     fn gid(&self, port: u32, index: c_int) -> Result<[u8; 16]> {
         let mut gid = raw::ib_gid { raw: [0; 16] };
-        // SAFETY: The core checks the port number and the index. Both views of a GID are bytes.
-        unsafe {
-            to_result(raw::rdma_query_gid(self.as_ptr(), port, index, &mut gid)).map(|()| gid.raw)
-        }
+        // SAFETY: By the invariants. The core checks the port number and the index.
+        to_result(unsafe { raw::rdma_query_gid(self.as_ptr(), port, index, &mut gid) })?;
+        // SAFETY: Both views of a GID are plain bytes.
+        Ok(unsafe { gid.raw })
     }
 
     pub(crate) fn port_address(&self, port: u32) -> Result<PortAddress> {
@@ -255,11 +315,11 @@ impl EventHandler {
         report: impl Fn(u32, PortEvent) + Send + Sync + 'static,
     ) -> Result<Self> {
         let hook = EventHook::new(KBox::new(report, GFP_KERNEL)?)?;
+        // SAFETY: Nothing else uses the handler yet.
+        unsafe { raw::init_ib_event_handler(hook.as_ptr(), device.as_ptr(), Some(Self::handle)) };
         // SAFETY: The handler is pinned, and `drop` unregisters it before it is freed.
-        unsafe {
-            raw::init_ib_event_handler(hook.as_ptr(), device.as_ptr(), Some(Self::handle));
-            raw::ib_register_event_handler(hook.as_ptr());
-        }
+        unsafe { raw::ib_register_event_handler(hook.as_ptr()) };
+        // INVARIANT: It has just been registered.
         Ok(Self {
             hook,
             _device: device.clone(),

@@ -40,18 +40,19 @@ impl Mapping {
         direction: raw::dma_data_direction,
     ) -> Result<Self> {
         let device = device.as_ptr();
-        // SAFETY: By the function's requirements, and the address is checked before it is used.
-        unsafe {
-            let dma = raw::ib_dma_map_single(device, cpu.as_ptr().cast(), len, direction);
-            if raw::ib_dma_mapping_error(device, dma) != 0 {
-                return Err(ENOMEM);
-            }
-            Ok(Self {
-                cpu,
-                dma,
-                needs_sync: raw::ib_dma_need_sync(device, dma),
-            })
+        // SAFETY: By the function's requirements.
+        let dma = unsafe { raw::ib_dma_map_single(device, cpu.as_ptr().cast(), len, direction) };
+        // SAFETY: The device has just returned that address.
+        if unsafe { raw::ib_dma_mapping_error(device, dma) } != 0 {
+            return Err(ENOMEM);
         }
+        // SAFETY: The address is that of a mapping.
+        let needs_sync = unsafe { raw::ib_dma_need_sync(device, dma) };
+        Ok(Self {
+            cpu,
+            dma,
+            needs_sync,
+        })
     }
 
     #[inline]

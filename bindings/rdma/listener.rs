@@ -2,8 +2,6 @@
 
 //! Listening for connections.
 
-use core::mem;
-
 use kernel::{
     error::{
         from_err_ptr,
@@ -75,6 +73,7 @@ impl Listener {
         let id = from_err_ptr(unsafe {
             raw::ib_create_cm_id(device.as_ptr(), Some(Self::ib_event), hook.as_ptr().cast())
         })?;
+        // INVARIANT: The ID was created with the hook.
         let this = Self {
             _id: Id::Ib {
                 id,
@@ -96,6 +95,7 @@ impl Listener {
     ) -> Result<Self> {
         let hook = RequestHook::new(KBox::new(handle, GFP_KERNEL)?)?;
         // On iWARP the IPv6 wildcard does not stand for IPv4 too, so each family needs an ID.
+        // INVARIANT: Both are created with the hook.
         Ok(Self {
             _id: Self::listen(net, raw::AF_INET, port, &hook)?,
             // The kernel may have no IPv6.
@@ -110,20 +110,19 @@ impl Listener {
         let mut address = raw::sockaddr_in6 {
             sin6_family: family as u16,
             sin6_port: port.to_be(),
-            // SAFETY: All zeroes is a valid `sockaddr_in6`.
-            ..unsafe { mem::zeroed() }
+            ..pin_init::zeroed()
         };
         // SAFETY: `net` is valid, and the ID takes a reference of its own.
         let id = from_err_ptr(unsafe {
             raw::rdma_create_id(net.as_ptr(), Some(Self::rdma_event), hook.as_ptr().cast())
         })?;
         let owner = Id::Rdma(id);
-        // SAFETY: The ID is new, and the address is large enough for either family.
-        unsafe {
-            to_result(raw::rdma_set_afonly(id, 1))?;
-            to_result(raw::rdma_bind_addr(id, (&raw mut address).cast()))?;
-            to_result(raw::rdma_listen(id, BACKLOG))?;
-        }
+        // SAFETY: The ID is new.
+        to_result(unsafe { raw::rdma_set_afonly(id, 1) })?;
+        // SAFETY: The ID is ours, and the address is large enough for either family.
+        to_result(unsafe { raw::rdma_bind_addr(id, (&raw mut address).cast()) })?;
+        // SAFETY: The ID is ours, and the caller destroys it before the hook is freed.
+        to_result(unsafe { raw::rdma_listen(id, BACKLOG) })?;
         Ok(owner)
     }
 
@@ -131,16 +130,18 @@ impl Listener {
     ///
     /// Only IB/CM calls this, as the handler of a [`Listener`] or of a request to it.
     unsafe extern "C" fn ib_event(id: *mut raw::ib_cm_id, event: *const raw::ib_cm_event) -> c_int {
-        // SAFETY: By the invariants. A request holds on to its listener while it is handled.
-        unsafe {
-            // The only other event is a datagram service request, on an ID of its own.
-            if (*event).event != raw::IB_CM_REQ_RECEIVED {
-                return EINVAL.to_errno();
-            }
-            let mut request = ConnectRequest::from_ib_cm(id, &*event);
-            RequestHook::closure((*id).context)(&mut request);
-            request.finish()
+        // SAFETY: The event is valid for the call.
+        let event = unsafe { &*event };
+        // The only other event is a datagram service request, on an ID of its own.
+        if event.event != raw::IB_CM_REQ_RECEIVED {
+            return EINVAL.to_errno();
         }
+        // SAFETY: By the invariants. A request holds on to its listener while it is handled.
+        let handle = unsafe { RequestHook::closure((*id).context) };
+        // SAFETY: We are the handler of that event, and return what `finish` does.
+        let mut request = unsafe { ConnectRequest::from_ib_cm(id, event) };
+        handle(&mut request);
+        request.finish()
     }
 
     /// # Safety
@@ -150,17 +151,19 @@ impl Listener {
         id: *mut raw::rdma_cm_id,
         event: *mut raw::rdma_cm_event,
     ) -> c_int {
-        // SAFETY: By the invariants. A request is handled under its listener's lock.
-        unsafe {
-            // Any other event is about the listener itself, which stays ours.
-            if (*event).event != raw::RDMA_CM_EVENT_CONNECT_REQUEST {
-                return 0;
-            }
-            let Some(mut request) = ConnectRequest::from_rdma_cm(id, &*event) else {
-                return EAFNOSUPPORT.to_errno();
-            };
-            RequestHook::closure((*id).context)(&mut request);
-            request.finish()
+        // SAFETY: The event is valid for the call.
+        let event = unsafe { &*event };
+        // Any other event is about the listener itself, which stays ours.
+        if event.event != raw::RDMA_CM_EVENT_CONNECT_REQUEST {
+            return 0;
         }
+        // SAFETY: By the invariants. A request is handled under its listener's lock.
+        let handle = unsafe { RequestHook::closure((*id).context) };
+        // SAFETY: We are the handler of that event, and return an error or what `finish` does.
+        let Some(mut request) = (unsafe { ConnectRequest::from_rdma_cm(id, event) }) else {
+            return EAFNOSUPPORT.to_errno();
+        };
+        handle(&mut request);
+        request.finish()
     }
 }

@@ -2,10 +2,7 @@
 
 //! An agent for the device management class of management datagrams (MADs).
 
-use core::{
-    mem,
-    ptr, //
-};
+use core::ptr;
 
 use kernel::{
     error::{
@@ -57,27 +54,20 @@ impl MadAgent {
     ) -> Result<Self> {
         device.check_port(port)?;
         let hook = ReplyHook::new(KBox::new(answer, GFP_KERNEL)?)?;
-        // SAFETY: All zeroes is a valid `ib_mad_reg_req`.
-        let mut request: raw::ib_mad_reg_req = unsafe { mem::zeroed() };
+        let mut request: raw::ib_mad_reg_req = pin_init::zeroed();
         request.mgmt_class = raw::IB_MGMT_CLASS_DEVICE_MGMT as u8;
         request.mgmt_class_version = raw::IB_MGMT_BASE_VERSION as u8;
         request.method_mask[0] = (1 << raw::IB_MGMT_METHOD_GET) | (1 << raw::IB_MGMT_METHOD_SET);
+        let (ib, request, context) = (device.as_ptr(), &mut request, hook.as_ptr().cast());
+        let sent: raw::ib_mad_send_handler = Some(Self::sent);
+        let received: raw::ib_mad_recv_handler = Some(Self::received);
         // SAFETY: The request is copied. `drop` unregisters the agent, which waits for its
         // handlers, before the hook is freed.
         let agent = from_err_ptr(unsafe {
-            raw::ib_register_mad_agent(
-                device.as_ptr(),
-                port,
-                raw::IB_QPT_GSI,
-                &mut request,
-                0,
-                Some(Self::sent),
-                Some(Self::received),
-                hook.as_ptr().cast(),
-                0,
-            )
+            raw::ib_register_gsi_agent(ib, port, request, sent, received, context)
         })?;
 
+        // INVARIANT: The agent has just been registered so.
         let this = Self {
             agent,
             _hook: hook,
@@ -104,44 +94,33 @@ impl MadAgent {
     /// `agent` is that of a live [`MadAgent`], and `request` is a MAD that it received.
     unsafe fn reply(agent: *mut raw::ib_mad_agent, request: &raw::ib_mad_recv_wc) -> Result {
         let mut reply = [0; size_of::<Mad>()];
+        // SAFETY: By the invariants.
+        let answer = unsafe { ReplyHook::closure((*agent).context) };
         // SAFETY: By the function's requirements. A receive buffer holds a whole MAD.
-        if !unsafe {
-            ReplyHook::closure((*agent).context)(
-                &*request.recv_buf.__bindgen_anon_1.mad.cast(),
-                &mut reply,
-            )
-        } {
+        let question = unsafe { &*request.recv_buf.__bindgen_anon_1.mad.cast() };
+        if !answer(question, &mut reply) {
             return Ok(());
         }
 
+        // SAFETY: The agent is live, and these fields never change.
+        let (device, port, pd) = unsafe { ((*agent).device, (*agent).port_num, (*(*agent).qp).pd) };
         let (wc, grh) = (request.wc, request.recv_buf.grh);
-        // SAFETY: Those belong to the request. The domain is the agent's, and unregistering the
-        // agent waits for the send handler, which destroys the handle.
-        let ah = unsafe {
-            AhAttr::from_completion((*agent).device, (*agent).port_num.into(), wc, grh)?
-                .create_ah((*(*agent).qp).pd)?
-        };
-        // SAFETY: The agent and the completion are valid, and the two lengths add up to a MAD.
-        let buffer = from_err_ptr(unsafe {
-            raw::ib_create_send_mad(
-                agent,
-                (*wc).src_qp,
-                (*wc).pkey_index,
-                0,
-                raw::IB_MGMT_DEVICE_HDR as c_int,
-                raw::IB_MGMT_DEVICE_DATA as c_int,
-                kernel::bindings::GFP_KERNEL,
-                raw::IB_MGMT_BASE_VERSION as u8,
-            )
-        })?;
-        // SAFETY: The buffer is ours and has room for a MAD. If it is posted, the send handler
-        // frees it, and otherwise we do.
+        // SAFETY: Those belong to the request, which arrived on that port.
+        let mut address = unsafe { AhAttr::from_completion(device, port.into(), wc, grh) }?;
+        // SAFETY: The domain is the agent's, and unregistering the agent waits for the send
+        // handler, which destroys the handle.
+        let ah = unsafe { address.create_ah(pd) }?;
+        // SAFETY: The agent and the completion are valid.
+        let buffer = from_err_ptr(unsafe { raw::ib_create_device_mgmt_reply(agent, wc) })?;
+        // SAFETY: The buffer is ours, and has room for a MAD.
         unsafe {
             (*buffer).mad.cast::<Mad>().write(reply);
             (*buffer).ah = ah.into_raw();
-            to_result(raw::ib_post_send_mad(buffer, ptr::null_mut()))
-                .inspect_err(|_| Self::free(buffer))
         }
+        // SAFETY: The buffer is complete. If it is posted, the send handler frees it.
+        to_result(unsafe { raw::ib_post_send_mad(buffer, ptr::null_mut()) })
+            // SAFETY: It was not posted.
+            .inspect_err(|_| unsafe { Self::free(buffer) })
     }
 
     /// # Safety
@@ -163,12 +142,11 @@ impl MadAgent {
         _: *mut raw::ib_mad_send_buf,
         request: *mut raw::ib_mad_recv_wc,
     ) {
-        // SAFETY: The handler owns the request, and has to free it. If no reply can be sent, the
-        // peer asks again.
-        unsafe {
-            let _ = Self::reply(agent, &*request);
-            raw::ib_free_recv_mad(request);
-        }
+        // If no reply can be sent, the peer asks again.
+        // SAFETY: By the function's requirements.
+        let _ = unsafe { Self::reply(agent, &*request) };
+        // SAFETY: The handler owns the request, and has to free it.
+        unsafe { raw::ib_free_recv_mad(request) };
     }
 
     /// # Safety

@@ -7,25 +7,29 @@
 
 mod ah;
 mod buffer;
+mod chain;
 mod client;
 mod cm;
 mod cm_id;
+mod cq;
 mod device;
 mod dma;
 mod handover;
+mod ledger;
 mod listener;
 mod mad;
+mod payload;
 mod qp;
 mod receive;
+mod region;
 mod ring;
-mod rw;
 mod send;
+mod wr;
 mod zeroable;
 
 pub(crate) use self::{
     buffer::{
         DataBuffer,
-        Payload,
         Urgency, //
     },
     client::{
@@ -36,6 +40,7 @@ pub(crate) use self::{
         ConnectRequest,
         Origin, //
     },
+    cq::Fault,
     device::{
         Device,
         EventHandler,
@@ -48,13 +53,13 @@ pub(crate) use self::{
     },
     listener::Listener,
     mad::MadAgent,
+    payload::Payload,
     qp::{
-        Fault,
         QpEvent,
         QpSizes,
         QueuePair, //
     },
     receive::Receives,
     ring::Srq,
-    send::Op, //
+    wr::Op, //
 };

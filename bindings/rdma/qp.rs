@@ -6,15 +6,6 @@
 //! other, and a completion can carry a plain number: after the queue pair is destroyed there is
 //! nothing left to follow.
 
-use core::{
-    fmt,
-    mem::{
-        self,
-        MaybeUninit, //
-    },
-    ptr, //
-};
-
 use kernel::{
     error::{
         from_err_ptr,
@@ -36,65 +27,31 @@ use kernel::{
 };
 
 use super::{
+    buffer::DataBuffer,
     cm_id::CmId,
-    receive::ReceiveQueue,
+    cq::{
+        CompletionQueue,
+        Fault,
+        COMPLETION,
+        POLL_BATCH, //
+    },
+    device::Device,
+    receive::{
+        ReceiveQueue,
+        Receives, //
+    },
+    ring::Immediate,
     send::SendQueue,
-    Device,
-    Receives, //
+    wr::{
+        Cookie,
+        Op, //
+    }, //
 };
-use crate::bindings::{
-    kext::hook::Hook,
-    raw, //
-};
+use crate::bindings::raw;
 
-/// Completions in one poll.
-const POLL_BATCH: usize = 16;
 /// How long a queue pair in the error state gets to flush, in steps of [`DRAIN_STEP`].
 const DRAIN_STEPS: u32 = 500;
 const DRAIN_STEP: Delta = Delta::from_millis(4);
-
-/// [`to_result`] for the data path, where success should not cost a call.
-#[inline]
-pub(super) fn check(result: c_int) -> Result {
-    match result {
-        0 => Ok(()),
-        error => to_result(error),
-    }
-}
-
-/// What a work request carries in `wr_id`.
-#[derive(Clone, Copy)]
-pub(super) enum Cookie {
-    /// The helper requests of `rdma_rw`, which have none.
-    None,
-    /// The index of the buffer.
-    Receive(u32),
-    /// The number of the request.
-    Send(u64),
-    Read(u64),
-}
-
-impl Cookie {
-    #[inline]
-    pub(super) fn pack(self) -> u64 {
-        match self {
-            Self::None => 0,
-            Self::Receive(index) => (u64::from(index) << 2) | 1,
-            Self::Send(number) => (number << 2) | 2,
-            Self::Read(number) => (number << 2) | 3,
-        }
-    }
-
-    #[inline]
-    fn unpack(id: u64) -> Self {
-        match id & 3 {
-            1 => Self::Receive((id >> 2) as u32),
-            2 => Self::Send(id >> 2),
-            3 => Self::Read(id >> 2),
-            _ => Self::None,
-        }
-    }
-}
 
 /// Why a queue pair's owner is called. The call may come in interrupt context.
 #[derive(Clone, Copy)]
@@ -107,25 +64,6 @@ pub(crate) enum QpEvent {
     Fatal,
 }
 
-/// The status of a work request that failed. The queue pair is of no further use.
-#[derive(Clone, Copy)]
-pub(crate) struct Fault(raw::ib_wc_status);
-
-impl Fault {
-    /// Whether the request was merely flushed, as happens when the peer disconnects.
-    pub(crate) fn is_flush(self) -> bool {
-        self.0 == raw::IB_WC_WR_FLUSH_ERR
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // SAFETY: It returns a static C string for any number.
-        let text = unsafe { CStr::from_char_ptr(raw::ib_wc_status_msg(self.0)) };
-        f.write_str(text.to_str().unwrap_or_default())
-    }
-}
-
 /// The sizes of a queue pair's send queue and completion queue.
 #[derive(Clone, Copy)]
 pub(crate) struct QpSizes {
@@ -134,91 +72,42 @@ pub(crate) struct QpSizes {
     pub(crate) completions: u32,
 }
 
-type EventHook = Hook<dyn Fn(raw::ib_event_type) + Send + Sync>;
-
-/// Stands for a completion among the asynchronous events.
-const COMPLETION: raw::ib_event_type = raw::ib_event_type::MAX;
-
-/// # Invariants
-///
-/// `cq` is ours, and its context is `hook`.
-struct CompletionQueue {
-    cq: *mut raw::ib_cq,
-    hook: Pin<KBox<EventHook>>,
-}
-
-impl CompletionQueue {
-    fn new(device: &Device, size: u32, vector: u32, hook: Pin<KBox<EventHook>>) -> Result<Self> {
-        let attr = raw::ib_cq_init_attr {
-            cqe: size.max(1),
-            comp_vector: vector.min(device.completion_vectors() - 1),
-            flags: 0,
-        };
-        let context = hook.as_ptr().cast();
-        // SAFETY: `drop` destroys the queue, which waits for its handlers, before the hook is
-        // freed.
-        let cq = from_err_ptr(unsafe {
-            raw::ib_create_cq(
-                device.as_ptr(),
-                Some(Self::completion),
-                Some(Self::event),
-                context,
-                &attr,
-            )
-        })?;
-        Ok(Self { cq, hook })
-    }
-
-    /// # Safety
-    ///
-    /// `context` is a live [`EventHook`].
-    unsafe extern "C" fn completion(_: *mut raw::ib_cq, context: *mut c_void) {
-        // SAFETY: By the function's requirements.
-        unsafe { EventHook::closure(context)(COMPLETION) }
-    }
-
-    /// # Safety
-    ///
-    /// `event` is valid, and `context` is a live [`EventHook`].
-    unsafe extern "C" fn event(event: *mut raw::ib_event, context: *mut c_void) {
-        // SAFETY: By the function's requirements.
-        unsafe { EventHook::closure(context)((*event).event) }
-    }
-}
-
-impl Drop for CompletionQueue {
-    fn drop(&mut self) {
-        // SAFETY: By the invariants, and its queue pair has been destroyed.
-        unsafe { raw::ib_destroy_cq(self.cq) }
-    }
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// It cannot have received anything.
+    New,
+    Started,
+    /// A post or a completion has failed, and nothing more is posted.
+    Failed,
 }
 
 /// A queue pair with all the memory that it has been given, and the ID of its connection. Each
 /// transfer carries a ticket of type `T`, which comes back with its buffer.
 ///
+/// Dropping it disconnects. If the device then refuses to destroy it, the memory and the callback
+/// are leaked, but the tickets are still dropped.
+///
 /// # Invariants
 ///
-/// `qp` is ours, was configured by `send` and `receive`, and is the only user of `cq`. Once
-/// `failed` is set, nothing more is posted to it.
+/// `qp` is ours, is on `port` of `device`, was configured by `cq`, `send` and `receive`, and is
+/// the only user of `cq`.
 pub(crate) struct QueuePair<T> {
-    pub(super) cm: Option<CmId>,
     qp: *mut raw::ib_qp,
+    cm: Option<CmId>,
     cq: CompletionQueue,
-    completions: KBox<MaybeUninit<[raw::ib_wc; POLL_BATCH]>>,
-    pub(super) send: SendQueue<T>,
-    pub(super) receive: ReceiveQueue,
-    pub(super) failed: bool,
-    /// Whether it has been in a state in which it can receive.
-    started: bool,
+    send: SendQueue<T>,
+    receive: ReceiveQueue,
+    state: State,
     last_wqe_reached: Arc<AtomicFlag>,
-    pub(super) port: u32,
-    pub(super) device: Device,
+    port: u32,
+    device: Device,
 }
 
 // SAFETY: Verbs and both connection managers may be called from any thread, all the memory belongs
 // to this value, and the tickets are `Send`.
 unsafe impl<T: Send> Send for QueuePair<T> {}
 
+/// Setting up.
 impl<T> QueuePair<T> {
     /// Creates a queue pair whose interrupts go to completion vector `vector`.
     pub(crate) fn new(
@@ -232,7 +121,6 @@ impl<T> QueuePair<T> {
         device.check_port(port)?;
         let send = SendQueue::new(device, port, sizes.sends, sizes.send_sges)?;
         let receive = ReceiveQueue::new(device, receives)?;
-        let completions = KBox::new_uninit(GFP_KERNEL)?;
 
         let last_wqe_reached = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let flag = last_wqe_reached.clone();
@@ -246,45 +134,53 @@ impl<T> QueuePair<T> {
             | raw::IB_EVENT_QP_ACCESS_ERR => report(QpEvent::Fatal),
             _ => (),
         };
-        let hook = EventHook::new(KBox::new(translate, GFP_KERNEL)?)?;
-        let cq = CompletionQueue::new(device, sizes.completions, vector, hook)?;
+        let cq = CompletionQueue::new(device, sizes.completions, vector, translate)?;
 
-        // SAFETY: All zeroes is a valid `ib_qp_init_attr`.
-        let mut attr: raw::ib_qp_init_attr = unsafe { mem::zeroed() };
-        attr.qp_type = raw::IB_QPT_RC;
-        attr.port_num = port;
-        attr.send_cq = cq.cq;
-        attr.recv_cq = cq.cq;
-        attr.event_handler = Some(CompletionQueue::event);
-        attr.qp_context = cq.hook.as_ptr().cast();
+        let mut attr = raw::ib_qp_init_attr {
+            qp_type: raw::IB_QPT_RC,
+            port_num: port,
+            ..pin_init::zeroed()
+        };
+        cq.configure(&mut attr);
         send.configure(&mut attr);
         receive.configure(&mut attr);
-        // SAFETY: Everything in `attr` is on this device, and is dropped only after `drop` has
+        // SAFETY: Everything in `attr` is on this device, and is freed only once `drop` has
         // destroyed the queue pair.
         let qp = from_err_ptr(unsafe { raw::ib_create_qp(device.pd(), &mut attr) })?;
 
+        // INVARIANT: The queue pair was just created so, and `cq` is new.
         Ok(Self {
-            cm: None,
             qp,
+            cm: None,
             cq,
-            completions,
             send,
             receive,
-            failed: false,
-            started: false,
+            state: State::New,
             last_wqe_reached,
             port,
             device: device.clone(),
         })
     }
 
-    pub(super) fn as_ptr(&self) -> *mut raw::ib_qp {
-        self.qp
+    pub(super) fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub(super) fn port(&self) -> u32 {
+        self.port
     }
 
     pub(super) fn number(&self) -> u32 {
         // SAFETY: By the invariants, and the field never changes.
         unsafe { (*self.qp).qp_num }
+    }
+
+    pub(super) fn has_srq(&self) -> bool {
+        self.receive.is_shared()
+    }
+
+    pub(super) fn is_new(&self) -> bool {
+        self.state == State::New && self.cm.is_none()
     }
 
     /// # Safety
@@ -293,8 +189,15 @@ impl<T> QueuePair<T> {
     pub(super) unsafe fn modify(&mut self, attr: &mut raw::ib_qp_attr, mask: c_int) -> Result {
         // SAFETY: By the invariants and the function's requirements.
         to_result(unsafe { raw::ib_modify_qp(self.qp, attr, mask) })?;
-        self.started |= attr.qp_state == raw::IB_QPS_RTR;
+        if self.state == State::New && attr.qp_state == raw::IB_QPS_RTR {
+            self.state = State::Started;
+        }
         Ok(())
+    }
+
+    /// Takes over the ID of its connection.
+    pub(super) fn attach(&mut self, cm: CmId) {
+        self.cm = Some(cm);
     }
 
     /// Says that a message has arrived, which establishes the connection even if the peer's
@@ -304,21 +207,23 @@ impl<T> QueuePair<T> {
             cm.notify_established();
         }
     }
+}
 
+/// Posting and polling.
+impl<T> QueuePair<T> {
     /// Posts the receive buffers that are due, and then the work requests that are staged.
     #[inline]
     pub(crate) fn flush(&mut self) -> Result {
-        if self.failed {
+        if self.state == State::Failed {
             return Err(EIO);
         }
-        // SAFETY: By the invariants, and `drop` destroys the queue pair before the fields go.
+        // SAFETY: By the invariants, and `drop` destroys the queue pair or calls both `leak`s.
         let result = unsafe {
             self.receive
                 .flush(self.qp)
                 .and_then(|()| self.send.flush(self.qp))
         };
-        self.failed = result.is_err();
-        result
+        result.inspect_err(|_| self.state = State::Failed)
     }
 
     /// Takes in a batch of completions, and returns whether there may be more.
@@ -331,78 +236,164 @@ impl<T> QueuePair<T> {
     }
 
     fn poll_batch(&mut self) -> (bool, Option<Fault>) {
-        let completions = self.completions.as_mut_ptr().cast::<raw::ib_wc>();
-        // SAFETY: By the invariants, and there is room for that many completions.
-        let count = unsafe { raw::ib_poll_cq(self.cq.cq, POLL_BATCH as c_int, completions) };
-        let Ok(count) = usize::try_from(count) else {
-            self.failed = true;
-            return (false, Some(Fault(raw::IB_WC_GENERAL_ERR)));
+        let (batch, mut fault) = match self.cq.poll() {
+            Ok(batch) => (batch, None),
+            Err(fault) => (&[][..], Some(fault)),
         };
-
-        let mut fault = None;
-        for index in 0..count.min(POLL_BATCH) {
-            // SAFETY: The provider wrote `count` completions, and these two fields of each.
-            let (completion, id, status) = unsafe {
-                let completion = completions.add(index);
-                (
-                    completion,
-                    (*completion).__bindgen_anon_1.wr_id,
-                    (*completion).status,
-                )
-            };
-            let success = status == raw::IB_WC_SUCCESS;
-            if !success {
-                self.failed = true;
-                fault = fault.or(Some(Fault(status)));
-            }
-            match Cookie::unpack(id) {
-                // SAFETY: The cookie is one that our receive queue posted. A successful completion
-                // has an opcode and a length, but only a plain receive has written to the buffer.
-                Cookie::Receive(buffer) => unsafe {
-                    let len = success.then(|| match (*completion).opcode {
-                        raw::IB_WC_RECV => (*completion).byte_len,
-                        _ => 0,
-                    });
-                    self.receive.completed(buffer, len);
+        for completion in batch {
+            fault = fault.or(completion.fault());
+            match completion.cookie() {
+                // SAFETY: By the invariants, our receive queue posted it.
+                Cookie::Receive(index) => unsafe {
+                    self.receive.completed(index, completion.received())
                 },
-                Cookie::Read(number) => {
-                    // SAFETY: This is the completion of a READ on `qp`.
-                    unsafe { self.send.read_ended(self.qp, success) };
-                    if success {
-                        self.send.completed(number);
-                    }
-                }
-                Cookie::Send(number) if success => self.send.completed(number),
-                Cookie::Send(_) | Cookie::None => (),
+                // SAFETY: By the invariants, our send queue posted it.
+                cookie => unsafe { self.send.completed(cookie, completion.fault().is_none()) },
             }
         }
-        (count == POLL_BATCH, fault)
+        if fault.is_some() {
+            self.state = State::Failed;
+        }
+        (batch.len() == POLL_BATCH, fault)
     }
 
     /// Asks for a [`QpEvent::Completion`]. False if one may have been missed, so that the owner
     /// has to poll again.
     #[inline]
     pub(crate) fn arm(&mut self) -> bool {
-        let flags = raw::IB_CQ_NEXT_COMP | raw::IB_CQ_REPORT_MISSED_EVENTS;
-        // SAFETY: By the invariants.
-        unsafe { raw::ib_req_notify_cq(self.cq.cq, flags) <= 0 }
+        self.cq.arm()
+    }
+}
+
+/// Receiving.
+impl<T> QueuePair<T> {
+    /// How many messages have arrived and not been released.
+    #[inline]
+    pub(crate) fn backlog(&self) -> usize {
+        self.receive.backlog()
     }
 
-    /// Gets back what outlives the queue pair: buffers of a shared receive queue, and memory
-    /// regions. `ib_drain_qp()` is no use here. It needs a spare slot in each queue, and waits a
-    /// minute for an event that some providers never raise.
+    /// The oldest of those messages.
+    #[inline]
+    pub(crate) fn message(&self) -> Option<&[u8]> {
+        self.receive.message()
+    }
+
+    /// Is done with the oldest message.
+    #[inline]
+    pub(crate) fn release_message(&mut self) {
+        self.receive.release_message();
+    }
+
+    /// Whether [`QueuePair::keep_message`] works from `offset` on. It never does with a shared
+    /// queue, so that a slow connection cannot starve the others.
+    #[inline]
+    pub(crate) fn can_keep_from(&self, offset: usize) -> bool {
+        self.receive.can_keep_from(offset)
+    }
+
+    /// Is done with the oldest message, except for the bytes from `offset` on.
+    #[inline]
+    pub(crate) fn keep_message(&mut self, offset: usize) -> Option<Immediate> {
+        self.receive.keep_message(offset)
+    }
+
+    /// Puts the buffer of a message that was kept back into service.
+    #[inline]
+    pub(crate) fn return_message(&mut self, data: Immediate) {
+        self.receive.return_message(data);
+    }
+}
+
+/// Sending. When the send queue is full, a completion is on its way once it has been flushed.
+impl<T> QueuePair<T> {
+    /// Lets the send queue stage a work request, unless the queue pair has failed.
+    #[inline]
+    fn prepare(&mut self) -> Result {
+        if self.send.needs_flush() || self.state == State::Failed {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    /// Whether [`QueuePair::begin`] would succeed.
+    #[inline]
+    pub(crate) fn can_begin(&self) -> bool {
+        self.send.can_begin()
+    }
+
+    /// Begins a transfer of the first `len` bytes of `buffer`, which [`QueuePair::transfer`] then
+    /// carries out and [`QueuePair::end`] ends. [`QueuePair::reap`] returns the buffer.
+    #[inline]
+    pub(crate) fn begin(&mut self, op: Op, buffer: DataBuffer, len: u32) -> Result {
+        self.send.begin(op, buffer, len)
+    }
+
+    /// Moves up to `len` further bytes of the open transfer, to or from `address` under `key`.
+    /// Returns how many, which is zero if the send queue is full.
+    #[inline]
+    pub(crate) fn transfer(&mut self, address: u64, key: u32, len: u32) -> Result<u32> {
+        if len == 0 {
+            return Ok(0);
+        }
+        if self.send.needs_region() {
+            return self.read_registered((address, key), len);
+        }
+        self.prepare()?;
+        self.send.transfer((address, key), len)
+    }
+
+    #[inline(never)]
+    fn read_registered(&mut self, remote: (u64, u32), len: u32) -> Result<u32> {
+        self.flush()?;
+        // SAFETY: By the invariants, and `drop` destroys the queue pair or calls `leak`.
+        let result = unsafe { self.send.read_registered(self.qp, remote, len) };
+        result.inspect_err(|_| self.state = State::Failed)
+    }
+
+    /// Ends the open transfer. Unless all its bytes are staged, this fails and leaves it open.
+    #[inline]
+    pub(crate) fn end(&mut self, ticket: T) -> Result {
+        self.send.end(ticket)
+    }
+
+    /// Returns the buffer and the ticket of the oldest transfer of kind `op`, if that has
+    /// completed.
+    #[inline(always)]
+    pub(crate) fn reap(&mut self, op: Op) -> Option<(DataBuffer, T)> {
+        self.send.reap(op)
+    }
+
+    /// Sends a message, which `compose` writes and returns the length of. If the send queue is
+    /// full, returns false without calling it.
+    #[inline]
+    pub(crate) fn send<const N: usize>(
+        &mut self,
+        compose: impl FnOnce(&mut [u8; N]) -> usize,
+    ) -> Result<bool> {
+        self.prepare()?;
+        self.send.send(compose)
+    }
+}
+
+/// Taking down.
+impl<T> QueuePair<T> {
+    /// Gets back the buffers of a shared receive queue, which outlives the queue pair.
+    /// `ib_drain_qp()` is no use here. It needs a spare slot in each queue, and waits a minute for
+    /// an event that some providers never raise.
     fn drain(&mut self) {
-        // SAFETY: All zeroes is a valid `ib_qp_attr`.
-        let mut attr: raw::ib_qp_attr = unsafe { mem::zeroed() };
-        attr.qp_state = raw::IB_QPS_ERR;
+        let shared = self.state != State::New && self.receive.is_shared();
+        let mut attr = raw::ib_qp_attr {
+            qp_state: raw::IB_QPS_ERR,
+            ..pin_init::zeroed()
+        };
         // SAFETY: Only the state is selected. If this fails, the adapter is dead already.
         let _ = unsafe { self.modify(&mut attr, raw::IB_QP_STATE as c_int) };
 
-        let shared = self.started && self.receive.is_shared();
         for _ in 0..DRAIN_STEPS {
             let receiving = shared && !self.last_wqe_reached.load(Acquire);
             while self.poll_batch().0 {}
-            if !receiving && !self.send.has_registered_reads() {
+            if !receiving {
                 break;
             }
             fsleep(DRAIN_STEP);
@@ -415,11 +406,13 @@ impl<T> Drop for QueuePair<T> {
         // On iWARP the ID holds on to the queue pair.
         self.cm = None;
         self.drain();
-        // SAFETY: By the invariants. Once the queue pair is destroyed, the device uses none of the
-        // memory that the fields then free. It cannot fail, as nothing else refers to it.
-        unsafe {
-            self.send.end_registrations(self.qp);
-            raw::ib_destroy_qp(mem::replace(&mut self.qp, ptr::null_mut()));
+        // SAFETY: By the invariants. After success the device uses none of the memory that the
+        // fields then free.
+        if let Err(error) = to_result(unsafe { raw::ib_destroy_qp(self.qp) }) {
+            // The completion queue and a shared receive queue stay, because they are still in use.
+            self.device.abandon("queue pair", error);
+            self.send.leak();
+            self.receive.leak();
         }
     }
 }

@@ -10,11 +10,10 @@ use kernel::{
 use super::{
     ring::{
         Immediate,
-        Ring, //
+        Ring,
+        Srq, //
     },
-    Device,
-    QueuePair,
-    Srq, //
+    Device, //
 };
 use crate::bindings::{
     kext::{
@@ -31,7 +30,7 @@ pub(crate) enum Receives<'a> {
         count: u32,
         /// The length of the longest message.
         len: u32,
-        /// The offset from which [`QueuePair::keep_message`] is to work. It will be at a sector
+        /// The offset from which a message can be kept. It will be at a sector
         /// boundary.
         tail: Option<u32>,
         /// How many used buffers may wait, to be reposted together with the next.
@@ -65,7 +64,7 @@ impl ReceiveQueue {
                 spare,
             } => (Ring::new(device, cache, count, len, tail)?, None, spare),
             Receives::Shared(srq) if srq.device().same_as(device) => {
-                (srq.ring.clone(), Some(srq), 0)
+                (srq.ring().clone(), Some(srq), 0)
             }
             Receives::Shared(_) => return Err(EINVAL),
         };
@@ -77,6 +76,7 @@ impl ReceiveQueue {
                 vacant.push_within_capacity(index)?;
             }
         }
+        // INVARIANT: Nobody else has the indices of a new ring. A shared one keeps its own.
         Ok(Self {
             arrived: Fifo::new(ring.count() as usize)?,
             ring,
@@ -109,14 +109,17 @@ impl ReceiveQueue {
             Some(len) => {
                 // SAFETY: By the function's requirements.
                 let len = unsafe { self.ring.received(index, len) };
+                // INVARIANT: The completion gave up the index, and the length is the ring's.
                 let _ = self.arrived.push((index, len));
             }
             None => self.vacate(index),
         }
     }
 
+    /// Takes over `index`.
     #[inline]
     fn vacate(&mut self, index: u32) {
+        // INVARIANT: Each caller gives up an index of our ring.
         let _ = self.vacant.push_within_capacity(index);
     }
 
@@ -124,24 +127,75 @@ impl ReceiveQueue {
     ///
     /// # Safety
     ///
-    /// `qp` was created after [`ReceiveQueue::configure`], and is destroyed before `self` is
-    /// dropped.
+    /// `qp` was created after [`ReceiveQueue::configure`]. Before `self` is dropped, `qp` is
+    /// destroyed or [`ReceiveQueue::leak`] is called.
     #[inline]
     pub(super) unsafe fn flush(&mut self, qp: *mut raw::ib_qp) -> Result {
         if self.vacant.len() <= self.spare {
             return Ok(());
         }
-        // SAFETY: By the invariants and the function's requirements. The list is cleared below.
-        let result = unsafe {
-            match &self.srq {
-                Some(srq) => srq.post(&self.vacant),
-                None => self
-                    .ring
-                    .post(&self.vacant, |chain| raw::ib_post_recv(qp, chain)),
-            }
+        let post = |chain| {
+            // SAFETY: By the function's requirements, and the ring passes a valid chain.
+            unsafe { raw::ib_post_recv(qp, chain) }
         };
+        let result = match &self.srq {
+            // SAFETY: By the invariants, and the list is cleared below.
+            Some(srq) => unsafe { srq.post(&self.vacant) },
+            // SAFETY: Likewise, and by the function's requirements the buffers outlive `qp`.
+            None => unsafe { self.ring.post(&self.vacant, post) },
+        };
+        // INVARIANT: The indices have gone to the device.
         self.vacant.clear();
         result
+    }
+
+    /// Leaves the buffers to a queue pair that could not be destroyed.
+    pub(super) fn leak(&self) {
+        self.ring.leak();
+    }
+
+    #[inline]
+    pub(super) fn backlog(&self) -> usize {
+        self.arrived.len()
+    }
+
+    #[inline]
+    pub(super) fn message(&self) -> Option<&[u8]> {
+        let &(index, len) = self.arrived.front()?;
+        // SAFETY: By the invariants. The index cannot leave the list while `self` is borrowed.
+        Some(unsafe { self.ring.message(index, len) })
+    }
+
+    #[inline]
+    pub(super) fn release_message(&mut self) {
+        if let Some((index, _)) = self.arrived.pop() {
+            self.vacate(index);
+        }
+    }
+
+    #[inline]
+    pub(super) fn can_keep_from(&self, offset: usize) -> bool {
+        self.ring.has_tail_at(offset)
+    }
+
+    #[inline]
+    pub(super) fn keep_message(&mut self, offset: usize) -> Option<Immediate> {
+        let &(index, len) = self
+            .arrived
+            .front()
+            .filter(|_| self.can_keep_from(offset))?;
+        let len = (len as usize).checked_sub(offset)? as u32;
+        // INVARIANT: The index goes from the list to the result.
+        self.arrived.pop();
+        // SAFETY: The index has just left the list, and `offset` is the ring's tail.
+        Some(unsafe { Immediate::new(self.ring.clone(), index, len) })
+    }
+
+    #[inline]
+    pub(super) fn return_message(&mut self, data: Immediate) {
+        if let Some(index) = data.into_index(&self.ring) {
+            self.vacate(index);
+        }
     }
 }
 
@@ -153,59 +207,6 @@ impl Drop for ReceiveQueue {
         if let Some(srq) = &self.srq {
             // SAFETY: By the invariants, and the list is not used again.
             let _ = unsafe { srq.post(&self.vacant) };
-        }
-    }
-}
-
-impl<T> QueuePair<T> {
-    /// How many messages have arrived and not been released.
-    #[inline]
-    pub(crate) fn backlog(&self) -> usize {
-        self.receive.arrived.len()
-    }
-
-    /// The oldest of those messages.
-    #[inline]
-    pub(crate) fn message(&self) -> Option<&[u8]> {
-        let &(index, len) = self.receive.arrived.front()?;
-        // SAFETY: By the invariants. The index cannot leave the list while `self` is borrowed.
-        Some(unsafe { self.receive.ring.message(index, len) })
-    }
-
-    /// Is done with the oldest message.
-    #[inline]
-    pub(crate) fn release_message(&mut self) {
-        if let Some((index, _)) = self.receive.arrived.pop() {
-            self.receive.vacate(index);
-        }
-    }
-
-    /// Whether [`QueuePair::keep_message`] works from `offset` on. It never does with a shared
-    /// queue, so that a slow channel cannot starve the others.
-    #[inline]
-    pub(crate) fn can_keep_from(&self, offset: usize) -> bool {
-        self.receive.ring.has_tail_at(offset)
-    }
-
-    /// Is done with the oldest message, except for the bytes from `offset` on.
-    #[inline]
-    pub(crate) fn keep_message(&mut self, offset: usize) -> Option<Immediate> {
-        let &(index, len) = self
-            .receive
-            .arrived
-            .front()
-            .filter(|_| self.can_keep_from(offset))?;
-        let len = (len as usize).checked_sub(offset)? as u32;
-        self.receive.arrived.pop();
-        // SAFETY: The index has just left the list, and `offset` is the ring's tail.
-        Some(unsafe { Immediate::new(self.receive.ring.clone(), index, len) })
-    }
-
-    /// Puts the buffer of a message that was kept back into service.
-    #[inline]
-    pub(crate) fn return_message(&mut self, data: Immediate) {
-        if Arc::ptr_eq(&data.ring, &self.receive.ring) {
-            self.receive.vacate(data.index);
         }
     }
 }

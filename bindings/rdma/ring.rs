@@ -11,9 +11,18 @@ use core::{
 };
 
 use kernel::{
-    error::from_err_ptr,
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc, //
+    },
     types::Opaque, //
 };
 
@@ -22,7 +31,7 @@ use super::{
         Mapping,
         Owner, //
     },
-    qp::{
+    wr::{
         check,
         Cookie, //
     },
@@ -65,11 +74,13 @@ pub(super) struct Ring {
     lkey: u32,
     tail: usize,
     tails: KVVec<Opaque<raw::scatterlist>>,
+    /// Whether a queue that could not be destroyed has the buffers.
+    leaked: AtomicFlag,
 }
 
 // SAFETY: The buffers and their mappings belong to no thread.
 unsafe impl Send for Ring {}
-// SAFETY: The fields never change, and each buffer has one user at a time.
+// SAFETY: Only `leaked` ever changes, and each buffer has one user at a time.
 unsafe impl Sync for Ring {}
 
 impl Ring {
@@ -86,6 +97,7 @@ impl Ring {
         if shift.checked_add(len).is_none_or(|end| end > cache.size()) {
             return Err(EINVAL);
         }
+        // INVARIANT: The message was seen to fit, and there is no buffer yet.
         let mut ring = Self {
             device: device.clone(),
             cache: cache.clone(),
@@ -95,6 +107,7 @@ impl Ring {
             lkey: device.lkey(),
             tail: tail.unwrap_or(0) as usize,
             tails: KVVec::with_capacity(tail.map_or(0, |_| count as usize), GFP_KERNEL)?,
+            leaked: AtomicFlag::new(false),
         };
         for _ in 0..count {
             let object = cache.alloc()?;
@@ -102,6 +115,7 @@ impl Ring {
             let buffer = unsafe { Mapping::new(device, object, cache.size() as usize, INCOMING) }
                 // SAFETY: The object was just allocated, and is not mapped.
                 .inspect_err(|_| unsafe { cache.free(object) })?;
+            // INVARIANT: The object is whole and mapped. Its list follows, if there is a tail.
             ring.buffers.push_within_capacity(buffer)?;
 
             if tail.is_some() {
@@ -117,6 +131,11 @@ impl Ring {
 
     pub(super) fn count(&self) -> u32 {
         self.buffers.len() as u32
+    }
+
+    /// Makes sure that the buffers are never freed. They can still be used.
+    pub(super) fn leak(&self) {
+        self.leaked.store(true, Relaxed);
     }
 
     /// Whether the part of a message from `offset` on can become an [`Immediate`].
@@ -161,7 +180,7 @@ impl Ring {
     /// # Safety
     ///
     /// The caller gives up each of the `indices`, also on failure. The ring outlives the queue that
-    /// `post` posts to.
+    /// `post` posts to, or [`Ring::leak`] is called.
     pub(super) unsafe fn post(
         &self,
         indices: &[u32],
@@ -197,12 +216,16 @@ impl Ring {
 
 impl Drop for Ring {
     fn drop(&mut self) {
+        if self.leaked.load(Relaxed) {
+            // A cache cannot be destroyed while it has objects.
+            mem::forget(self.cache.clone());
+            return;
+        }
         for buffer in &self.buffers {
-            // SAFETY: By the invariants, and the queue that had the buffers held the ring.
-            unsafe {
-                buffer.unmap(&self.device, self.cache.size() as usize, INCOMING);
-                self.cache.free(buffer.cpu);
-            }
+            // SAFETY: By the invariants, and the queue that had the buffers has been destroyed.
+            unsafe { buffer.unmap(&self.device, self.cache.size() as usize, INCOMING) };
+            // SAFETY: By the invariants, and the object is no longer mapped.
+            unsafe { self.cache.free(buffer.cpu) };
         }
     }
 }
@@ -213,8 +236,8 @@ impl Drop for Ring {
 ///
 /// This value has the index, and the message in that buffer has `len` bytes from its tail on.
 pub(crate) struct Immediate {
-    pub(super) ring: Arc<Ring>,
-    pub(super) index: u32,
+    ring: Arc<Ring>,
+    index: u32,
     len: u32,
 }
 
@@ -224,7 +247,14 @@ impl Immediate {
     /// The caller gives up `index`, and the rest of the invariant holds.
     #[inline]
     pub(super) unsafe fn new(ring: Arc<Ring>, index: u32, len: u32) -> Self {
+        // INVARIANT: By the function's requirements.
         Self { ring, index, len }
+    }
+
+    /// Gives up the index, if it is one of `ring`.
+    #[inline]
+    pub(super) fn into_index(self, ring: &Arc<Ring>) -> Option<u32> {
+        Arc::ptr_eq(&self.ring, ring).then_some(self.index)
     }
 
     #[inline]
@@ -252,7 +282,7 @@ impl Immediate {
 /// `srq` is ours, on the device of `ring`.
 pub(crate) struct Srq {
     srq: *mut raw::ib_srq,
-    pub(super) ring: Arc<Ring>,
+    ring: Arc<Ring>,
 }
 
 // SAFETY: An SRQ can be destroyed by any thread.
@@ -269,14 +299,14 @@ impl Srq {
         len: u32,
     ) -> Result<Arc<Self>> {
         let ring = Ring::new(device, cache, count, len, None)?;
-        // SAFETY: All zeroes is a valid `ib_srq_init_attr`.
-        let mut attr: raw::ib_srq_init_attr = unsafe { mem::zeroed() };
+        let mut attr: raw::ib_srq_init_attr = pin_init::zeroed();
         attr.srq_type = raw::IB_SRQT_BASIC;
         attr.attr.max_wr = count;
         attr.attr.max_sge = 1;
         // SAFETY: The domain is valid. Providers cope with the lack of an event handler.
         let srq = from_err_ptr(unsafe { raw::ib_create_srq(device.pd(), &mut attr) })?;
 
+        // INVARIANT: The queue was just created on that device.
         let this = Self { srq, ring };
         for index in 0..count {
             // SAFETY: Nobody has the indices of a new ring.
@@ -294,6 +324,10 @@ impl Srq {
         self.srq
     }
 
+    pub(super) fn ring(&self) -> &Arc<Ring> {
+        &self.ring
+    }
+
     pub(super) fn device(&self) -> &Device {
         &self.ring.device
     }
@@ -302,17 +336,21 @@ impl Srq {
     ///
     /// The caller gives up each of the `indices`, which are of this queue's ring.
     pub(super) unsafe fn post(&self, indices: &[u32]) -> Result {
-        // SAFETY: By the function's requirements, and `drop` destroys the queue before the ring.
-        unsafe {
-            self.ring
-                .post(indices, |chain| raw::ib_post_srq_recv(self.srq, chain))
-        }
+        let post = |chain| {
+            // SAFETY: By the invariants, and the ring passes a valid chain.
+            unsafe { raw::ib_post_srq_recv(self.srq, chain) }
+        };
+        // SAFETY: By the function's requirements, and `drop` destroys the queue or leaks the ring.
+        unsafe { self.ring.post(indices, post) }
     }
 }
 
 impl Drop for Srq {
     fn drop(&mut self) {
-        // SAFETY: By the invariant. Each queue pair that used it held a reference.
-        unsafe { raw::ib_destroy_srq(self.srq) }
+        // SAFETY: By the invariant. It fails if a queue pair still uses the queue.
+        if let Err(error) = to_result(unsafe { raw::ib_destroy_srq(self.srq) }) {
+            self.device().abandon("shared receive queue", error);
+            self.ring.leak();
+        }
     }
 }

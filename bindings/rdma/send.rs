@@ -1,15 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The sending half of a queue pair: messages, and RDMA to and from [`DataBuffer`]s.
-//!
-//! Work requests are numbered from 1, staged, and posted as one chain. Few are signalled: a
-//! completion stands for every request before it. READs are the exception and are counted one by
-//! one, because on iWARP a later request can complete first.
-
-use core::{
-    mem,
-    ptr, //
-};
 
 use kernel::{
     page::PAGE_SIZE,
@@ -17,56 +8,41 @@ use kernel::{
 };
 
 use super::{
-    buffer::Urgency,
+    buffer::{
+        DataBuffer,
+        Urgency, //
+    },
+    chain::{
+        Chain,
+        MAX_SGES, //
+    },
+    device::Device,
     dma::Owner,
-    qp::{
-        check,
-        Cookie, //
+    ledger::{
+        Ledger,
+        ROOM_PER_REGION, //
     },
-    rw::{
-        Registrations,
-        REQUESTS_PER_READ, //
-    },
-    DataBuffer,
-    Device,
-    QueuePair, //
+    region::Regions,
+    wr::{
+        Cookie,
+        Op, //
+    }, //
 };
 use crate::bindings::{
     kext::fifo::Fifo,
     raw, //
 };
 
-/// Work requests in one chain.
-const BATCH: usize = 32;
-const MAX_SGES: usize = 4;
 /// The room for one outgoing message. It divides a page.
 const MESSAGE_SLOT: usize = 256;
-/// A chain is signalled once this many requests, or bytes of buffers, wait for a completion.
-const SIGNAL_REQUESTS: u64 = 64;
-const SIGNAL_BYTES: usize = 256 << 10;
-
-/// An RDMA operation.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Op {
-    /// From the peer's memory into the buffer.
-    Read,
-    /// From the buffer to the peer's memory.
-    Write,
-}
-
-#[repr(C)]
-struct Staged {
-    request: raw::ib_rdma_wr,
-    sges: [raw::ib_sge; MAX_SGES],
-}
 
 /// A buffer that belongs to the device.
 struct Posted<T> {
-    ticket: T,
     buffer: DataBuffer,
     len: usize,
-    /// Its last work request, or for a READ the number of READs up to its last.
-    last: u64,
+    /// From [`Ledger::hold`].
+    mark: u64,
+    ticket: T,
 }
 
 /// The transfer that is being staged.
@@ -74,34 +50,37 @@ struct Open {
     op: Op,
     buffer: DataBuffer,
     len: usize,
+    /// How many of the `len` bytes are staged.
     offset: usize,
+}
+
+impl Open {
+    /// Up to `len` of the bytes that are not staged. Fails if there are none.
+    #[inline]
+    fn next_len(&self, len: u32) -> Result<usize> {
+        match self.len.wrapping_sub(self.offset) {
+            0 => Err(EINVAL),
+            left => Ok(left.min(len as usize)),
+        }
+    }
 }
 
 /// # Invariants
 ///
 /// - Memory that a work request names is in `messages`, `open`, `writes` or `reads`, and leaves
-///   them only once that request has completed.
-/// - The first `staged` entries of `batch` are the last work requests counted in `issued`.
-/// - `issued - completed <= depth`, so request `n` can have message slot `n % slots`.
+///   them only once that request has completed. All of it is mapped for the device of `regions`.
+/// - `ledger` has counted every work request, and had room for it. Those in `chain` are started,
+///   and are the last that it counted.
+/// - `messages` has a power of two of slots, and no fewer than the depth.
 pub(super) struct SendQueue<T> {
-    batch: KBox<[Staged; BATCH]>,
-    staged: usize,
-    issued: u64,
-    signalled: u64,
-    completed: u64,
-    /// The capacity of the buffers since the last signalled request.
-    unsignalled_bytes: usize,
-    reads_issued: u64,
-    reads_completed: u64,
-    /// Completed or flushed.
-    reads_ended: u64,
+    ledger: Ledger,
+    chain: Chain,
     open: Option<Open>,
     writes: Fifo<Posted<T>>,
     reads: Fifo<Posted<T>>,
     messages: DataBuffer,
     /// On iWARP only.
-    registrations: Option<Registrations>,
-    depth: u64,
+    regions: Option<Regions>,
     write_sges: usize,
     read_sges: usize,
     lkey: u32,
@@ -110,7 +89,7 @@ pub(super) struct SendQueue<T> {
 impl<T> SendQueue<T> {
     pub(super) fn new(device: &Device, port: u32, depth: u32, sges: u32) -> Result<Self> {
         // Room for a registered READ beside the requests that are left unsignalled.
-        if u64::from(depth) <= REQUESTS_PER_READ {
+        if depth <= ROOM_PER_REGION {
             return Err(EINVAL);
         }
         let sges = (sges as usize).clamp(1, MAX_SGES);
@@ -118,27 +97,19 @@ impl<T> SendQueue<T> {
             .checked_mul(MESSAGE_SLOT)
             .and_then(usize::checked_next_power_of_two)
             .ok_or(EINVAL)?;
-        let iwarp = device.is_iwarp(port);
-        // SAFETY: All zeroes is a valid work request and a valid SGE.
-        let staged = |_| unsafe { mem::zeroed::<Staged>() };
+        let regions = device
+            .is_iwarp(port)
+            .then(|| Regions::new(device, depth))
+            .transpose()?;
+        // INVARIANT: There is no work request yet, and `messages` was sized above.
         Ok(Self {
-            batch: KBox::init(pin_init::init_array_from_fn(staged), GFP_KERNEL)?,
-            staged: 0,
-            issued: 0,
-            signalled: 0,
-            completed: 0,
-            unsignalled_bytes: 0,
-            reads_issued: 0,
-            reads_completed: 0,
-            reads_ended: 0,
+            ledger: Ledger::new(depth, regions.as_ref().map_or(0, Regions::count)),
+            chain: Chain::new()?,
             open: None,
             writes: Fifo::new(depth as usize)?,
             reads: Fifo::new(depth as usize)?,
             messages: DataBuffer::new(device, messages.max(PAGE_SIZE), Urgency::Normal)?,
-            registrations: iwarp
-                .then(|| Registrations::new(device, port, depth))
-                .transpose()?,
-            depth: depth.into(),
+            regions,
             write_sges: sges,
             read_sges: (device.attributes().max_sge_rd as usize).clamp(1, sges),
             lkey: device.lkey(),
@@ -147,186 +118,33 @@ impl<T> SendQueue<T> {
 
     pub(super) fn configure(&self, attr: &mut raw::ib_qp_init_attr) {
         attr.sq_sig_type = raw::IB_SIGNAL_REQ_WR;
-        attr.cap.max_send_wr = self.depth as u32;
+        attr.cap.max_send_wr = self.ledger.depth();
         attr.cap.max_send_sge = self.write_sges as u32;
-        attr.cap.max_rdma_ctxs = self.registrations.as_ref().map_or(0, Registrations::count);
+    }
+
+    /// Whether nothing can be staged until [`SendQueue::flush`].
+    #[inline]
+    pub(super) fn needs_flush(&self) -> bool {
+        self.chain.is_full()
     }
 
     #[inline]
-    fn room(&self) -> u64 {
-        // A READ that was overtaken still needs its place in the completion queue.
-        let overtaken = self.registrations.as_ref().map_or(0, Registrations::in_use);
-        let used = self.issued.wrapping_sub(self.completed);
-        self.depth
-            .saturating_sub(used.wrapping_add(overtaken as u64))
+    pub(super) fn can_begin(&self) -> bool {
+        self.open.is_none() && !self.writes.is_full() && !self.reads.is_full()
     }
 
-    /// Notes that everything up to request `number` has completed.
     #[inline]
-    pub(super) fn completed(&mut self, number: u64) {
-        self.completed = self.completed.max(number);
-    }
-
-    /// Notes the end of the oldest READ.
-    ///
-    /// # Safety
-    ///
-    /// `qp` is this queue's, and gave a completion for a READ.
-    pub(super) unsafe fn read_ended(&mut self, qp: *mut raw::ib_qp, success: bool) {
-        if let Some(registrations) = &mut self.registrations {
-            // SAFETY: READs complete in order.
-            unsafe { registrations.end(qp) };
-        }
-        // After a READ that failed, no buffer may pass for filled.
-        if success && self.reads_completed == self.reads_ended {
-            self.reads_completed += 1;
-        }
-        self.reads_ended += 1;
-    }
-
-    /// Whether the device may still use a registered memory region.
-    pub(super) fn has_registered_reads(&self) -> bool {
-        self.registrations.is_some() && self.reads_ended < self.reads_issued
-    }
-
-    /// # Safety
-    ///
-    /// `qp` is this queue's, is in the error state, and is about to be destroyed.
-    pub(super) unsafe fn end_registrations(&mut self, qp: *mut raw::ib_qp) {
-        while let Some(registrations) = self.registrations.as_mut().filter(|r| r.in_use() > 0) {
-            // SAFETY: By the function's requirements.
-            unsafe { registrations.end(qp) };
-        }
-    }
-
-    /// Starts the next work request. The caller has checked for room, and fills in the SGEs.
-    #[inline]
-    fn stage(&mut self, opcode: raw::ib_wr_opcode, signal: bool) -> Result<&mut Staged> {
-        let staged = self.batch.get_mut(self.staged).ok_or(ENOSPC)?;
-        self.staged = self.staged.wrapping_add(1);
-        self.issued = self.issued.wrapping_add(1);
-
-        let request = &mut staged.request.wr;
-        request.opcode = opcode;
-        request.send_flags = 0;
-        if signal {
-            request.send_flags = raw::IB_SEND_SIGNALED as c_int;
-            self.signalled = self.issued;
-            self.unsignalled_bytes = 0;
-        }
-        let cookie = match opcode {
-            raw::IB_WR_RDMA_READ => Cookie::Read(self.issued),
-            _ => Cookie::Send(self.issued),
-        };
-        request.__bindgen_anon_1.wr_id = cookie.pack();
-        Ok(staged)
-    }
-
-    /// Stages one READ or WRITE of up to `len` bytes, and returns its length.
-    #[inline]
-    fn stage_rdma(&mut self, open: &Open, (address, key): (u64, u32), len: usize) -> Result<usize> {
-        let lkey = self.lkey;
-        let (opcode, sges, signal) = match open.op {
-            Op::Read => (raw::IB_WR_RDMA_READ, self.read_sges, true),
-            // siw sends the pages of an unsignalled request by reference, and TCP may still need
-            // them after a later request has completed.
-            Op::Write => (
-                raw::IB_WR_RDMA_WRITE,
-                self.write_sges,
-                self.registrations.is_some(),
-            ),
-        };
-        let staged = self.stage(opcode, signal)?;
-        staged.request.remote_addr = address;
-        staged.request.rkey = key;
-        staged.request.wr.num_sge = 0;
-
-        let mut done = 0;
-        for sge in staged.sges.iter_mut().take(sges) {
-            let offset = open.offset.wrapping_add(done);
-            let Some(span) = open.buffer.span(offset, len.wrapping_sub(done)) else {
-                break;
-            };
-            *sge = raw::ib_sge {
-                addr: span.dma,
-                length: span.len as u32,
-                lkey,
-            };
-            staged.request.wr.num_sge = staged.request.wr.num_sge.wrapping_add(1);
-            done = done.wrapping_add(span.len);
-            if done == len {
-                break;
-            }
-        }
-        Ok(done)
-    }
-
-    /// Posts what is staged.
-    ///
-    /// # Safety
-    ///
-    /// `qp` was created after [`SendQueue::configure`], and is destroyed before `self` is dropped.
-    #[inline]
-    pub(super) unsafe fn flush(&mut self, qp: *mut raw::ib_qp) -> Result {
-        let count = mem::take(&mut self.staged);
-        let Some(batch @ [.., _]) = self.batch.get_mut(..count) else {
-            return Ok(());
-        };
-
-        let signal = self.issued.wrapping_sub(self.signalled)
-            >= SIGNAL_REQUESTS.min(self.depth / 4)
-            || self.unsignalled_bytes >= SIGNAL_BYTES;
-        if let (true, [.., last]) = (signal, &mut *batch) {
-            last.request.wr.send_flags = raw::IB_SEND_SIGNALED as c_int;
-            self.signalled = self.issued;
-            self.unsignalled_bytes = 0;
-        }
-
-        let mut next = ptr::null_mut();
-        for staged in batch.iter_mut().rev() {
-            staged.request.wr.next = next;
-            staged.request.wr.sg_list = staged.sges.as_mut_ptr();
-            next = (&raw mut staged.request).cast();
-        }
-        // SAFETY: The provider copies the chain. By the invariants, we keep the memory that it
-        // names, also if only a part of it is posted.
-        check(unsafe { raw::ib_post_send(qp, next) })
-    }
-}
-
-impl<T> QueuePair<T> {
-    /// Makes sure that a work request can be staged. False if the send queue is full, in which
-    /// case a completion is on its way once the queue pair has been flushed.
-    #[inline]
-    fn make_room(&mut self) -> Result<bool> {
-        if self.send.staged == BATCH || self.failed {
-            self.flush()?;
-        }
-        Ok(self.send.room() > 0)
-    }
-
-    /// Whether [`QueuePair::begin`] would succeed.
-    #[inline]
-    pub(crate) fn can_begin(&self) -> bool {
-        self.send.open.is_none() && !self.send.writes.is_full() && !self.send.reads.is_full()
-    }
-
-    /// Begins a transfer of the first `len` bytes of `buffer`, which [`QueuePair::transfer`] then
-    /// carries out and [`QueuePair::end`] ends. [`QueuePair::reap`] returns the buffer.
-    #[inline]
-    pub(crate) fn begin(&mut self, op: Op, mut buffer: DataBuffer, len: u32) -> Result {
+    pub(super) fn begin(&mut self, op: Op, mut buffer: DataBuffer, len: u32) -> Result {
         let len = len as usize;
         if !self.can_begin()
             || !(1..=buffer.capacity()).contains(&len)
-            || !buffer.device().same_as(&self.device)
+            || !buffer.device().same_as(self.messages.device())
         {
             return Err(EINVAL);
         }
-        // `rdma_rw` makes a mapping of its own.
-        if op == Op::Write || self.send.registrations.is_none() {
-            buffer.sync(0..len, Owner::Device);
-        }
-        self.send.open = Some(Open {
+        buffer.sync(0..len, Owner::Device);
+        // INVARIANT: No transfer was open, and the buffer is of our device.
+        self.open = Some(Open {
             op,
             buffer,
             len,
@@ -335,139 +153,210 @@ impl<T> QueuePair<T> {
         Ok(())
     }
 
-    /// Moves up to `len` further bytes of the open transfer, to or from `address` under `key`.
-    /// Returns how many, which is zero if the send queue is full.
+    /// Whether the open transfer takes [`SendQueue::read_registered`] in place of
+    /// [`SendQueue::transfer`].
     #[inline]
-    pub(crate) fn transfer(&mut self, address: u64, key: u32, len: u32) -> Result<u32> {
-        if len == 0 || !self.make_room()? {
-            return Ok(0);
-        }
-        let mut open = self
-            .send
-            .open
-            .take_if(|open| open.offset < open.len)
-            .ok_or(EINVAL)?;
-        let len = (len as usize).min(open.len.wrapping_sub(open.offset));
-        let result = match open.op {
-            Op::Read if self.send.registrations.is_some() => {
-                self.read_registered(&open, (address, key), len)
-            }
-            _ => self.send.stage_rdma(&open, (address, key), len),
-        };
-
-        let send = &mut self.send;
-        let done = result.unwrap_or(0);
-        open.offset = open.offset.wrapping_add(done);
-        if open.op == Op::Read && done > 0 {
-            send.reads_issued += 1;
-        }
-        send.open = Some(open);
-        result.map(|done| done as u32)
+    pub(super) fn needs_region(&self) -> bool {
+        self.regions.is_some() && self.open.as_ref().is_some_and(|open| open.op == Op::Read)
     }
 
-    /// Ends the open transfer. Unless all its bytes are staged, this fails and leaves it open.
+    /// Stages one READ or WRITE of up to `len` bytes. Returns its length, or zero for no room.
     #[inline]
-    pub(crate) fn end(&mut self, ticket: T) -> Result {
-        let send = &mut self.send;
-        let open = send
-            .open
-            .take_if(|open| open.offset == open.len)
-            .ok_or(EINVAL)?;
-        let (list, last) = match open.op {
-            Op::Read => (&mut send.reads, send.reads_issued),
-            Op::Write => (&mut send.writes, send.issued),
-        };
-        if send.signalled != send.issued {
-            let capacity = open.buffer.capacity();
-            send.unsignalled_bytes = send.unsignalled_bytes.saturating_add(capacity);
+    pub(super) fn transfer(&mut self, remote: (u64, u32), len: u32) -> Result<u32> {
+        if self.ledger.room() == 0 {
+            return Ok(0);
         }
-        let Open { buffer, len, .. } = open;
-        // `begin` saw room in the list, and nothing was added since.
-        list.push(Posted {
-            ticket,
+        let open = self.open.as_mut().ok_or(EINVAL)?;
+        let len = open.next_len(len)?;
+
+        // INVARIANT: The request has room, is counted and started, and names only the open buffer.
+        let staged = self.chain.append()?;
+        let sges = match open.op {
+            Op::Read => {
+                let cookie = Cookie::Read(self.ledger.issue_read());
+                staged.start(raw::IB_WR_RDMA_READ, cookie, true);
+                self.read_sges
+            }
+            Op::Write => {
+                // siw sends the pages of an unsignalled request by reference, and TCP may still
+                // need them after a later request has completed.
+                let signal = self.regions.is_some();
+                let cookie = Cookie::Send(self.ledger.issue(signal));
+                staged.start(raw::IB_WR_RDMA_WRITE, cookie, signal);
+                self.write_sges
+            }
+        };
+        staged.set_remote(remote);
+
+        let mut done = 0;
+        for _ in 0..sges {
+            let offset = open.offset.wrapping_add(done);
+            let Some(span) = open.buffer.span(offset, len.wrapping_sub(done)) else {
+                break;
+            };
+            staged.push(span.dma, span.len, self.lkey);
+            done = done.wrapping_add(span.len);
+            if done == len {
+                break;
+            }
+        }
+        open.offset = open.offset.wrapping_add(done);
+        Ok(done as u32)
+    }
+
+    /// Posts one READ of up to `len` bytes into a memory region, once the chain has been flushed.
+    /// Returns its length, or zero for no room.
+    ///
+    /// # Safety
+    ///
+    /// As for [`SendQueue::flush`].
+    pub(super) unsafe fn read_registered(
+        &mut self,
+        qp: *mut raw::ib_qp,
+        remote: (u64, u32),
+        len: u32,
+    ) -> Result<u32> {
+        let ready = self.needs_region() && self.chain.is_empty();
+        let (true, Some(open), Some(regions)) = (ready, &mut self.open, &mut self.regions) else {
+            return Err(EINVAL);
+        };
+        let len = open.next_len(len)?.min(regions.max_len());
+        let span = open.buffer.span(open.offset, len).ok_or(EINVAL)?;
+        let Some(index) = self.ledger.next_region() else {
+            return Ok(0);
+        };
+
+        // INVARIANT: Both requests have room and are counted, and the chain is empty.
+        self.ledger.issue(false);
+        let cookie = Cookie::Read(self.ledger.issue_read());
+        // SAFETY: By the function's requirements, and the ledger says that the region is free. By
+        // the invariants we keep the buffer, and `drop` destroys the regions before it.
+        unsafe { regions.read(qp, index, &span, remote, cookie) }?;
+        open.offset = open.offset.wrapping_add(span.len);
+        Ok(span.len as u32)
+    }
+
+    #[inline]
+    pub(super) fn end(&mut self, ticket: T) -> Result {
+        let open = self.open.take_if(|open| open.offset == open.len);
+        let Open {
+            op, buffer, len, ..
+        } = open.ok_or(EINVAL)?;
+        let mark = self.ledger.hold(op, buffer.capacity());
+        // INVARIANT: `begin` saw room in the list, and nothing was added since.
+        self.posted(op).push(Posted {
             buffer,
             len,
-            last,
+            mark,
+            ticket,
         })
     }
 
-    /// Posts one READ of up to `len` bytes through `rdma_rw`, and returns its length.
-    #[inline(never)]
-    fn read_registered(&mut self, open: &Open, remote: (u64, u32), len: usize) -> Result<usize> {
-        self.flush()?;
-        let (qp, send) = (self.as_ptr(), &mut self.send);
-        let has_room = send.room() >= REQUESTS_PER_READ;
-        let Some(registrations) = send.registrations.as_mut() else {
-            return Err(EINVAL);
-        };
-        if !has_room || registrations.is_full() {
-            return Ok(0);
+    #[inline(always)]
+    fn posted(&mut self, op: Op) -> &mut Fifo<Posted<T>> {
+        match op {
+            Op::Read => &mut self.reads,
+            Op::Write => &mut self.writes,
         }
-        let len = len.min(registrations.max_len());
-        let span = open.buffer.span(open.offset, len).ok_or(EINVAL)?;
-        // SAFETY: The queue pair was configured for the ring, which is not full. Our caller keeps
-        // the buffer in this queue until the READ has ended, or for good if this fails.
-        let result = unsafe { registrations.read(qp, &span, remote, send.issued) };
-        self.failed |= result.is_err();
-        send.issued += result?;
-        send.signalled = send.issued;
-        send.unsignalled_bytes = 0;
-        Ok(span.len)
     }
 
-    /// Sends a message, which `compose` writes and returns the length of. If the send queue is
-    /// full, returns false without calling it.
+    #[inline(always)]
+    pub(super) fn reap(&mut self, op: Op) -> Option<(DataBuffer, T)> {
+        let mark = self.posted(op).front()?.mark;
+        if !self.ledger.is_done(op, mark) {
+            return None;
+        }
+        // INVARIANT: The requests that name the buffer have completed.
+        let mut posted = self.posted(op).pop()?;
+        posted.buffer.sync(0..posted.len, Owner::Cpu);
+        Some((posted.buffer, posted.ticket))
+    }
+
+    /// Stages the message that `compose` writes. False for no room.
     #[inline]
-    pub(crate) fn send<const N: usize>(
+    pub(super) fn send<const N: usize>(
         &mut self,
         compose: impl FnOnce(&mut [u8; N]) -> usize,
     ) -> Result<bool> {
         const { assert!(N <= MESSAGE_SLOT) };
-        if !self.make_room()? {
+        if self.ledger.room() == 0 {
             return Ok(false);
         }
-        let send = &mut self.send;
-        // The capacity is a power of two, with at least `depth` slots.
-        let offset = (send.issued as usize).wrapping_mul(MESSAGE_SLOT)
-            & send.messages.capacity().wrapping_sub(1);
+        let slot = self
+            .ledger
+            .next_slot(self.messages.capacity() / MESSAGE_SLOT);
+        let offset = slot.wrapping_mul(MESSAGE_SLOT);
         let range = offset..offset.wrapping_add(N);
-        let span = send.messages.span(offset, N).ok_or(EINVAL)?;
+        let span = self.messages.span(offset, N).ok_or(EINVAL)?;
 
-        send.messages.sync(range.clone(), Owner::Cpu);
-        // SAFETY: The slot is initialised and lies within one page. By the invariants, the request
-        // that had it before has completed.
+        self.messages.sync(range.clone(), Owner::Cpu);
+        // SAFETY: The slot is initialised and lies within one page. By the invariants, and as there
+        // is room, the request that had it before has completed.
         let len = compose(unsafe { &mut *span.cpu.cast() }).min(N);
-        send.messages.sync(range, Owner::Device);
+        self.messages.sync(range, Owner::Device);
 
-        let lkey = send.lkey;
-        let staged = send.stage(raw::IB_WR_SEND, false)?;
-        staged.request.wr.num_sge = 1;
-        staged.sges[0] = raw::ib_sge {
-            addr: span.dma,
-            length: len as u32,
-            lkey,
-        };
+        // INVARIANT: The request has room, is counted and started, and names only its slot.
+        let staged = self.chain.append()?;
+        staged.start(
+            raw::IB_WR_SEND,
+            Cookie::Send(self.ledger.issue(false)),
+            false,
+        );
+        staged.push(span.dma, len, self.lkey);
         Ok(true)
     }
 
-    /// Returns the buffer and the ticket of the oldest transfer of kind `op`, if that has completed.
-    #[inline(always)]
-    pub(crate) fn reap(&mut self, op: Op) -> Option<(DataBuffer, T)> {
-        let send = &mut self.send;
-        let (list, completed) = match op {
-            Op::Read => (&mut send.reads, send.reads_completed),
-            Op::Write => (&mut send.writes, send.completed),
-        };
-        list.front().filter(|posted| posted.last <= completed)?;
-        let Posted {
-            ticket,
-            mut buffer,
-            len,
-            ..
-        } = list.pop()?;
-        if op == Op::Write || send.registrations.is_none() {
-            buffer.sync(0..len, Owner::Cpu);
+    /// Posts what is staged.
+    ///
+    /// # Safety
+    ///
+    /// `qp` was created after [`SendQueue::configure`], on our device. Before `self` is dropped,
+    /// `qp` is destroyed or [`SendQueue::leak`] is called.
+    #[inline]
+    pub(super) unsafe fn flush(&mut self, qp: *mut raw::ib_qp) -> Result {
+        if self.chain.is_empty() {
+            return Ok(());
         }
-        Some((buffer, ticket))
+        // SAFETY: By the invariants and the function's requirements.
+        unsafe { self.chain.post(qp, self.ledger.take_signal()) }
+    }
+
+    /// Notes the end of the request that carried `cookie`.
+    ///
+    /// # Safety
+    ///
+    /// The arguments are those of the next completion of this queue.
+    #[inline]
+    pub(super) unsafe fn completed(&mut self, cookie: Cookie, success: bool) {
+        // INVARIANT: The ledger lets go only of what the device is done with.
+        match cookie {
+            Cookie::Read(number) => self.ledger.end_read(number, success),
+            Cookie::Send(number) if success => self.ledger.complete(number),
+            _ => (),
+        }
+    }
+
+    /// Leaves all that a work request can name to the device, for ever, and drops the tickets.
+    #[cold]
+    pub(super) fn leak(&mut self) {
+        // INVARIANT: The memory is never freed, and no later request can name any.
+        self.messages.leak();
+        if let Some(mut open) = self.open.take() {
+            open.buffer.leak();
+        }
+        while let Some(mut posted) = self.writes.pop().or_else(|| self.reads.pop()) {
+            posted.buffer.leak();
+        }
+        if let Some(regions) = &mut self.regions {
+            regions.leak();
+        }
+    }
+}
+
+impl<T> Drop for SendQueue<T> {
+    fn drop(&mut self) {
+        if let Some(Err(_)) = self.regions.as_mut().map(Regions::destroy) {
+            self.leak();
+        }
     }
 }

@@ -13,4 +13,18 @@ macro_rules! zeroable {
     )*};
 }
 
-zeroable!(ib_cm_rep_param, ib_qp_attr, rdma_conn_param);
+zeroable!(
+    ib_cm_rep_param,
+    ib_mad_reg_req,
+    ib_port_attr,
+    ib_qp_attr,
+    ib_qp_init_attr,
+    ib_rdma_wr,
+    ib_reg_wr,
+    ib_sge,
+    ib_srq_init_attr,
+    ib_wc,
+    rdma_ah_attr,
+    rdma_conn_param,
+    sockaddr_in6
+);

@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A completion queue that its owner polls, and the events of it and its queue pair.
+
+use core::mem::ManuallyDrop;
+
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    fmt,
+    prelude::*, //
+};
+
+use super::{
+    device::Device,
+    wr::Cookie, //
+};
+use crate::bindings::{
+    kext::hook::Hook,
+    raw, //
+};
+
+/// Completions in one poll.
+pub(super) const POLL_BATCH: usize = 16;
+
+/// Stands for a completion among the asynchronous events.
+pub(super) const COMPLETION: raw::ib_event_type = raw::ib_event_type::MAX;
+
+/// The status of a work request that failed. The queue pair is of no further use.
+#[derive(Clone, Copy)]
+pub(crate) struct Fault(raw::ib_wc_status);
+
+impl Fault {
+    /// Whether the request was merely flushed, as happens when the peer disconnects.
+    pub(crate) fn is_flush(self) -> bool {
+        self.0 == raw::IB_WC_WR_FLUSH_ERR
+    }
+}
+
+impl core::fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // SAFETY: It returns a static C string for any number.
+        let text = unsafe { CStr::from_char_ptr(raw::ib_wc_status_msg(self.0)) };
+        f.write_str(text.to_str().unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        core::fmt::Display::fmt(self, f)
+    }
+}
+
+/// The end of one work request.
+#[derive(Zeroable)]
+#[repr(transparent)]
+pub(super) struct Completion {
+    wc: raw::ib_wc,
+}
+
+impl Completion {
+    #[inline]
+    pub(super) fn cookie(&self) -> Cookie {
+        // SAFETY: The union started out zeroed, and any bits are a valid number.
+        Cookie::unpack(unsafe { self.wc.__bindgen_anon_1.wr_id })
+    }
+
+    #[inline]
+    pub(super) fn fault(&self) -> Option<Fault> {
+        (self.wc.status != raw::IB_WC_SUCCESS).then_some(Fault(self.wc.status))
+    }
+
+    /// How many bytes a receive wrote to its buffer, unless it failed.
+    #[inline]
+    pub(super) fn received(&self) -> Option<u32> {
+        // Other kinds of receive have a length too, but leave the buffer alone.
+        self.fault().is_none().then_some(match self.wc.opcode {
+            raw::IB_WC_RECV => self.wc.byte_len,
+            _ => 0,
+        })
+    }
+}
+
+type EventHook = Hook<dyn Fn(raw::ib_event_type) + Send + Sync>;
+
+/// # Invariants
+///
+/// `cq` is ours, is on `device`, and has `hook` as its context.
+pub(super) struct CompletionQueue {
+    cq: *mut raw::ib_cq,
+    batch: KBox<[Completion; POLL_BATCH]>,
+    hook: ManuallyDrop<Pin<KBox<EventHook>>>,
+    device: Device,
+}
+
+impl CompletionQueue {
+    /// `report` gets [`COMPLETION`] and the asynchronous events, in any context.
+    pub(super) fn new(
+        device: &Device,
+        size: u32,
+        vector: u32,
+        report: impl Fn(raw::ib_event_type) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let batch = KBox::init(pin_init::init_zeroed(), GFP_KERNEL)?;
+        let hook = EventHook::new(KBox::new(report, GFP_KERNEL)?)?;
+        let attr = raw::ib_cq_init_attr {
+            cqe: size.max(1),
+            comp_vector: vector.min(device.completion_vectors() - 1),
+            flags: 0,
+        };
+        let (ib, context) = (device.as_ptr(), hook.as_ptr().cast());
+        let (completion, event) = (Self::completion, Self::event);
+        // SAFETY: `drop` frees the hook only once it has destroyed the queue, which waits for its
+        // handlers.
+        let cq = unsafe { raw::ib_create_cq(ib, Some(completion), Some(event), context, &attr) };
+        let cq = from_err_ptr(cq)?;
+        // INVARIANT: The queue was just created so.
+        Ok(Self {
+            cq,
+            batch,
+            hook: ManuallyDrop::new(hook),
+            device: device.clone(),
+        })
+    }
+
+    /// Directs the completions and the events of a queue pair here. The core then refuses to
+    /// destroy this queue before that queue pair, so the hook outlives both.
+    pub(super) fn configure(&self, attr: &mut raw::ib_qp_init_attr) {
+        attr.send_cq = self.cq;
+        attr.recv_cq = self.cq;
+        attr.event_handler = Some(Self::event);
+        attr.qp_context = self.hook.as_ptr().cast();
+    }
+
+    /// Takes up to [`POLL_BATCH`] completions off the queue.
+    #[inline]
+    pub(super) fn poll(&mut self) -> Result<&[Completion], Fault> {
+        let batch = self.batch.as_mut_ptr().cast();
+        // SAFETY: By the invariants, and there is room for that many completions.
+        let count = unsafe { raw::ib_poll_cq(self.cq, POLL_BATCH as c_int, batch) };
+        let batch = usize::try_from(count)
+            .ok()
+            .and_then(|count| self.batch.get(..count));
+        batch.ok_or(Fault(raw::IB_WC_GENERAL_ERR))
+    }
+
+    /// Asks for a [`COMPLETION`]. False if one may have been missed.
+    #[inline]
+    pub(super) fn arm(&mut self) -> bool {
+        let flags = raw::IB_CQ_NEXT_COMP | raw::IB_CQ_REPORT_MISSED_EVENTS;
+        // SAFETY: By the invariants.
+        unsafe { raw::ib_req_notify_cq(self.cq, flags) <= 0 }
+    }
+
+    /// # Safety
+    ///
+    /// `context` is a live [`EventHook`].
+    unsafe extern "C" fn completion(_: *mut raw::ib_cq, context: *mut c_void) {
+        // SAFETY: By the function's requirements.
+        let report = unsafe { EventHook::closure(context) };
+        report(COMPLETION);
+    }
+
+    /// # Safety
+    ///
+    /// `event` is valid, and `context` is a live [`EventHook`].
+    unsafe extern "C" fn event(event: *mut raw::ib_event, context: *mut c_void) {
+        // SAFETY: By the function's requirements.
+        let (report, event) = unsafe { (EventHook::closure(context), (*event).event) };
+        report(event);
+    }
+}
+
+impl Drop for CompletionQueue {
+    fn drop(&mut self) {
+        // SAFETY: By the invariants. It fails if a queue pair still uses the queue.
+        match to_result(unsafe { raw::ib_destroy_cq(self.cq) }) {
+            // SAFETY: No handler runs any more, and the field is not used again.
+            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.hook) },
+            Err(error) => self.device.abandon("completion queue", error),
+        }
+    }
+}
