@@ -6,11 +6,14 @@
 . "$(dirname "$0")/lib.sh"
 
 test_every_suite_passes() {
-	local suites path results
+	local prefix suites path results
 
 	load_driver
-	suites=(/sys/kernel/debug/kunit/srpt_*)
-	((${#suites[@]})) || fail "the driver has no KUnit suites"
+	for prefix in srpt rdma kext; do
+		suites=("/sys/kernel/debug/kunit/$prefix"_*)
+		((${#suites[@]})) || fail "the driver has no KUnit suite named ${prefix}_*"
+	done
+	suites=(/sys/kernel/debug/kunit/{srpt,rdma,kext,lio}_*)
 	for path in "${suites[@]}"; do
 		put "$path/run" 1
 		results=$(<"$path/results")
