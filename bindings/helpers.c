@@ -125,10 +125,9 @@ void srpt_rs_memalloc_noio_restore(unsigned int flags)
 }
 
 /* Never calls the OOM killer, and tries hard only for a single page. */
-void *srpt_rs_get_zeroed_pages(u32 order, bool reserves)
+void *srpt_rs_get_zeroed_pages(u32 order, gfp_t gfp)
 {
-	return (void *)__get_free_pages(GFP_KERNEL | __GFP_ZERO | __GFP_COMP | __GFP_NOWARN |
-					(reserves ? __GFP_HIGH : 0) |
+	return (void *)__get_free_pages(gfp | __GFP_ZERO | __GFP_COMP | __GFP_NOWARN |
 					(order ? __GFP_NORETRY : __GFP_RETRY_MAYFAIL), order);
 }
 

@@ -187,7 +187,7 @@ impl Login<'_> {
             if state != State::Closing && !(is_own && self.request.replaces_channels()) {
                 census.staying += 1;
                 census.connecting += usize::from(state == State::Connecting);
-            } else if is_own {
+            } else {
                 census.leaving_bytes += channel.memory.bytes();
             }
         }

@@ -3,6 +3,7 @@
 //! How much memory there is, and what an allocation may wait for.
 
 use kernel::{
+    alloc::Flags,
     page::PAGE_SIZE,
     prelude::*,
     types::NotThreadSafe, //
@@ -17,6 +18,14 @@ pub(crate) fn available_bytes() -> usize {
     usize::try_from(pages)
         .unwrap_or(0)
         .saturating_mul(PAGE_SIZE)
+}
+
+/// For a small allocation that reclaim may be waiting for: it takes from the kernel's reserves
+/// before it reclaims.
+#[inline]
+pub(crate) fn reserves_first() -> Flags {
+    // All that `GFP_ATOMIC` adds is `__GFP_HIGH`, which the `kernel` crate does not name.
+    GFP_KERNEL | GFP_ATOMIC
 }
 
 /// While this exists, no allocation of the task starts I/O or waits for it.

@@ -13,7 +13,10 @@ use core::{
     ptr, //
 };
 
-use kernel::prelude::*;
+use kernel::{
+    alloc::Flags,
+    prelude::*, //
+};
 
 use super::{
     header::{
@@ -72,8 +75,8 @@ impl<T, B> DerefMut for SeCmd<T, B> {
 }
 
 impl<T, B: Default> SeCmd<T, B> {
-    pub(crate) fn new(data: T) -> Result<Self> {
-        let mut slot = KBox::<Slot<T, B>>::new_uninit(GFP_KERNEL)?;
+    pub(crate) fn new(data: T, flags: Flags) -> Result<Self> {
+        let mut slot = KBox::<Slot<T, B>>::new_uninit(flags)?;
         let ptr = slot.as_mut_ptr();
         // SAFETY: The slot is ours. All zeroes is valid for each field of the header but those that
         // are then written.

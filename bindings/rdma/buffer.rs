@@ -27,9 +27,12 @@ use super::{
     Device, //
 };
 use crate::bindings::{
-    kext::sg::{
-        Layout,
-        SgList, //
+    kext::{
+        memory::reserves_first,
+        sg::{
+            Layout,
+            SgList, //
+        }, //
     },
     raw, //
 };
@@ -37,27 +40,38 @@ use crate::bindings::{
 /// The sizes of chunk to try, in bytes. Larger ones mean fewer SGEs and work requests.
 const CHUNK_SIZES: [usize; 3] = [128 << 10, 16 << 10, PAGE_SIZE];
 
-/// How hard to try for a buffer's memory. Neither way calls the OOM killer for its pages.
+/// How hard to try for a buffer's memory. No way calls the OOM killer for its pages.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Urgency {
+    /// Takes only what is free, and never sleeps for more.
+    Quick,
     Normal,
-    /// Takes single pages, and goes on into the reserves where `Normal` fails.
+    /// Takes single pages, from the reserves before it reclaims.
     Reserves,
 }
 
 impl Urgency {
-    /// The flags for all but the pages themselves.
+    fn page_flags(self) -> raw::gfp_t {
+        use kernel::bindings::{GFP_ATOMIC, GFP_KERNEL, GFP_NOWAIT};
+        match self {
+            Self::Quick => GFP_NOWAIT,
+            Self::Normal => GFP_KERNEL,
+            Self::Reserves => GFP_KERNEL | GFP_ATOMIC,
+        }
+    }
+
+    /// The same for all but the pages themselves.
     fn flags(self) -> Flags {
         match self {
+            Self::Quick => GFP_NOWAIT,
             Self::Normal => GFP_KERNEL,
-            // All that `GFP_ATOMIC` adds is `__GFP_HIGH`, which the `kernel` crate does not name.
-            Self::Reserves => GFP_KERNEL | GFP_ATOMIC,
+            Self::Reserves => reserves_first(),
         }
     }
 
     fn chunk_sizes(self) -> &'static [usize] {
         match self {
-            Self::Normal => &CHUNK_SIZES,
+            Self::Quick | Self::Normal => &CHUNK_SIZES,
             Self::Reserves => &[PAGE_SIZE],
         }
     }
@@ -124,7 +138,7 @@ impl Pages {
     fn add_chunk(&mut self, urgency: Urgency) -> Result {
         self.chunks.reserve(1, urgency.flags())?;
         // SAFETY: It has no requirements.
-        let cpu = unsafe { raw::get_zeroed_pages(self.order(), urgency == Urgency::Reserves) };
+        let cpu = unsafe { raw::get_zeroed_pages(self.order(), urgency.page_flags()) };
         let cpu = NonNull::new(cpu.cast()).ok_or(ENOMEM)?;
         // SAFETY: The pages stay allocated until `drop` has unmapped them.
         let chunk = unsafe { Mapping::new(&self.device, cpu, 1 << self.shift, BOTH) }

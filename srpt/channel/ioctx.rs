@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     bindings::{
+        kext::memory::reserves_first,
         lio::{
             self,
             Outcome,
@@ -221,6 +222,16 @@ impl SrptSendIoctx {
         }
     }
 
+    /// How large a buffer the request takes. It is at least as large as an external table, so that
+    /// the limits on buffers bound the memory for descriptors too.
+    #[inline]
+    pub(super) fn buffer_len(&self) -> u32 {
+        match self.described {
+            Described::Table => self.len().max(self.table_len()),
+            Described::Nothing | Described::Data => self.len(),
+        }
+    }
+
     /// The length of the external table, while that is [`Described::Table`].
     pub(super) fn table_len(&self) -> u32 {
         self.descriptors.first().map_or(0, |table| table.len)
@@ -229,7 +240,7 @@ impl SrptSendIoctx {
     #[inline]
     pub(super) fn add_descriptors(&mut self, table: &[u8]) -> Result<(), Shortage> {
         for descriptor in Descriptor::list(table) {
-            self.descriptors.push(descriptor, GFP_KERNEL)?;
+            self.descriptors.push(descriptor, reserves_first())?;
         }
         Ok(())
     }

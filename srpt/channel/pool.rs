@@ -14,7 +14,10 @@ use super::status::Trim;
 use crate::{
     bindings::{
         kext::{
-            memory::available_bytes,
+            memory::{
+                available_bytes,
+                reserves_first, //
+            },
             shrinker::total_pages, //
         },
         rdma::{
@@ -83,6 +86,8 @@ impl Source for Device {
 /// The LUN that a buffer counts against. Those that count against none never wait: their size and
 /// the channel's credits bound them.
 pub(super) type Account = Option<u64>;
+/// The account of all LUNs that are not mapped.
+pub(super) const UNMAPPED: u64 = u64::MAX;
 
 /// Why a command cannot have its memory now.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -150,13 +155,14 @@ impl<S: Source> Pool<S> {
 
     /// A buffer for `len` bytes, which has to come back through [`Pool::put`].
     ///
-    /// LUNs that are not `mapped` have one allowance between them, or a peer could make up more.
+    /// An account gets its allowance beyond the limits only if it `is_vouched_for`: the caller
+    /// knows that it is a mapped LUN or [`UNMAPPED`]. Otherwise a peer could make up more.
     #[inline]
     pub(super) fn take(
         &mut self,
         len: u32,
         account: Account,
-        is_mapped: impl FnOnce() -> bool,
+        is_vouched_for: bool,
     ) -> Result<S::Buffer, Shortage> {
         let size = SizeClass::of(len as usize, PAGE_SIZE);
         let class = self
@@ -170,7 +176,7 @@ impl<S: Source> Pool<S> {
                 self.idle = self.idle.saturating_sub(1);
                 buffer
             }
-            None => self.grow(size.capacity, account, account.is_none() || is_mapped())?,
+            None => self.grow(size.capacity, account, is_vouched_for)?,
         };
         if account.is_some_and(|lun| !self.books.luns.add(lun, size.capacity)) {
             self.put(buffer, None);
@@ -193,7 +199,7 @@ impl<S: Source> Pool<S> {
         &mut self,
         capacity: usize,
         account: Account,
-        is_mapped: bool,
+        is_vouched_for: bool,
     ) -> Result<S::Buffer, Shortage> {
         while !self.usage(0).has_room_for(capacity) {
             let mut classes = self.books.classes.iter_mut().rev();
@@ -205,8 +211,8 @@ impl<S: Source> Pool<S> {
         }
 
         let usage = self.usage(match account {
-            Some(lun) if is_mapped => self.books.luns.get(lun),
-            Some(_) => self.books.luns.total(),
+            Some(lun) if is_vouched_for => self.books.luns.get(lun),
+            Some(_) => LUN_BYTES,
             None => 0,
         });
         let mut grant = usage.grant(capacity, || self.source.available_bytes());
@@ -224,15 +230,18 @@ impl<S: Source> Pool<S> {
         })
     }
 
-    /// Reclaim may be waiting for the very command that needs this buffer. So one that has no other
-    /// way to go on may use the kernel's reserves, if it is small.
+    /// The whole channel waits while this reclaims, and reclaim may be waiting for the channel. So
+    /// only a command that has no other way to go on does that, and a small one tries the kernel's
+    /// reserves first.
     fn allocate(&mut self, capacity: usize, is_urgent: bool) -> Option<S::Buffer> {
-        self.source.allocate(capacity, Urgency::Normal).or_else(|| {
+        self.source.allocate(capacity, Urgency::Quick).or_else(|| {
             self.trim(Trim::All);
-            match is_urgent && capacity <= LUN_BYTES {
-                true => self.source.allocate(capacity, Urgency::Reserves),
-                false => self.source.allocate(capacity, Urgency::Normal),
-            }
+            let urgency = match (is_urgent, capacity <= LUN_BYTES) {
+                (false, _) => Urgency::Quick,
+                (true, false) => Urgency::Normal,
+                (true, true) => Urgency::Reserves,
+            };
+            self.source.allocate(capacity, urgency)
         })
     }
 
@@ -251,7 +260,7 @@ impl<S: Source> Pool<S> {
             .books
             .classes
             .get_mut(SizeClass::of(capacity, PAGE_SIZE).index);
-        match class.map(|class| class.idle.push(buffer, GFP_KERNEL)) {
+        match class.map(|class| class.idle.push(buffer, reserves_first())) {
             Some(Ok(())) => self.idle = self.idle.saturating_add(1),
             _ => self.forget(capacity),
         }

@@ -26,6 +26,7 @@ use super::{
 };
 use crate::{
     bindings::{
+        kext::memory::reserves_first,
         lio::{
             Task,
             TaskAttribute,
@@ -92,7 +93,7 @@ impl Stock {
             serial: 0,
             footprint: None,
         };
-        Ioctx::new(own).map_err(|_| Shortage::Memory)
+        Ioctx::new(own, reserves_first()).map_err(|_| Shortage::Memory)
     }
 
     pub(super) fn task_management(
@@ -128,7 +129,7 @@ impl Stock {
             Data::None => (),
             Data::Immediate { .. } if in_place => (),
             Data::Immediate { bytes, .. } => {
-                let mut buffer = self.pool.take(request.data.len(), None, || true)?;
+                let mut buffer = self.pool.take(request.data.len(), None, true)?;
                 let mut rest = bytes;
                 for to in buffer.slices(bytes.len()) {
                     let (from, tail) = rest.split_at(to.len());
@@ -137,8 +138,7 @@ impl Stock {
                 }
                 *ioctx.buffer() = Payload::Pages(buffer);
             }
-            Data::Remote { len, ref table, .. } => {
-                ioctx.account = (len as usize > PAGE_SIZE).then_some(request.lun);
+            Data::Remote { ref table, .. } => {
                 match *table {
                     Table::Inline(table) => {
                         ioctx.described = Described::Data;
@@ -146,12 +146,10 @@ impl Stock {
                     }
                     Table::External(table) => {
                         ioctx.described = Described::Table;
-                        ioctx
-                            .descriptors
-                            .reserve(table.len as usize / DESCRIPTOR_LEN, GFP_KERNEL)?;
-                        ioctx.descriptors.push(table, GFP_KERNEL)?;
+                        ioctx.descriptors.push(table, reserves_first())?;
                     }
                 }
+                ioctx.account = (ioctx.buffer_len() as usize > PAGE_SIZE).then_some(request.lun);
             }
         }
         Ok(ioctx)
@@ -162,18 +160,22 @@ impl Stock {
     pub(super) fn equip(
         &mut self,
         ioctx: &mut Ioctx,
-        is_mapped: impl FnOnce() -> bool,
+        is_vouched_for: bool,
     ) -> Result<(), Shortage> {
         if ioctx.described != Described::Nothing {
-            let buffer = self.pool.take(ioctx.len(), ioctx.account, is_mapped)?;
+            let buffer = self
+                .pool
+                .take(ioctx.buffer_len(), ioctx.account, is_vouched_for)?;
             *ioctx.buffer() = Payload::Pages(buffer);
         }
         Ok(())
     }
 
-    /// A buffer for the external table of a request.
-    pub(super) fn table_buffer(&mut self, ioctx: &Ioctx) -> Result<DataBuffer, Shortage> {
-        self.pool.take(ioctx.table_len(), None, || true)
+    /// A buffer for the external table of a request, which gets room for the descriptors in that.
+    pub(super) fn table_buffer(&mut self, ioctx: &mut Ioctx) -> Result<DataBuffer, Shortage> {
+        let count = ioctx.table_len() as usize / DESCRIPTOR_LEN;
+        ioctx.descriptors.reserve(count, reserves_first())?;
+        self.pool.take(ioctx.table_len(), None, true)
     }
 
     /// Takes back a request, and its buffer if that is from the pool.
@@ -182,7 +184,10 @@ impl Stock {
         if let Payload::Pages(buffer) = mem::take(ioctx.buffer()) {
             self.pool.put(buffer, ioctx.account);
         }
-        let _ = self.idle.push(ioctx, GFP_KERNEL);
+        if ioctx.descriptors.capacity() * DESCRIPTOR_LEN > PAGE_SIZE {
+            ioctx.descriptors = KVVec::new();
+        }
+        let _ = self.idle.push(ioctx, reserves_first());
     }
 
     pub(super) fn free_idle_requests(&mut self) {

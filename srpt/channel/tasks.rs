@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     bindings::{
+        kext::memory::reserves_first,
         lio::{
             Delivery,
             Outcome,
@@ -90,7 +91,7 @@ impl Tasks {
     /// Fails if memory is short.
     pub(super) fn submit_tmf(&mut self, request: Ioctx, tmf: Tmf) -> Result {
         let task = request.task;
-        self.aborting.reserve(1, GFP_KERNEL)?;
+        self.aborting.reserve(1, reserves_first())?;
         self.session
             .submit_tmf(request, task.tag, task.lun, tmf)
             .map_err(|_| ENOMEM)?;

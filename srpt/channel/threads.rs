@@ -93,6 +93,16 @@ impl Lanes {
         })
     }
 
+    /// The lane with the fewest threads, of those that could use another.
+    fn neediest(&self) -> Option<usize> {
+        let lanes = self.list.iter().enumerate();
+        let needy =
+            lanes.filter(|(_, lane)| !lane.waiting.is_empty() && !lane.backend.passes_through);
+        needy
+            .min_by_key(|(_, lane)| lane.threads)
+            .map(|(index, _)| index)
+    }
+
     /// Counts a thread that comes or goes.
     fn count(&mut self, index: usize, change: i32) {
         if let Some(lane) = self.list.get_mut(index) {
@@ -216,7 +226,7 @@ impl Threads {
     }
 
     /// The next command for a thread of `backend`. Without one, the thread no longer counts.
-    fn next(&self, backend: Backend) -> Option<Ready> {
+    fn next(self: &Arc<Self>, backend: Backend) -> Option<Ready> {
         let mut lanes = self.lanes.lock();
         let index = lanes.find(backend)?;
         let may_stay = lanes.load(index)?.may_stay();
@@ -228,6 +238,9 @@ impl Threads {
             lanes.count(index, -1);
             if is_last {
                 let _ = lanes.list.remove(index);
+            }
+            if let Some(neediest) = (!may_stay).then(|| lanes.neediest()).flatten() {
+                self.staff(&mut lanes, neediest);
             }
         }
         ready

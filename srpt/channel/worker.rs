@@ -34,7 +34,10 @@ use super::{
         Ticket, //
     },
     pending::Pending,
-    pool::Shortage,
+    pool::{
+        Shortage,
+        UNMAPPED, //
+    },
     status::{
         CloseReason,
         Counters,
@@ -287,7 +290,7 @@ impl Connection {
         // Most commands have nothing to wait for.
         let is_clear =
             self.pending.len() == 0 && !self.tasks.fence.is_up() && !command.needs_fetch();
-        if is_clear && self.stock.equip(&mut command, || false).is_ok() {
+        if is_clear && self.stock.equip(&mut command, false).is_ok() {
             self.tasks.submit(command)?;
         } else {
             self.enter(command)?;
@@ -344,8 +347,11 @@ impl Connection {
 
     /// Makes a new request pending, and takes it as far as it can go.
     #[inline(never)]
-    fn enter(&mut self, ioctx: Ioctx) -> Result {
+    fn enter(&mut self, mut ioctx: Ioctx) -> Result {
         let unit = self.tasks.session.unit(ioctx.task.lun);
+        if unit.is_none() {
+            ioctx.account = ioctx.account.and(Some(UNMAPPED));
+        }
         let in_turn = unit.is_some_and(|unit| {
             // The check of a path does not wait behind commands that wait for an old channel.
             let is_fenced = self.tasks.fence.holds(Access::Read, unit.backend.id as u64);
@@ -388,7 +394,11 @@ impl Connection {
 
         let is_its_turn = self.pending.may_submit(index);
         let entry = self.pending.get(index)?;
-        let (unit, access) = (entry.unit, entry.ioctx().ok_or(EINVAL)?.access());
+        let (lun, access) = entry
+            .ioctx()
+            .map(|ioctx| (ioctx.task.lun, ioctx.access()))
+            .ok_or(EINVAL)?;
+        let unit = entry.unit.or_else(|| self.tasks.session.unit(lun));
         if !is_its_turn
             || unit.is_some_and(|unit| self.tasks.fence.holds(access, unit.backend.id as u64))
         {
@@ -402,12 +412,11 @@ impl Connection {
     fn equip(&mut self, index: usize) -> Result<(), Shortage> {
         let is_its_turn = self.pending.may_take_memory(index);
         let entry = self.pending.get(index).map_err(|_| Shortage::Memory)?;
-        let is_mapped = entry.unit.is_some();
         let ioctx = entry.ioctx().ok_or(Shortage::Memory)?;
         if ioctx.account.is_some() && !is_its_turn {
             return Err(Shortage::Limit);
         }
-        self.stock.equip(ioctx, || is_mapped)?;
+        self.stock.equip(ioctx, true)?;
         let table = (ioctx.described == Described::Table)
             .then(|| self.stock.table_buffer(ioctx))
             .transpose()?;

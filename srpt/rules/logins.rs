@@ -2,7 +2,7 @@
 
 //! Whether there is room for another channel.
 //!
-//! A login is not counted against its initiator's channels that are leaving, because they are
+//! A login is not counted against the channels that are leaving, because they are
 //! closing or because it replaces them. So a host that has crashed can return to a full port. A
 //! stuck backend keeps channels from going, so each limit has a hard one at twice its size.
 
@@ -14,7 +14,7 @@ pub(crate) struct Census {
     pub(crate) staying: usize,
     /// Those of them that are not established yet.
     pub(crate) connecting: usize,
-    /// The memory of the initiator's own channels that are not staying.
+    /// The memory of those that are not staying.
     pub(crate) leaving_bytes: usize,
 }
 
@@ -27,8 +27,7 @@ impl Census {
     /// quarter of the `machine`. The first channel always does.
     pub(crate) fn has_memory(&self, bytes: usize, taken: usize, machine: usize) -> bool {
         let after = taken.saturating_add(bytes);
-        let fits =
-            self.leaving_bytes >= bytes || after.saturating_sub(self.leaving_bytes) <= machine / 4;
+        let fits = after.saturating_sub(self.leaving_bytes) <= machine / 4;
         taken <= self.leaving_bytes.min(bytes) || fits && after <= machine / 2
     }
 }

@@ -35,12 +35,6 @@ impl<S: DerefMut<Target = [Sum]>> Tally<S> {
             .map_or(0, |sum| sum.1)
     }
 
-    pub(crate) fn total(&self) -> usize {
-        self.sums()
-            .iter()
-            .fold(0, |total, sum| total.saturating_add(sum.1))
-    }
-
     /// Adds an `amount` that is not zero. False if there is no room for another key.
     #[inline]
     #[must_use]

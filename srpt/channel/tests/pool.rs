@@ -89,7 +89,7 @@ impl<'a> Source for &'a Machine {
 
     fn allocate(&self, capacity: usize, urgency: Urgency) -> Option<Buffer<'a>> {
         let used = self.used.get() + capacity;
-        if used > self.ceiling.get() && urgency == Urgency::Normal {
+        if used > self.ceiling.get() && urgency != Urgency::Reserves {
             return None;
         }
         self.used.set(used);
@@ -121,8 +121,13 @@ struct Channel<'a> {
 }
 
 impl Channel<'_> {
-    fn request(&mut self, len: usize, account: Account, is_mapped: bool) -> Result<(), Shortage> {
-        let buffer = self.pool.take(len as u32, account, || is_mapped)?;
+    fn request(
+        &mut self,
+        len: usize,
+        account: Account,
+        is_vouched_for: bool,
+    ) -> Result<(), Shortage> {
+        let buffer = self.pool.take(len as u32, account, is_vouched_for)?;
         Ok(self.held.push((buffer, account), GFP_KERNEL)?)
     }
 
@@ -255,15 +260,14 @@ mod suite {
     }
 
     #[test]
-    fn gives_unmapped_luns_one_allowance_between_them() -> Result {
+    fn gives_no_allowance_to_a_lun_that_may_be_made_up() -> Result {
         let machine = Machine::new(1024)?;
         let _others = machine.meter.share(512 * MIB);
         let mut channel = machine.channel()?;
-        assert_eq!(channel.request(LONGEST, Some(1), false), Ok(()));
-        for lun in 2..10 {
+        for lun in 1..10 {
             assert!(channel.request(LONGEST, Some(lun), false).is_err());
         }
-        assert_eq!(machine.used.get(), LONGEST);
+        assert_eq!(machine.used.get(), 0);
         assert_eq!(channel.take(LONGEST, 0), Ok(()));
         Ok(())
     }

@@ -52,7 +52,7 @@ impl Port {
             all: self.channels.len(),
             staying: self.count(|it| !is_leaving(it)),
             connecting: 0,
-            leaving_bytes: self.count(|it| is_leaving(it) && it.host == host) * self.bytes,
+            leaving_bytes: self.count(is_leaving) * self.bytes,
         };
         let taken = self.channels.len() * self.bytes;
         let is_admitted = census.has_room(self.max_channels)
@@ -119,6 +119,7 @@ fn the_hard_bounds_hold_whatever_stays_behind() {
                 _ => _ = port.log_in(rng.u8(..HOSTS), rng.bool()),
             }
             assert!(port.count(|it| !it.is_closing) <= port.max_channels);
+            assert!(port.count(|it| !it.is_closing) <= port.fit(4).max(1));
             // A channel and its replacement fit on any machine.
             let bounds = [port.max_channels.saturating_mul(2), port.fit(2).max(2)];
             for (bound, reached) in bounds.into_iter().zip(&mut reached) {

@@ -30,7 +30,6 @@ fn agrees_with_a_map() {
                 map.retain(|_, sum| *sum > 0);
             }
             assert_eq!(tally.sums().len(), map.len());
-            assert_eq!(tally.total(), map.values().sum::<usize>());
             for key in KEYS {
                 assert_eq!(tally.get(key), map.get(&key).copied().unwrap_or(0));
             }
@@ -42,5 +41,5 @@ fn agrees_with_a_map() {
 fn sums_do_not_wrap() {
     let mut tally = Tally::new(vec![(0, 0); 2]);
     assert!(tally.add(1, usize::MAX) && tally.add(1, 1) && tally.add(2, 1));
-    assert_eq!((tally.get(1), tally.total()), (usize::MAX, usize::MAX));
+    assert_eq!(tally.get(1), usize::MAX);
 }
