@@ -145,11 +145,12 @@ expect_no_log() {
 	fi
 }
 
-# Fails if kmemleak, where the kernel has it, finds anything.
+# Fails if kmemleak, where the kernel has it, finds anything. With SRPT_LEAKS=later, that is left
+# to a test that follows in the same guest.
 expect_no_leaks() {
 	local kmemleak=/sys/kernel/debug/kmemleak report
 
-	[[ -e $kmemleak ]] || return 0
+	[[ -e $kmemleak && ${SRPT_LEAKS-} != later ]] || return 0
 	# An object is reported once it is five seconds old and two scans have missed it.
 	put "$kmemleak" scan
 	pause 5
