@@ -10,22 +10,30 @@ use core::{
         Deref,
         DerefMut, //
     },
-    ptr, //
+    ptr::{
+        self,
+        NonNull, //
+    }, //
 };
 
 use kernel::{
     alloc::Flags,
-    prelude::*, //
+    prelude::*,
+    sync::atomic::Relaxed, //
 };
 
 use super::{
     header::{
         deliver,
+        this_thread,
         Execution,
         Header,
         SENSE_LEN, //
     },
-    inbox::Inbox,
+    inbox::{
+        Inbox,
+        Link, //
+    },
     quirks::{
         self,
         Prepared,
@@ -215,19 +223,20 @@ impl<T, B> SeCmd<T, B> {
 const GFP: raw::gfp_t = kernel::bindings::GFP_KERNEL;
 
 impl<T, B: Segments> SeCmd<T, B> {
-    /// Starts a SCSI command. Unless this fails, the command turns up in `inbox`.
+    /// Starts a SCSI command. Unless this fails, the command turns up in `inbox`. If LIO clears it
+    /// for its backend at once, its link is returned in place of the first delivery.
     ///
     /// # Safety
     ///
     /// `session` is live and not stopped. `inbox` is its inbox, takes commands of this type, and
-    /// outlives the wait for the session's commands.
+    /// outlives the wait for the session's commands. Nothing takes from it during the call.
     #[inline]
     pub(super) unsafe fn submit(
         self,
         session: *mut raw::se_session,
         inbox: &Inbox,
         task: &Task,
-    ) -> Result<(), Self> {
+    ) -> Result<Option<NonNull<Link>>, Self> {
         let (direction, len) = match task.data {
             None => (raw::DMA_NONE, 0),
             Some((Direction::In, len)) => (raw::DMA_FROM_DEVICE, len),
@@ -252,17 +261,33 @@ impl<T, B: Segments> SeCmd<T, B> {
             let (cdb, none) = ((&raw mut (*slot).header.cdb).cast(), ptr::null_mut());
             raw::target_submit_prep(cmd, cdb, none, 0, none, 0, none, 0, GFP)
         };
-        // After an error LIO has ended the command.
-        if error == 0 {
-            // SAFETY: The command is prepared, and goes to LIO again in one way or the other.
-            unsafe {
-                match Self::equip(slot, len) {
-                    Ok(()) => _ = raw::target_submit(cmd),
-                    Err(reason) => raw::transport_generic_request_failure(cmd, reason),
-                }
-            }
+        if error != 0 {
+            // LIO has ended the command.
+            return Ok(None);
         }
-        Ok(())
+        // SAFETY: The command is prepared.
+        if let Err(reason) = unsafe { Self::equip(slot, len) } {
+            // SAFETY: It still is.
+            unsafe { raw::transport_generic_request_failure(cmd, reason) };
+            return Ok(None);
+        }
+
+        // SAFETY: Only the session's owner, which is busy here, can free the slot. So these fields
+        // stay ours to use, whatever becomes of the command.
+        let (submitter, is_ours, link) = unsafe {
+            let header = &raw mut (*slot).header;
+            (
+                &(*header).submitter,
+                &raw mut (*header).is_with_submitter,
+                &raw mut (*header).link,
+            )
+        };
+        submitter.store(this_thread(), Relaxed);
+        // SAFETY: The command is prepared and equipped.
+        unsafe { raw::target_submit(cmd) };
+        submitter.store(ptr::null_mut(), Relaxed);
+        // SAFETY: No other thread uses this field.
+        Ok(NonNull::new(link).filter(|_| unsafe { is_ours.replace(false) }))
     }
 
     /// Gives LIO the buffer, and has it deliver the command in place of executing it.

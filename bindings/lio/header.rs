@@ -10,7 +10,14 @@ use core::ptr::NonNull;
 
 use kernel::{
     container_of,
-    prelude::*, //
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        rcu, //
+    }, //
 };
 
 use super::{
@@ -55,6 +62,11 @@ pub(super) struct Header {
     pub(super) inbox: *const Inbox,
     pub(super) outcome: Outcome,
     pub(super) execution: Option<Execution>,
+    /// The thread that is inside `target_submit()`, if any. [`deliver`] leaves the command to that
+    /// thread, without the inbox.
+    pub(super) submitter: Atomic<*mut c_void>,
+    /// Set by [`deliver`] in that case. No other thread uses it.
+    pub(super) is_with_submitter: bool,
     /// Contiguous data-out that the backend cannot use in place.
     pub(super) to_copy: Option<SgList>,
     pub(super) sense: [u8; SENSE_LEN],
@@ -70,6 +82,11 @@ impl Header {
         // SAFETY: By the function's requirements.
         unsafe { container_of!(link.as_ptr(), Self, link) }
     }
+}
+
+#[inline]
+pub(super) fn this_thread() -> *mut c_void {
+    kernel::task::Task::current_raw().cast()
 }
 
 /// Sets the operations on commands.
@@ -99,7 +116,7 @@ unsafe fn conclude(cmd: *mut raw::se_cmd, outcome: Outcome) -> c_int {
     0
 }
 
-/// Takes the place of the backend. By now the command is in the task set, it is its turn, and it
+/// Takes the place of the backend, in process context. By now the command is in the task set, it is its turn, and it
 /// has passed the checks for unit attentions, ALUA and reservations.
 ///
 /// # Safety
@@ -107,10 +124,16 @@ unsafe fn conclude(cmd: *mut raw::se_cmd, outcome: Outcome) -> c_int {
 /// Only LIO calls this, as the `execute_cmd` of a command whose header has an `execution`.
 pub(super) unsafe extern "C" fn deliver(cmd: *mut raw::se_cmd) -> raw::sense_reason_t {
     let header = cmd.cast::<Header>();
+    // SAFETY: By the function's requirements, and the field is atomic.
+    if unsafe { (*header).submitter.load(Relaxed) } == this_thread() {
+        // SAFETY: We are the submitter.
+        unsafe { (*header).is_with_submitter = true };
+        return raw::TCM_NO_SENSE;
+    }
     // SAFETY: LIO leaves the command alone until it is completed or failed. The session outlives
     // this call: it waits for a grace period after its last command, which ends after this push.
     unsafe {
-        let _rcu = kernel::sync::rcu::read_lock();
+        let _rcu = rcu::read_lock();
         (*(*header).inbox).push(&raw mut (*header).link);
     }
     raw::TCM_NO_SENSE

@@ -142,16 +142,21 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         tpg.while_registered(open).unwrap_or(Err(EACCES))
     }
 
-    /// Starts a SCSI command, whose buffer holds the data if it is a write. If the command needs
-    /// its backend, it is delivered as [`Ready`]; so this does not wait for one. It fails only if
-    /// LIO does not take the command.
+    /// Starts a SCSI command, whose buffer holds the data if it is a write. This does not wait for a
+    /// backend: a command that needs one comes back as [`Ready`], here or in a later delivery. It
+    /// fails only if LIO does not take the command.
     #[inline]
-    pub(crate) fn submit(&mut self, command: SeCmd<T, B>, task: &Task) -> Result<(), SeCmd<T, B>> {
+    pub(crate) fn submit(
+        &mut self,
+        command: SeCmd<T, B>,
+        task: &Task,
+    ) -> Result<Option<Ready<T, B>>, SeCmd<T, B>> {
         // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
-        unsafe { command.submit(self.session, &self.inbox, task) }?;
+        let link = unsafe { command.submit(self.session, &self.inbox, task) }?;
         // INVARIANT: It is of our type, and is counted.
         self.outstanding = self.outstanding.wrapping_add(1);
-        Ok(())
+        // SAFETY: LIO has delivered that command for its execution, to us alone.
+        Ok(link.map(|link| unsafe { Ready::from_link(link) }))
     }
 
     /// Starts a task management function. It fails if memory is short.

@@ -157,7 +157,7 @@ impl<S: Source> Pool<S> {
     ///
     /// An account gets its allowance beyond the limits only if it `is_vouched_for`: the caller
     /// knows that it is a mapped LUN or [`UNMAPPED`]. Otherwise a peer could make up more.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(
         &mut self,
         len: u32,

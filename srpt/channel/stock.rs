@@ -156,7 +156,7 @@ impl Stock {
     }
 
     /// Gives a request the buffer for data that is in the initiator's memory.
-    #[inline]
+    #[inline(always)]
     pub(super) fn equip(
         &mut self,
         ioctx: &mut Ioctx,

@@ -85,7 +85,10 @@ impl Tasks {
     pub(super) fn submit(&mut self, mut command: Ioctx) -> Result {
         self.bytes = self.bytes.wrapping_add(pooled_bytes(&mut command));
         let task = command.task;
-        self.session.submit(command, &task).map_err(|_| EINVAL)
+        if let Some(ready) = self.session.submit(command, &task).map_err(|_| EINVAL)? {
+            self.ready.push_back(ready);
+        }
+        Ok(())
     }
 
     /// Fails if memory is short.

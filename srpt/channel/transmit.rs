@@ -49,27 +49,27 @@ impl<T: Send> Wire for QueuePair<T> {
     type Buffer = DataBuffer;
     type Ticket = T;
 
-    #[inline]
+    #[inline(always)]
     fn can_begin(&self) -> bool {
         self.can_begin()
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, op: Op, buffer: DataBuffer, len: u32) -> Result {
         self.begin(op, buffer, len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn transfer(&mut self, address: u64, key: u32, len: u32) -> Result<u32> {
         self.transfer(address, key, len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, ticket: T) -> Result {
         self.end(ticket)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(
         &mut self,
         compose: impl FnOnce(&mut [u8; response::MAX_LEN]) -> usize,

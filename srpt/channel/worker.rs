@@ -210,6 +210,7 @@ impl Connection {
             self.stock.pool.put(buffer, account);
             self.needs_review = true;
         }
+        self.collect()?;
         Ok(more)
     }
 
@@ -238,8 +239,7 @@ impl Connection {
         if !self.tasks.has_ready() {
             let has_pending = self.pending.len() > 0;
             let has_acted = has_pending && (self.resume()? || self.review()?) || self.admit()?;
-            self.collect()?;
-            if !has_acted && !self.tasks.has_ready() {
+            if !has_acted {
                 return Ok(Step::Idle);
             }
         }
@@ -535,7 +535,7 @@ impl Connection {
         tag
     }
 
-    #[inline]
+    #[inline(always)]
     fn return_buffer(&mut self, ioctx: &mut Ioctx) {
         match mem::take(ioctx.buffer()) {
             Payload::Pages(buffer) => {
