@@ -158,6 +158,24 @@ void srpt_rs_percpu_ref_put(struct percpu_ref *ref)
 	percpu_ref_put(ref);
 }
 
+unsigned long srpt_rs_spin_lock_irqsave(spinlock_t *lock)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+void srpt_rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
+{
+	spin_unlock_irqrestore(lock, flags);
+}
+
+void srpt_rs_schedule_work(struct work_struct *work)
+{
+	schedule_work(work);
+}
+
 bool srpt_rs_mutex_is_locked(struct mutex *lock)
 {
 	return mutex_is_locked(lock);

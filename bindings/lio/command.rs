@@ -18,8 +18,7 @@ use core::{
 
 use kernel::{
     alloc::Flags,
-    prelude::*,
-    sync::atomic::Relaxed, //
+    prelude::*, //
 };
 
 use super::{
@@ -88,6 +87,7 @@ impl<T, B: Default> SeCmd<T, B> {
         let ptr = slot.as_mut_ptr();
         // SAFETY: The slot is ours. All zeroes is valid for each field of the header but those that
         // are then written.
+        // INVARIANT: LIO does not have the command, and it is in no inbox.
         unsafe {
             (&raw mut (*ptr).header).write_bytes(0, 1);
             (&raw mut (*ptr).header.outcome).write(Outcome::Aborted);
@@ -277,15 +277,17 @@ impl<T, B: Segments> SeCmd<T, B> {
         let (submitter, is_ours, link) = unsafe {
             let header = &raw mut (*slot).header;
             (
-                &(*header).submitter,
+                &raw mut (*header).submitter,
                 &raw mut (*header).is_with_submitter,
                 &raw mut (*header).link,
             )
         };
-        submitter.store(this_thread(), Relaxed);
-        // SAFETY: The command is prepared and equipped.
-        unsafe { raw::target_submit(cmd) };
-        submitter.store(ptr::null_mut(), Relaxed);
+        // SAFETY: The command is prepared and equipped, and only we write to that field.
+        unsafe {
+            submitter.write_volatile(this_thread());
+            raw::target_submit(cmd);
+            submitter.write_volatile(ptr::null_mut());
+        }
         // SAFETY: No other thread uses this field.
         Ok(NonNull::new(link).filter(|_| unsafe { is_ours.replace(false) }))
     }

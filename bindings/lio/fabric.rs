@@ -50,7 +50,7 @@ pub(crate) trait FabricOwner: Send + Sync + Sized {
 ///
 /// LIO stops the kernel with `BUG()` if a fabric is unregistered while it has a directory. Such a
 /// directory holds a reference to the module. So the registration is the last step of the start
-/// that can fail, only the exit ends it, and the driver never has it.
+/// that can fail, and it is a private part of the value that the module's exit drops.
 pub(crate) struct FabricModule<M: FabricOwner> {
     _registration: Registration<M::Fabric>,
     _owner: M,

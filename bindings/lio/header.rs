@@ -11,13 +11,7 @@ use core::ptr::NonNull;
 use kernel::{
     container_of,
     prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        rcu, //
-    }, //
+    sync::rcu, //
 };
 
 use super::{
@@ -63,8 +57,8 @@ pub(super) struct Header {
     pub(super) outcome: Outcome,
     pub(super) execution: Option<Execution>,
     /// The thread that is inside `target_submit()`, if any. [`deliver`] leaves the command to that
-    /// thread, without the inbox.
-    pub(super) submitter: Atomic<*mut c_void>,
+    /// thread, without the inbox. Other threads may read this meanwhile, so accesses are volatile.
+    pub(super) submitter: *mut c_void,
     /// Set by [`deliver`] in that case. No other thread uses it.
     pub(super) is_with_submitter: bool,
     /// Contiguous data-out that the backend cannot use in place.
@@ -124,8 +118,8 @@ unsafe fn conclude(cmd: *mut raw::se_cmd, outcome: Outcome) -> c_int {
 /// Only LIO calls this, as the `execute_cmd` of a command whose header has an `execution`.
 pub(super) unsafe extern "C" fn deliver(cmd: *mut raw::se_cmd) -> raw::sense_reason_t {
     let header = cmd.cast::<Header>();
-    // SAFETY: By the function's requirements, and the field is atomic.
-    if unsafe { (*header).submitter.load(Relaxed) } == this_thread() {
+    // SAFETY: By the function's requirements, and the field is one word.
+    if unsafe { (&raw const (*header).submitter).read_volatile() } == this_thread() {
         // SAFETY: We are the submitter.
         unsafe { (*header).is_with_submitter = true };
         return raw::TCM_NO_SENSE;
@@ -170,7 +164,7 @@ unsafe extern "C" fn queue_data_in(cmd: *mut raw::se_cmd) -> c_int {
 unsafe extern "C" fn queue_status(cmd: *mut raw::se_cmd) -> c_int {
     // SAFETY: By the function's requirements.
     unsafe {
-        quirks::end_simple_task(cmd);
+        quirks::end_task(cmd);
         conclude(cmd, Outcome::Status)
     }
 }
@@ -196,7 +190,7 @@ unsafe extern "C" fn queue_tm_rsp(cmd: *mut raw::se_cmd) {
 /// Only LIO calls this, for a command that was submitted here.
 unsafe extern "C" fn aborted_task(cmd: *mut raw::se_cmd) {
     // SAFETY: By the function's requirements.
-    unsafe { quirks::end_simple_task(cmd) }
+    unsafe { quirks::end_task(cmd) }
 }
 
 /// # Safety

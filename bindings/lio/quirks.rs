@@ -46,8 +46,8 @@ pub(super) struct Prepared {
 /// Reads a field of a prepared command's device.
 macro_rules! device {
     ($this:ident . $($field:ident).+) => {
-        // SAFETY: By the invariants. The fields in question change only while no LUN has the device.
-        unsafe { (*(*$this.cmd).se_dev).$($field).+ }
+        // SAFETY: By the invariants. An admin may change the field meanwhile, and any value does.
+        unsafe { (&raw const (*(*$this.cmd).se_dev).$($field).+).read_volatile() }
     };
 }
 
@@ -115,33 +115,39 @@ impl Prepared {
     #[inline]
     fn vet_emulated(&mut self, len: u32) -> Result<(), Refusal> {
         // The owner has checked this, but the LUN may have led elsewhere then.
-        let direction = if self.is_data_in() {
-            Direction::In
-        } else {
-            Direction::Out
+        let is_data = self.has(raw::SCF_SCSI_DATA_CDB);
+        let is_wrong = match (is_data, self.is_data_in()) {
+            // Of LIO's data commands, just the READs end in these bits.
+            (true, is_data_in) => (self.opcode & 0x1f == raw::READ_6) != is_data_in,
+            (false, is_data_in) => is_data_in && contradicts_a_disk(self.cdb(), Direction::In),
         };
-        if len > 0 && contradicts_a_disk(self.cdb(), direction) {
+        if is_wrong && len > 0 {
             return Err(raw::TCM_INVALID_FIELD_IN_COMMAND_IU);
+        }
+
+        // `fd_execute_sync_cache()`, emulated disks: with IMMED, it goes on reading the command
+        // after it has completed it.
+        let is_flush = !is_data && self.is_flush();
+        if is_flush {
+            const IMMED: u8 = 0x02;
+            self.cdb()[1] &= !IMMED;
         }
 
         // `transport_lookup_cmd_lun()`, LUN 0 while it is not mapped: its stand-in reports success
         // for reads and flushes, so an initiator would take an unfilled buffer for its disk's data.
         // SAFETY: A session keeps its group, whose virtual LUN never changes.
         let stand_in = unsafe { (*(*(*self.cmd).se_sess).se_tpg).tpg_virt_lun0 };
-        if self.raw().se_lun == stand_in && (self.has(raw::SCF_SCSI_DATA_CDB) || self.is_flush()) {
+        if self.raw().se_lun == stand_in && (is_data || is_flush) {
             return Err(raw::TCM_NON_EXISTENT_LUN);
         }
 
-        // `fd_execute_sync_cache()`, emulated disks: with IMMED, it goes on reading the command
-        // after it has completed it.
-        if self.is_flush() {
-            const IMMED: u8 = 0x02;
-            self.cdb()[1] &= !IMMED;
-        }
-
         // `sbc_get_size()`, emulated disks: the product of a 32-bit count of blocks can wrap.
-        let bytes = u64::from(self.long_count()) * u64::from(device!(self.dev_attrib.block_size));
-        if bytes > u32::MAX.into() {
+        if self.opcode >= raw::READ_16
+            && self
+                .long_count()
+                .checked_mul(device!(self.dev_attrib.block_size))
+                .is_none()
+        {
             return Err(raw::TCM_INVALID_CDB_FIELD);
         }
         match device!(self.dev_attrib.pi_prot_type) {
@@ -234,7 +240,10 @@ impl Prepared {
         }
         // `transport_lookup_cmd_lun()`, read-only LUNs: it takes the buffer's direction for the
         // command's. UNMAP's opcode is READ SUB-CHANNEL to an optical drive.
-        let is_write = self.opcode != raw::UNMAP && contradicts_a_disk(self.cdb(), Direction::In);
+        let is_write = match self.has(raw::SCF_SCSI_DATA_CDB) {
+            true => !contradicts_a_disk(self.cdb(), Direction::Out),
+            false => self.opcode != raw::UNMAP && contradicts_a_disk(self.cdb(), Direction::In),
+        };
         if is_write && self.is_read_only() {
             return Err(raw::TCM_WRITE_PROTECTED);
         }
@@ -315,7 +324,10 @@ impl Prepared {
 
     /// Whether LIO answers the command from memory, without the backend.
     #[inline]
-    pub(super) fn is_answered_from_memory(&self) -> bool {
+    pub(super) fn is_answered_from_memory(&mut self) -> bool {
+        if self.has(raw::SCF_SCSI_DATA_CDB) {
+            return false;
+        }
         match self.opcode {
             raw::REPORT_LUNS => true,
             raw::TEST_UNIT_READY
@@ -412,25 +424,61 @@ pub(super) fn lost_residual(cmd: &raw::se_cmd, sense: &[u8]) -> Option<Residual>
         .then(|| Residual::Underflow(cmd.data_length.saturating_add(cmd.residual_count)))
 }
 
-/// `target_cmd_interrupted()`, emulated disks: a SIMPLE command that is aborted in the backend
-/// still counts as running. So the next ORDERED command, and all behind it, would wait for ever.
+/// `target_cmd_interrupted()`, emulated disks: a command that is aborted in the backend still
+/// counts as running. So the next ORDERED command, or all that follow an aborted one, would wait for
+/// ever.
 ///
 /// # Safety
 ///
 /// The caller is the `aborted_task` or `queue_status` operation for `cmd`.
 #[inline]
-pub(super) unsafe fn end_simple_task(cmd: *mut raw::se_cmd) {
+pub(super) unsafe fn end_task(cmd: *mut raw::se_cmd) {
     // SAFETY: By the function's requirements.
-    let (flags, attribute) = unsafe { ((*cmd).se_cmd_flags, (*cmd).sam_task_attr) };
-    if flags & (raw::SCF_TASK_ATTR_SET | raw::SCF_TASK_ORDERED_SYNC) == raw::SCF_TASK_ATTR_SET
-        && attribute == raw::TCM_SIMPLE_TAG as c_int
-    {
-        // SAFETY: The flags say that the command has this reference, and it still has its LUN.
-        unsafe {
-            (*cmd).se_cmd_flags = flags & !raw::SCF_TASK_ATTR_SET;
-            raw::percpu_ref_put(&raw mut (*(*cmd).se_dev).non_ordered);
+    let flags = unsafe { (*cmd).se_cmd_flags };
+    if flags & raw::SCF_TASK_ATTR_SET == 0 {
+        return;
+    }
+    // SAFETY: By the function's requirements.
+    let (device, attribute) = unsafe {
+        (*cmd).se_cmd_flags = flags & !raw::SCF_TASK_ATTR_SET;
+        ((*cmd).se_dev, (*cmd).sam_task_attr)
+    };
+    if flags & raw::SCF_TASK_ORDERED_SYNC != 0 {
+        // SAFETY: The command still has its LUN, and the flag says that it has the device alone.
+        unsafe { end_exclusive_task(device) };
+    } else if attribute == raw::TCM_SIMPLE_TAG as c_int {
+        // SAFETY: The command still has its LUN, and the flags say that it has this reference.
+        unsafe { raw::percpu_ref_put(&raw mut (*device).non_ordered) };
+    }
+}
+
+/// Lets the delayed commands of `device` go on, or else those to come.
+///
+/// # Safety
+///
+/// `device` is valid, and the command that it was running alone has ended.
+#[cold]
+unsafe fn end_exclusive_task(device: *mut raw::se_device) {
+    // SAFETY: By the function's requirements.
+    let (lock, delayed) = unsafe {
+        (
+            &raw mut (*device).delayed_cmd_lock,
+            &raw mut (*device).delayed_cmd_list,
+        )
+    };
+    // SAFETY: The same.
+    let interrupts = unsafe { raw::spin_lock_irqsave(lock) };
+    // SAFETY: The lock protects the flag and the list. The count was killed for that command, and
+    // has reached zero.
+    unsafe {
+        (*device).ordered_sync_in_progress = false;
+        match (*delayed).next == delayed {
+            true => raw::percpu_ref_resurrect(&raw mut (*device).non_ordered),
+            false => raw::schedule_work(&raw mut (*device).delayed_cmd_work),
         }
     }
+    // SAFETY: We hold it.
+    unsafe { raw::spin_unlock_irqrestore(lock, interrupts) };
 }
 
 /// `target_fabric_make_nodeacl()`, no device: it frees an ACL that the fabric refuses, but not the

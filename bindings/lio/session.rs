@@ -192,7 +192,12 @@ impl<T, B> Session<T, B> {
                 .is_some_and(|unit| unit.backend.passes_through)
     }
 
-    /// Whether every command that was submitted has been handed back as finished.
+    /// How many commands were submitted, and have not been handed back as finished.
+    #[inline]
+    pub(crate) fn outstanding(&self) -> usize {
+        self.outstanding
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
         self.outstanding == 0
     }

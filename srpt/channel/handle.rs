@@ -255,7 +255,7 @@ impl Channel {
         let queue = &self.shared.io_queue;
         // Queuing is a full barrier, also if the work is queued already.
         queue.enqueue::<Arc<Self>, WORKER>(self.into());
-        if self.seat.is_taken_over() {
+        if self.seat.is_on_call() {
             queue.enqueue::<Arc<Self>, STAND_BY>(self.into());
         }
     }

@@ -70,7 +70,7 @@ pub(super) enum Purpose {
     Command(Access),
     Management(Tmf),
     /// A command that the driver has aborted itself. It gets no response.
-    Withdrawn,
+    Withdrawn(Access),
 }
 
 /// What the descriptors describe.
@@ -207,8 +207,8 @@ impl SrptSendIoctx {
     #[inline]
     pub(super) fn access(&self) -> Access {
         match self.purpose {
-            Purpose::Command(access) => access,
-            Purpose::Management(_) | Purpose::Withdrawn => Access::None,
+            Purpose::Command(access) | Purpose::Withdrawn(access) => access,
+            Purpose::Management(_) => Access::None,
         }
     }
 

@@ -6,7 +6,8 @@
 //! seat, with a stand-by queued behind it on the same CPU. A per-CPU work queue starts its next
 //! item only when the running one sleeps or ends. So the stand-by usually finds the worker back,
 //! and does nothing. If the backend blocks, the stand-by serves the channel in the meantime, and
-//! hands each command to a thread of the pool.
+//! hands each command to a thread of the pool. When there is nothing else to do, the stand-by is
+//! only on call: the next event queues it.
 
 use kernel::{
     prelude::*,
@@ -80,8 +81,8 @@ pub(super) struct Seat {
     /// Never held while a backend is entered.
     #[pin]
     occupancy: Mutex<Occupancy>,
-    /// Whether the stand-by serves the channel, and so has to hear of events.
-    is_taken_over: Atomic<bool>,
+    /// Whether the stand-by has to hear of events.
+    is_on_call: Atomic<bool>,
     channel: Arc<Status>,
     threads: Arc<Threads>,
 }
@@ -92,7 +93,7 @@ impl Seat {
     pub(super) fn new(channel: Arc<Status>, threads: Arc<Threads>) -> impl PinInit<Self> {
         pin_init!(Self {
             occupancy <- new_mutex!(Occupancy { connection: None, worker: Worker::Here, has_stand_by: false }),
-            is_taken_over: Atomic::new(false),
+            is_on_call: Atomic::new(false),
             channel,
             threads,
         })
@@ -105,8 +106,8 @@ impl Seat {
 
     /// The caller has had a full barrier since the event that it wants to be seen.
     #[inline]
-    pub(super) fn is_taken_over(&self) -> bool {
-        self.is_taken_over.load(Relaxed)
+    pub(super) fn is_on_call(&self) -> bool {
+        self.is_on_call.load(Relaxed)
     }
 
     /// The worker's turn. `queue_stand_by` has to lead to [`Seat::stand_by`] on this CPU.
@@ -122,7 +123,7 @@ impl Seat {
             return Ok(Next::Sleep);
         }
         // An event either sees this, or is seen by the turn.
-        self.is_taken_over.xchg(true, Full);
+        self.is_on_call.xchg(true, Full);
         self.turn(seat, None)
     }
 
@@ -200,8 +201,18 @@ impl Seat {
         };
 
         seat.worker = Worker::InBackend;
-        if !core::mem::replace(&mut seat.has_stand_by, true) {
-            queue_stand_by();
+        if !seat.has_stand_by {
+            // An event either sees this, or is seen by the connection.
+            self.is_on_call.xchg(true, Full);
+            if !seat
+                .connection
+                .as_mut()
+                .is_some_and(|connection| connection.park_beside_one())
+            {
+                self.is_on_call.store(false, Relaxed);
+                seat.has_stand_by = true;
+                queue_stand_by();
+            }
         }
         drop(seat);
         execute(ready);
@@ -210,7 +221,7 @@ impl Seat {
         }
         let mut seat = self.occupancy.lock();
         seat.worker = Worker::Here;
-        self.is_taken_over.store(false, Relaxed);
+        self.is_on_call.store(false, Relaxed);
         seat
     }
 }

@@ -24,6 +24,7 @@ use crate::{
     bindings::{
         kext::memory::reserves_first,
         lio::{
+            Backend,
             Delivery,
             Outcome,
             Session,
@@ -33,9 +34,12 @@ use crate::{
     },
     srpt::{
         proto::wire::Tag,
-        rules::tally::{
-            Sum,
-            Tally, //
+        rules::{
+            fence::Access,
+            tally::{
+                Sum,
+                Tally, //
+            }, //
         }, //
     }, //
 };
@@ -49,6 +53,8 @@ pub(super) struct Tasks {
     pub(super) fence: Fence,
     /// How many commands that may have reached a backend have each footprint.
     footprints: Tally<KVec<Sum>>,
+    /// How many commands that change reservations each LUN has.
+    reserving: Tally<KVec<Sum>>,
     /// The tags that ABORT TASK is at work on.
     aborting: KVec<Tag>,
     /// The capacity of their buffers from the pool.
@@ -65,15 +71,14 @@ impl Tasks {
         fence: Fence,
         credits: u32,
     ) -> Result<Self> {
+        let tally =
+            || KVec::from_elem(Sum::default(), credits as usize, GFP_KERNEL).map(Tally::new);
         Ok(Self {
             ready: ReadyQueue::new(),
             session,
             fence,
-            footprints: Tally::new(KVec::from_elem(
-                Sum::default(),
-                credits as usize,
-                GFP_KERNEL,
-            )?),
+            footprints: tally()?,
+            reserving: tally()?,
             aborting: KVec::new(),
             bytes: 0,
             threads: threads.clone(),
@@ -85,10 +90,27 @@ impl Tasks {
     pub(super) fn submit(&mut self, mut command: Ioctx) -> Result {
         self.bytes = self.bytes.wrapping_add(pooled_bytes(&mut command));
         let task = command.task;
+        if command.access() == Access::Reserve {
+            // There is room for as many LUNs as there are credits.
+            let _ = self.reserving.add(task.lun, 1);
+        }
         if let Some(ready) = self.session.submit(command, &task).map_err(|_| EINVAL)? {
             self.ready.push_back(ready);
         }
         Ok(())
+    }
+
+    /// Whether there is any reason why a command might have to wait for these, or for old channels.
+    #[inline]
+    pub(super) fn may_hold(&self) -> bool {
+        self.fence.is_up() || !self.reserving.is_empty()
+    }
+
+    /// Whether a command has to wait before LIO sees it.
+    pub(super) fn holds(&mut self, access: Access, lun: u64, backend: Backend) -> bool {
+        // LIO checks reservations on arrival, and does not order a passed-through device's commands.
+        backend.passes_through && self.reserving.get(lun) > 0
+            || self.fence.holds(access, backend.id as u64)
     }
 
     /// Fails if memory is short.
@@ -112,7 +134,7 @@ impl Tasks {
             let is_ours = Arc::ptr_eq(&ready.channel, &self.channel);
             let is_victim = !is_found && is_ours && (ready.task.lun, ready.task.tag) == (lun, tag);
             if is_victim {
-                ready.purpose = Purpose::Withdrawn;
+                ready.purpose = Purpose::Withdrawn(ready.access());
                 is_found = true;
             }
             is_victim
@@ -150,6 +172,8 @@ impl Tasks {
                     self.bytes = self.bytes.wrapping_sub(pooled_bytes(&mut ioctx));
                     if let Some(footprint) = ioctx.footprint.take() {
                         self.footprints.subtract(footprint, 1);
+                    } else if !self.reserving.is_empty() && ioctx.access() == Access::Reserve {
+                        self.reserving.subtract(ioctx.task.lun, 1);
                     }
                     return Some(ioctx);
                 }
@@ -161,7 +185,7 @@ impl Tasks {
     #[inline]
     pub(super) fn is_to_be_answered(&mut self, ioctx: &Ioctx) -> bool {
         match (ioctx.purpose, ioctx.outcome()) {
-            (Purpose::Withdrawn, _) => false,
+            (Purpose::Withdrawn(_), _) => false,
             // An initiator that aborts a command expects no response to it. One that resets a LUN
             // may not know which commands that ended, and would wait for them until they time out.
             (Purpose::Command(_), Outcome::Aborted) => !self.aborting.contains(&ioctx.task.tag),

@@ -127,6 +127,11 @@ impl<J> Transmitter<J> {
         self.jobs.push(job)
     }
 
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.jobs.len() == 0
+    }
+
     /// Stages jobs on `wire`, and passes those that have responded to `retire`. False if some have
     /// to wait for room.
     #[inline]

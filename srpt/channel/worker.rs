@@ -107,6 +107,8 @@ pub(crate) struct Connection {
     immediate_offset: Option<u16>,
     /// Whether something has happened that a held request may have waited for.
     needs_review: bool,
+    /// Whether a completion has been asked for in this turn. If it has come, another turn follows.
+    is_armed: bool,
     is_stalled: bool,
     counters: Counters<u64>,
     channel: Arc<Status>,
@@ -129,6 +131,7 @@ impl Connection {
             stock: Stock::new(channel, device)?,
             immediate_offset: terms.immediate_offset,
             needs_review: false,
+            is_armed: false,
             is_stalled: false,
             counters: Counters::default(),
             channel: channel.clone(),
@@ -160,6 +163,7 @@ impl Connection {
     /// What a worker does first after it has been woken.
     #[inline]
     pub(super) fn begin_turn(&mut self) {
+        self.is_armed = false;
         self.needs_review = true;
         if let Some(trim) = self.channel.take_trim() {
             let freed = self.stock.pool.trim(trim);
@@ -186,7 +190,24 @@ impl Connection {
     /// Asks to be woken by the next event. False if one may have come already.
     #[inline]
     pub(super) fn park(&mut self) -> bool {
-        self.qp.arm() && self.tasks.session.park()
+        (self.is_armed || self.qp.arm()) && self.tasks.session.park()
+    }
+
+    /// The same while the worker is about to execute a command, and so cannot hear of events. False
+    /// also if there is anything else to do.
+    #[inline]
+    pub(super) fn park_beside_one(&mut self) -> bool {
+        let is_idle = self.qp.backlog() == 0
+            && self.pending.len() == 0
+            && self.transmitter.is_idle()
+            && !self.tasks.has_ready();
+        // Its own end would be reported too, if it does not block.
+        let session = &mut self.tasks.session;
+        self.is_armed = is_idle
+            && (session.outstanding() == 1 || session.park())
+            && self.qp.flush().is_ok()
+            && self.qp.arm();
+        self.is_armed
     }
 
     /// Takes in completions, and returns whether there may be more.
@@ -288,8 +309,7 @@ impl Connection {
         }
 
         // Most commands have nothing to wait for.
-        let is_clear =
-            self.pending.len() == 0 && !self.tasks.fence.is_up() && !command.needs_fetch();
+        let is_clear = self.pending.len() == 0 && !self.tasks.may_hold() && !command.needs_fetch();
         if is_clear && self.stock.equip(&mut command, false).is_ok() {
             self.tasks.submit(command)?;
         } else {
@@ -355,7 +375,8 @@ impl Connection {
         let in_turn = unit.is_some_and(|unit| {
             // The check of a path does not wait behind commands that wait for an old channel.
             let is_fenced = self.tasks.fence.holds(Access::Read, unit.backend.id as u64);
-            unit.backend.passes_through && !(is_fenced && ioctx.access() == Access::None)
+            unit.backend.passes_through
+                && !(is_fenced && matches!(ioctx.access(), Access::None | Access::Reserve))
         });
         let index = self.pending.push(ioctx, unit, in_turn)?;
         self.advance(index)
@@ -399,9 +420,7 @@ impl Connection {
             .map(|ioctx| (ioctx.task.lun, ioctx.access()))
             .ok_or(EINVAL)?;
         let unit = entry.unit.or_else(|| self.tasks.session.unit(lun));
-        if !is_its_turn
-            || unit.is_some_and(|unit| self.tasks.fence.holds(access, unit.backend.id as u64))
-        {
+        if !is_its_turn || unit.is_some_and(|unit| self.tasks.holds(access, lun, unit.backend)) {
             entry.was_held = true;
             return Ok(());
         }
@@ -538,10 +557,7 @@ impl Connection {
     #[inline(always)]
     fn return_buffer(&mut self, ioctx: &mut Ioctx) {
         match mem::take(ioctx.buffer()) {
-            Payload::Pages(buffer) => {
-                self.stock.pool.put(buffer, ioctx.account);
-                self.needs_review = true;
-            }
+            Payload::Pages(buffer) => self.stock.pool.put(buffer, ioctx.account),
             Payload::Immediate(data) => self.qp.return_message(data),
             Payload::None => (),
         }
@@ -551,6 +567,7 @@ impl Connection {
     #[inline]
     fn collect(&mut self) -> Result {
         while let Some(mut ioctx) = self.tasks.next_finished() {
+            self.needs_review = true;
             if let Some(len) = data_in_len(&ioctx) {
                 self.counters.read_bytes = self.counters.read_bytes.wrapping_add(len.into());
             } else if self.tasks.is_to_be_answered(&ioctx) {

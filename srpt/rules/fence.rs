@@ -9,6 +9,8 @@ const ALL_DEVICES: u64 = 0;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Access {
     None,
+    /// Nothing either, but it changes who may. With that a cluster fences old writes.
+    Reserve,
     /// It has no data-out. To a passed-through device it may still be a change, such as ERASE.
     Read,
     Write,
@@ -24,8 +26,10 @@ impl Access {
             0x00 | 0x03 | 0x12 | 0x1a | 0x5a | 0x4d | 0xa0
             // READ CAPACITY, SERVICE ACTION IN (16), and MAINTENANCE IN and OUT for ALUA.
             | 0x25 | 0x9e | 0xa3 | 0xa4
-            // RESERVE, RELEASE and PERSISTENT RESERVE, with which a cluster fences old writes.
-            | 0x16 | 0x17 | 0x56 | 0x57 | 0x5e | 0x5f => Self::None,
+            // PERSISTENT RESERVE IN.
+            | 0x5e => Self::None,
+            // RESERVE, RELEASE and PERSISTENT RESERVE OUT.
+            0x16 | 0x17 | 0x56 | 0x57 | 0x5f => Self::Reserve,
             0x83 => Self::Copy,
             _ if has_data_out => Self::Write,
             _ => Self::Read,
@@ -39,7 +43,7 @@ impl Access {
             Self::Copy => Some(ALL_DEVICES),
             Self::Write => Some(device),
             Self::Read if passes_through => Some(device),
-            Self::Read | Self::None => None,
+            Self::Read | Self::Reserve | Self::None => None,
         }
     }
 
@@ -47,7 +51,7 @@ impl Access {
     /// of that channel's commands, if they are known yet.
     pub(crate) fn must_wait(self, device: u64, footprints: Option<&[u64]>) -> bool {
         match (self, footprints) {
-            (Self::None, _) => false,
+            (Self::None | Self::Reserve, _) => false,
             (_, None) => true,
             (Self::Copy, Some(footprints)) => !footprints.is_empty(),
             (_, Some(footprints)) => footprints

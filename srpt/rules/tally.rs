@@ -25,7 +25,15 @@ impl<S: DerefMut<Target = [Sum]>> Tally<S> {
 
     #[inline]
     fn find(&mut self, key: u64) -> Option<&mut Sum> {
-        self.sums.iter_mut().take(self.len).find(|sum| sum.0 == key)
+        self.sums
+            .get_mut(..self.len)?
+            .iter_mut()
+            .find(|sum| sum.0 == key)
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     pub(crate) fn get(&self, key: u64) -> usize {
@@ -52,14 +60,17 @@ impl<S: DerefMut<Target = [Sum]>> Tally<S> {
 
     #[inline]
     pub(crate) fn subtract(&mut self, key: u64, amount: usize) {
-        let last = self.sums().last().copied().unwrap_or_default();
         match self.find(key) {
             Some(sum) if sum.1 > amount => sum.1 = sum.1.wrapping_sub(amount),
-            Some(sum) => {
-                *sum = last;
-                self.len = self.len.wrapping_sub(1);
-            }
-            None => (),
+            _ => self.remove(key),
+        }
+    }
+
+    fn remove(&mut self, key: u64) {
+        let last = self.sums().last().copied().unwrap_or_default();
+        if let Some(sum) = self.find(key) {
+            *sum = last;
+            self.len = self.len.wrapping_sub(1);
         }
     }
 }

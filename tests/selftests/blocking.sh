@@ -47,7 +47,7 @@ test_threads_of_all_devices() {
 
 test_task_attributes() {
 	srp-initiator run overlap::ordered_{waits_for_a_blocked_write,keeps_its_place_in_a_backlog} \
-		overlap::head_of_queue_passes_a_backlog
+		overlap::{ordered_outlives_aborts,head_of_queue_passes_a_backlog}
 }
 
 test_task_management() {

@@ -21,6 +21,7 @@ cases![
     threads_of_all_devices,
     ordered_waits_for_a_blocked_write,
     ordered_keeps_its_place_in_a_backlog,
+    ordered_outlives_aborts,
     head_of_queue_passes_a_backlog,
     abort_of_waiting_commands,
     reset_of_waiting_commands,
@@ -140,6 +141,23 @@ fn ordered_keeps_its_place_in_a_backlog(target: &Target) -> Result<()> {
         channel.expect_stored(lun, lba, &later)?;
         channel.expect_idle()
     })
+}
+
+/// LIO by itself goes on counting a command that was aborted in the backend as running.
+fn ordered_outlives_aborts(target: &Target) -> Result<()> {
+    let lun = Stuck.lun();
+    let mut channel = target.channel()?;
+    let write = write_block(lun, 0, &channel.new_data(BLOCK));
+    for victim in [write.clone(), ordered(write)] {
+        let blockage = Blockage::new(target, Stuck)?;
+        let tags = blockage.hold(&mut channel, &[victim])?;
+        let abort = channel.send(&Request::task(lun, ABORT_TASK, tags[0]))?;
+        gate::wait_for_abort()?;
+        drop(blockage);
+        channel.receive(abort)?.expect(Outcome::COMPLETE)?;
+        channel.call_all(&[ordered(Request::test_unit_ready(lun))], Outcome::GOOD)?;
+    }
+    channel.finish(lun)
 }
 
 /// At the back of the queue, it would get a thread only after more than `WAITING` writes had ended.
