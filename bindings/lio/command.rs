@@ -156,7 +156,7 @@ impl<T, B> SeCmd<T, B> {
     }
 
     /// Readies the command for LIO, and lets go of it.
-    #[inline]
+    #[inline(always)]
     fn into_raw(mut self, inbox: &Inbox, tag: u64) -> *mut Slot<T, B> {
         let header = &mut self.0.header;
         // LIO writes only some bytes of the sense data, and counts on zeroes in the others.
@@ -230,7 +230,7 @@ impl<T, B: Segments> SeCmd<T, B> {
     ///
     /// `session` is live and not stopped. `inbox` is its inbox, takes commands of this type, and
     /// outlives the wait for the session's commands. Nothing takes from it during the call.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn submit(
         self,
         session: *mut raw::se_session,
@@ -300,7 +300,7 @@ impl<T, B: Segments> SeCmd<T, B> {
     /// # Safety
     ///
     /// `target_submit_prep()` has succeeded for `slot`, and it has not been submitted.
-    #[inline]
+    #[inline(always)]
     unsafe fn equip(slot: *mut Slot<T, B>, len: u32) -> Result<(), Refusal> {
         // SAFETY: By the function's requirements. The other fields are apart from the `se_cmd`, and
         // the buffer is not touched again until the release.

@@ -122,21 +122,29 @@ pub(super) unsafe extern "C" fn deliver(cmd: *mut raw::se_cmd) -> raw::sense_rea
     if unsafe { (&raw const (*header).submitter).read_volatile() } == this_thread() {
         // SAFETY: We are the submitter.
         unsafe { (*header).is_with_submitter = true };
-        return raw::TCM_NO_SENSE;
-    }
-    // SAFETY: LIO leaves the command alone until it is completed or failed. The session outlives
-    // this call: it waits for a grace period after its last command, which ends after this push.
-    unsafe {
-        let _rcu = rcu::read_lock();
-        (*(*header).inbox).push(&raw mut (*header).link);
+    } else {
+        // SAFETY: LIO leaves the command alone until it is completed or failed.
+        unsafe { deliver_to_inbox(header) };
     }
     raw::TCM_NO_SENSE
 }
 
 /// # Safety
 ///
-/// Only LIO calls this, for a command that was submitted here.
-unsafe extern "C" fn write_pending(cmd: *mut raw::se_cmd) -> c_int {
+/// The caller is [`deliver`].
+#[inline(never)]
+unsafe fn deliver_to_inbox(header: *mut Header) {
+    let _rcu = rcu::read_lock();
+    // SAFETY: The command may end as soon as it is pushed, but the session waits for a grace period
+    // after its last one. So the inbox outlives this call.
+    unsafe { (*(*header).inbox).push(&raw mut (*header).link) };
+}
+
+/// # Safety
+///
+/// The caller is [`write_pending`].
+#[inline(never)]
+unsafe fn copy_data_out(cmd: *mut raw::se_cmd) {
     // SAFETY: By the function's requirements.
     if let Some(from) = unsafe { (*cmd.cast::<Header>()).to_copy } {
         // SAFETY: LIO has allocated pages for `data_length` bytes, which is what `from` has.
@@ -144,6 +152,17 @@ unsafe extern "C" fn write_pending(cmd: *mut raw::se_cmd) -> c_int {
             let (bytes, len) = (raw::sg_virt(from.first), (*cmd).data_length as usize);
             raw::sg_copy_from_buffer((*cmd).t_data_sg, (*cmd).t_data_nents, bytes, len);
         }
+    }
+}
+
+/// # Safety
+///
+/// Only LIO calls this, for a command that was submitted here.
+unsafe extern "C" fn write_pending(cmd: *mut raw::se_cmd) -> c_int {
+    // SAFETY: By the function's requirements.
+    if unsafe { (*cmd.cast::<Header>()).to_copy.is_some() } {
+        // SAFETY: The same.
+        unsafe { copy_data_out(cmd) };
     }
     // SAFETY: The data is there, and LIO calls this in process context.
     unsafe { raw::target_execute_cmd(cmd) };

@@ -258,14 +258,13 @@ impl Prepared {
 
     /// How many bytes of a buffer of `len` the command's list has to have.
     ///
-    /// `target_rcr_operating_parameters()`, emulated disks: it takes an empty list for a lack of
-    /// memory, and an initiator would try again for ever.
+    /// `spc_emulate_request_sense()` and `target_rcr_operating_parameters()`, emulated disks: they
+    /// take an empty list for a lack of memory.
     #[inline]
     pub(super) fn list_len(&mut self, len: u32) -> u32 {
-        const RECEIVE_COPY_RESULTS: u32 = 0x84;
         let data_length = self.raw().data_length;
         match data_length {
-            0 if self.opcode == RECEIVE_COPY_RESULTS && self.is_data_in() => len.min(1),
+            0 if !self.has(raw::SCF_SCSI_DATA_CDB) && self.is_data_in() => len.min(1),
             _ => data_length,
         }
     }

@@ -145,7 +145,7 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
     /// Starts a SCSI command, whose buffer holds the data if it is a write. This does not wait for a
     /// backend: a command that needs one comes back as [`Ready`], here or in a later delivery. It
     /// fails only if LIO does not take the command.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn submit(
         &mut self,
         command: SeCmd<T, B>,
@@ -203,7 +203,7 @@ impl<T, B> Session<T, B> {
     }
 
     /// The oldest delivery. Until the next [`Session::park`], none is reported.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self) -> Option<Delivery<T, B>> {
         if self.taken.is_empty() {
             // INVARIANT: The links come from the inbox.

@@ -133,12 +133,12 @@ impl Seat {
         mut seat: Guard<'a>,
         queue_stand_by: Option<&dyn Fn()>,
     ) -> Result<Next, CloseReason> {
-        /// The connection, unless the channel has been cut.
+        /// The connection, unless the steward has taken it.
         macro_rules! connection {
             () => {
-                match (self.channel.state(), &mut seat.connection) {
-                    (State::Closing, _) | (_, None) => return Ok(Next::Sleep),
-                    (_, Some(connection)) => &mut **connection,
+                match &mut seat.connection {
+                    Some(connection) => &mut **connection,
+                    None => return Ok(Next::Sleep),
                 }
             };
         }
@@ -153,6 +153,9 @@ impl Seat {
         let mut permit = None;
         let mut next = Next::Again;
         for _ in 0..ROUNDS {
+            if self.channel.state() == State::Closing {
+                return Ok(Next::Sleep);
+            }
             let mut more = connection!().receive()?;
             // A backend may be slow without sleeping, so the burst also ends with the timer tick.
             let (start, mut burst) = (jiffies(), 0u32);
@@ -221,7 +224,10 @@ impl Seat {
         }
         let mut seat = self.occupancy.lock();
         seat.worker = Worker::Here;
-        self.is_on_call.store(false, Relaxed);
+        // While a run is still to come, the stand-by is not on call.
+        if !seat.has_stand_by {
+            self.is_on_call.store(false, Relaxed);
+        }
         seat
     }
 }

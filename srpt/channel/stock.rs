@@ -179,7 +179,7 @@ impl Stock {
     }
 
     /// Takes back a request, and its buffer if that is from the pool.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recycle(&mut self, mut ioctx: Ioctx) {
         if let Payload::Pages(buffer) = mem::take(ioctx.buffer()) {
             self.pool.put(buffer, ioctx.account);

@@ -86,15 +86,21 @@ impl Tasks {
         })
     }
 
-    #[inline]
-    pub(super) fn submit(&mut self, mut command: Ioctx) -> Result {
+    /// A command that is ready at once is returned, and has to go through [`Tasks::book`].
+    #[inline(always)]
+    pub(super) fn submit(&mut self, mut command: Ioctx) -> Result<Option<Ready>> {
         self.bytes = self.bytes.wrapping_add(pooled_bytes(&mut command));
         let task = command.task;
         if command.access() == Access::Reserve {
             // There is room for as many LUNs as there are credits.
             let _ = self.reserving.add(task.lun, 1);
         }
-        if let Some(ready) = self.session.submit(command, &task).map_err(|_| EINVAL)? {
+        self.session.submit(command, &task).map_err(|_| EINVAL)
+    }
+
+    /// The same, but a command that is ready waits for [`Tasks::next_ready`].
+    pub(super) fn submit_and_keep(&mut self, command: Ioctx) -> Result {
+        if let Some(ready) = self.submit(command)? {
             self.ready.push_back(ready);
         }
         Ok(())
@@ -149,21 +155,25 @@ impl Tasks {
         !self.ready.is_empty()
     }
 
-    /// The next command for a backend, which is on the books from now on.
+    /// The next command that was put aside as ready. It has to go through [`Tasks::book`].
     #[inline]
     pub(super) fn next_ready(&mut self) -> Option<Ready> {
-        let mut ready = self.ready.pop()?;
+        self.ready.pop()
+    }
+
+    /// Notes what a command may change, before it can reach its backend.
+    #[inline]
+    pub(super) fn book(&mut self, ready: &mut Ready) {
         let backend = ready.backend();
         let footprint = ready
             .access()
             .footprint(backend.id as u64, backend.passes_through);
         // There is room for as many footprints as there are credits.
         ready.footprint = footprint.filter(|&footprint| self.footprints.add(footprint, 1));
-        Some(ready)
     }
 
     /// The next request that LIO has finished. What is ready for a backend is put aside.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_finished(&mut self) -> Option<Ioctx> {
         loop {
             match self.session.take()? {

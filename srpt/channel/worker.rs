@@ -257,21 +257,22 @@ impl Connection {
     /// Moves one request along, the furthest advanced first.
     #[inline]
     pub(super) fn step(&mut self) -> Result<Step, CloseReason> {
-        if !self.tasks.has_ready() {
-            let has_pending = self.pending.len() > 0;
-            let has_acted = has_pending && (self.resume()? || self.review()?) || self.admit()?;
-            if !has_acted {
-                return Ok(Step::Idle);
-            }
+        let mut step = match self.tasks.next_ready() {
+            Some(ready) => Step::Ready(ready),
+            None if self.pending.len() > 0 && (self.resume()? || self.review()?) => Step::Done,
+            None => self.admit()?,
+        };
+        if let Step::Ready(ready) = &mut step {
+            self.tasks.book(ready);
         }
-        Ok(self.tasks.next_ready().map_or(Step::Done, Step::Ready))
+        Ok(step)
     }
 
-    /// Takes the oldest request off the receive queue, and returns whether there was one.
+    /// Takes the oldest request off the receive queue.
     #[inline]
-    fn admit(&mut self) -> Result<bool, CloseReason> {
+    fn admit(&mut self) -> Result<Step, CloseReason> {
         let Some(iu) = self.qp.message() else {
-            return Ok(false);
+            return Ok(Step::Idle);
         };
         let (tag, request) = match Request::parse(iu, self.immediate_offset) {
             Request::Command(tag, request) if self.is_wrong_direction(&request) => {
@@ -301,7 +302,10 @@ impl Connection {
         };
         let Ok(mut command) = self.stock.command(tag, &request, in_place.is_some()) else {
             self.qp.release_message();
-            return self.answer_busy(tag).map(|()| true).map_err(Into::into);
+            return self
+                .answer_busy(tag)
+                .map(|()| Step::Done)
+                .map_err(Into::into);
         };
         match in_place.and_then(|offset| self.qp.keep_message(offset)) {
             Some(data) => *command.buffer() = Payload::Immediate(data),
@@ -311,11 +315,10 @@ impl Connection {
         // Most commands have nothing to wait for.
         let is_clear = self.pending.len() == 0 && !self.tasks.may_hold() && !command.needs_fetch();
         if is_clear && self.stock.equip(&mut command, false).is_ok() {
-            self.tasks.submit(command)?;
-        } else {
-            self.enter(command)?;
+            return Ok(self.tasks.submit(command)?.map_or(Step::Done, Step::Ready));
         }
-        Ok(true)
+        self.enter(command)?;
+        Ok(Step::Done)
     }
 
     #[inline]
@@ -328,7 +331,7 @@ impl Connection {
     }
 
     #[cold]
-    fn admit_management(&mut self, tag: Tag, request: TaskManagement) -> Result<bool, CloseReason> {
+    fn admit_management(&mut self, tag: Tag, request: TaskManagement) -> Result<Step, CloseReason> {
         self.qp.release_message();
         let (tmf, name) = ioctx::translate(request.function);
         trace::task_mgmt(self.channel.id, tag, request.lun, name);
@@ -337,16 +340,16 @@ impl Connection {
             Some(Err(_)) => self.answer(tag, Brief::Code(ResponseCode::Failed))?,
             None => self.answer(tag, Brief::Code(ResponseCode::NotSupported))?,
         }
-        Ok(true)
+        Ok(Step::Done)
     }
 
     /// Answers the oldest request, which has a `flaw`.
     #[cold]
-    fn reject(&mut self, tag: Tag, flaw: Flaw, brief: Brief) -> Result<bool, CloseReason> {
+    fn reject(&mut self, tag: Tag, flaw: Flaw, brief: Brief) -> Result<Step, CloseReason> {
         self.qp.release_message();
         self.report(flaw);
         self.answer(tag, brief)?;
-        Ok(true)
+        Ok(Step::Done)
     }
 
     fn report(&self, flaw: Flaw) {
@@ -498,7 +501,7 @@ impl Connection {
             let tag = self.discard(ioctx);
             return self.answer(tag, Brief::Status(scsi::TASK_ABORTED));
         }
-        self.tasks.submit(ioctx)
+        self.tasks.submit_and_keep(ioctx)
     }
 
     /// Carries out task management: on the commands that wait in the driver, and then in LIO.
@@ -564,7 +567,7 @@ impl Connection {
     }
 
     /// Queues the responses of the requests that LIO has finished.
-    #[inline]
+    #[inline(always)]
     fn collect(&mut self) -> Result {
         while let Some(mut ioctx) = self.tasks.next_finished() {
             self.needs_review = true;

@@ -57,6 +57,7 @@ fn intended(command: &Command, ours: &str, theirs: &Answer) -> Option<&'static s
     let we_gave = |outcome: Outcome| ours.starts_with(&format!("{outcome:x?}"));
     let long_read = command.kind == Kind::Read && command.len > command.nominal;
     let protected_same = command.kind == Kind::WriteSame && command.flags() >> 5 != 0;
+    let unchecked_write = command.kind == Kind::Write && command.flags() >> 5 == 3;
     let refused = we_gave(Outcome::INVALID_CDB) || we_gave(Outcome::INVALID_IU);
     // READ CAPACITY (10) has no field that could ask for nothing.
     let needs_data = command.nominal > 0 || command.opcode() == 0x25;
@@ -70,6 +71,9 @@ fn intended(command: &Command, ours: &str, theirs: &Answer) -> Option<&'static s
         Some("A command that needs data but has no buffer")
     } else if long_read && we_gave(Outcome::GOOD) && theirs.outcome() == COMMUNICATION_FAILURE {
         Some("A read with a buffer longer than its blocks")
+    } else if unchecked_write && we_gave(Outcome::GOOD) && theirs.outcome() == COMMUNICATION_FAILURE
+    {
+        Some("On a protected LUN: WRITE (6), or WRPROTECT=3")
     } else if protected_same && refused && theirs.outcome() == COMMUNICATION_FAILURE {
         Some("WRITE SAME of several blocks with WRPROTECT")
     } else {
