@@ -43,8 +43,11 @@ pub(crate) enum Receives<'a> {
 ///
 /// `arrived` and `vacant` have the indices in them, which are of `ring`. The lengths in `arrived`
 /// come from [`Ring::received`]. If there is an `srq`, `ring` is its ring.
+/// Each of `references` is `ring` too.
 pub(super) struct ReceiveQueue {
     ring: Arc<Ring>,
+    /// More references to `ring`, so that keeping a message takes no atomic operation.
+    references: KVVec<Arc<Ring>>,
     srq: Option<Arc<Srq>>,
     /// Messages that have not been released, oldest first.
     arrived: Fifo<(u32, u32)>,
@@ -71,7 +74,9 @@ impl ReceiveQueue {
 
         // Either list can hold every index, so adding to one cannot fail.
         let mut vacant = KVVec::with_capacity(ring.count() as usize, GFP_KERNEL)?;
+        let mut references = KVVec::new();
         if srq.is_none() {
+            references.reserve(ring.count() as usize, GFP_KERNEL)?;
             for index in 0..ring.count() {
                 vacant.push_within_capacity(index)?;
             }
@@ -80,6 +85,7 @@ impl ReceiveQueue {
         Ok(Self {
             arrived: Fifo::new(ring.count() as usize)?,
             ring,
+            references,
             srq,
             vacant,
             spare: spare as usize,
@@ -187,13 +193,16 @@ impl ReceiveQueue {
         let len = (len as usize).checked_sub(offset)? as u32;
         // INVARIANT: The index goes from the list to the result.
         self.arrived.pop();
+        let ring = self.references.pop().unwrap_or_else(|| self.ring.clone());
         // SAFETY: The index has just left the list, and `offset` is the ring's tail.
-        Some(unsafe { Immediate::new(self.ring.clone(), index, len) })
+        Some(unsafe { Immediate::new(ring, index, len) })
     }
 
     #[inline]
     pub(super) fn return_message(&mut self, data: Immediate) {
-        if let Some(index) = data.into_index(&self.ring) {
+        if let Some((ring, index)) = data.into_parts(&self.ring) {
+            // INVARIANT: It is the same ring.
+            let _ = self.references.push_within_capacity(ring);
             self.vacate(index);
         }
     }

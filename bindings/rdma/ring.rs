@@ -251,10 +251,10 @@ impl Immediate {
         Self { ring, index, len }
     }
 
-    /// Gives up the index, if it is one of `ring`.
+    /// Gives up the index and the reference to its ring, if that is `ring`.
     #[inline]
-    pub(super) fn into_index(self, ring: &Arc<Ring>) -> Option<u32> {
-        Arc::ptr_eq(&self.ring, ring).then_some(self.index)
+    pub(super) fn into_parts(self, ring: &Arc<Ring>) -> Option<(Arc<Ring>, u32)> {
+        Arc::ptr_eq(&self.ring, ring).then_some((self.ring, self.index))
     }
 
     #[inline]

@@ -227,7 +227,7 @@ impl Channel {
         let bell = Bell::new::<Self, STEWARD>(&self.shared.release_queue, self.clone())?;
         request.accept(
             connection,
-            |connection| &mut connection.qp,
+            |connection| &mut connection.flow.qp,
             &self.handover,
             bell,
             READ_DEPTH,

@@ -100,7 +100,7 @@ pub(super) struct SrptSendIoctx {
 }
 
 #[inline]
-pub(super) fn direction(direction: Direction) -> lio::Direction {
+fn direction(direction: Direction) -> lio::Direction {
     match direction {
         Direction::In => lio::Direction::In,
         Direction::Out => lio::Direction::Out,

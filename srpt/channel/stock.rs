@@ -12,7 +12,6 @@ use kernel::{
 
 use super::{
     ioctx::{
-        self,
         Described,
         Ioctx,
         Purpose,
@@ -28,6 +27,7 @@ use crate::{
     bindings::{
         kext::memory::reserves_first,
         lio::{
+            Direction,
             Task,
             TaskAttribute,
             Tmf, //
@@ -45,7 +45,6 @@ use crate::{
                 Data,
                 Table, //
             },
-            scsi::Direction,
             transfer::DESCRIPTOR_LEN,
             wire::Tag, //
         },
@@ -116,13 +115,13 @@ impl Stock {
     #[inline]
     pub(super) fn command(
         &mut self,
-        tag: Tag,
+        task: Task,
         request: &request::Command<'_>,
         in_place: bool,
     ) -> Result<Ioctx, Shortage> {
-        let has_data_out = request.data.direction() == Some(Direction::Out);
+        let has_data_out = matches!(task.data, Some((Direction::Out, _)));
         let purpose = Purpose::Command(Access::of(request.opcode(), has_data_out));
-        let mut ioctx = self.ioctx(ioctx::task(tag, request), purpose)?;
+        let mut ioctx = self.ioctx(task, purpose)?;
         ioctx.set_cdb(request.cdb);
 
         match request.data {

@@ -23,12 +23,18 @@ impl<S: DerefMut<Target = [Sum]>> Tally<S> {
         self.sums.get(..self.len).unwrap_or_default()
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, key: u64) -> Option<&mut Sum> {
-        self.sums
-            .get_mut(..self.len)?
-            .iter_mut()
-            .find(|sum| sum.0 == key)
+        match &mut *self.sums {
+            // There is seldom more than one.
+            sums if self.len > 0 && sums.first().is_some_and(|first| first.0 == key) => {
+                sums.first_mut()
+            }
+            sums => sums
+                .get_mut(..self.len)?
+                .iter_mut()
+                .find(|sum| sum.0 == key),
+        }
     }
 
     #[inline]
@@ -66,6 +72,7 @@ impl<S: DerefMut<Target = [Sum]>> Tally<S> {
         }
     }
 
+    #[inline(never)]
     fn remove(&mut self, key: u64) {
         let last = self.sums().last().copied().unwrap_or_default();
         if let Some(sum) = self.find(key) {
