@@ -17,6 +17,7 @@ slab_count=/run/srpt-failslab-count
 expected_dump='__kmem_cache_create_args\(srpt_rs_request\) failed|vmalloc error: '
 
 setup() {
+	[[ -d $slab && -d $pages ]] || skip "the kernel cannot make allocations fail"
 	start_driver srpt_srq_size=4
 	add_ramdisk ram 1
 	load_initiator

@@ -222,6 +222,8 @@ set_deadline() {
 time_out_beside() {
 	local lun
 
+	# A unit attention would end the write before it reaches the file.
+	wait_for sg_turs "$idle_sg" &>/dev/null
 	set_deadline 0
 	for lun in "${!histories[@]}"; do
 		set_timeout "$lun" 2
