@@ -78,7 +78,8 @@ attempt() {
 	"after_$2" "$status"
 }
 
-# sweep OPERATION
+# sweep OPERATION CONDITION
+# CONDITION says how many of the attempts have to end in an error.
 sweep() {
 	local injector n faults=0 errors=0 deadline
 
@@ -100,6 +101,7 @@ sweep() {
 	done
 	echo "$1: $faults faults, $errors errors"
 	expect_that "faults > 0"
+	expect_that "$2"
 }
 
 expect_service() {
@@ -128,7 +130,7 @@ test_load() {
 	# The driver's next address is not known: take any module's text, in modprobe alone.
 	aim_at '.*'
 	configure_injectors task-filter=Y require-end=0xffffffffffffffff
-	sweep load
+	sweep load "errors > 0"
 	unload_driver
 	load_driver srpt_srq_size=4
 	add_device 0
@@ -150,7 +152,7 @@ after_plug() {
 
 test_device_add() {
 	aim_at "$driver"
-	sweep plug
+	sweep plug "errors == 0"
 	remove_device rxe0
 	add_device 0
 	expect_service
@@ -175,7 +177,7 @@ after_configure() {
 
 test_configuration() {
 	aim_at "$driver"
-	sweep configure
+	sweep configure "errors > 0"
 	expect_service
 }
 
@@ -197,7 +199,7 @@ test_login() {
 	# Without a LUN the initiator's scan is short.
 	export_backstores rxe0
 	put "$tpg/attrib/srp_sq_size" 16
-	sweep connect
+	sweep connect "errors > 0"
 	put "$tpg/attrib/srp_sq_size" 4096
 	clear_target
 	expect_service
@@ -225,7 +227,8 @@ test_command() {
 	aim_at "$driver"
 	listen
 	export_backstores rxe0 "$backstore"
-	sweep transfer
+	# The initiator repeats a command that gets BUSY.
+	sweep transfer "errors == 0"
 	logout
 	clear_target
 }
