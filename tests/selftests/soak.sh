@@ -217,19 +217,24 @@ set_deadline() {
 	put "/sys/class/scsi_host/host$historian_host/eh_deadline" "$1"
 }
 
+# Each unit attention that the LUN has collected ends one write before it reaches the file.
+idle_write_is_stuck() {
+	expect_failure sg_raw --timeout 1 --send 512 --infile /dev/zero "$idle_sg" 2a 0 0 0 0 0 0 0 1 0
+	echo "$output"
+	a_write_is_frozen
+}
+
 # A write to the idle LUN times out, and is not repeated. The other LUNs' commands are, and newer
 # writes follow them before the old channel can end.
 time_out_beside() {
 	local lun
 
-	# A unit attention would end the write before it reaches the file.
-	wait_for sg_turs "$idle_sg" &>/dev/null
 	set_deadline 0
 	for lun in "${!histories[@]}"; do
 		set_timeout "$lun" 2
 	done
 	freeze "$tmp/idle"
-	expect_failure sg_raw --timeout 1 --send 512 --infile /dev/zero "$idle_sg" 2a 0 0 0 0 0 0 0 1 0
+	wait_for idle_write_is_stuck
 	for lun in "${!histories[@]}"; do
 		set_timeout "$lun" $((patience / 4))
 	done
