@@ -213,35 +213,53 @@ int srpt_rs_net_active_refs(struct net *net)
 	return ns_ref_active_read(net);
 }
 
-/* Calls @visit under RCU with each IP address of a port's interface, IPv4 ones mapped. */
-void srpt_rs_visit_port_addresses(struct ib_device *device, u32 port,
-				  void (*visit)(void *context, const u8 *address), void *context)
+/* Is called under RCU, with MAX_ADDR_LEN bytes of link address and an IPv6 or mapped IPv4 one. */
+typedef void (*address_visitor)(void *context, const u8 *link, const u8 *address);
+
+static void visit_addresses(struct net_device *ndev, address_visitor visit, void *context)
 {
-	struct net_device *ndev = ib_device_get_netdev(device, port);
+	struct inet6_dev *in6_dev = __in6_dev_get(ndev);
+	struct in_device *in_dev = __in_dev_get_rcu(ndev);
 	const struct inet6_ifaddr *ifa6;
 	const struct in_ifaddr *ifa;
-	struct inet6_dev *in6_dev;
-	struct in_device *in_dev;
 	struct in6_addr mapped;
+
+	if (in_dev) {
+		in_dev_for_each_ifa_rcu(ifa, in_dev) {
+			ipv6_addr_set_v4mapped(ifa->ifa_local, &mapped);
+			visit(context, ndev->dev_addr, mapped.s6_addr);
+		}
+	}
+	if (in6_dev) {
+		list_for_each_entry_rcu(ifa6, &in6_dev->addr_list, if_list)
+			visit(context, ndev->dev_addr, ifa6->addr.s6_addr);
+	}
+}
+
+void srpt_rs_visit_port_addresses(struct ib_device *device, u32 port, address_visitor visit,
+				  void *context)
+{
+	struct net_device *ndev = ib_device_get_netdev(device, port);
 
 	if (!ndev)
 		return;
 
 	rcu_read_lock();
-	in_dev = __in_dev_get_rcu(ndev);
-	if (in_dev) {
-		in_dev_for_each_ifa_rcu(ifa, in_dev) {
-			ipv6_addr_set_v4mapped(ifa->ifa_local, &mapped);
-			visit(context, mapped.s6_addr);
-		}
-	}
-	in6_dev = __in6_dev_get(ndev);
-	if (in6_dev) {
-		list_for_each_entry_rcu(ifa6, &in6_dev->addr_list, if_list)
-			visit(context, ifa6->addr.s6_addr);
-	}
+	visit_addresses(ndev, visit, context);
 	rcu_read_unlock();
 	dev_put(ndev);
+}
+
+void srpt_rs_visit_ipoib_addresses(struct net *net, address_visitor visit, void *context)
+{
+	struct net_device *ndev;
+
+	rcu_read_lock();
+	for_each_netdev_rcu(net, ndev) {
+		if (ndev->type == ARPHRD_INFINIBAND)
+			visit_addresses(ndev, visit, context);
+	}
+	rcu_read_unlock();
 }
 
 /* Devices */
@@ -427,6 +445,11 @@ void srpt_rs_ib_dma_unmap_single(struct ib_device *device, u64 addr, size_t len,
 				 enum dma_data_direction dir)
 {
 	ib_dma_unmap_single(device, addr, len, dir);
+}
+
+size_t srpt_rs_ib_dma_max_mapping_size(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device) ? SIZE_MAX : dma_max_mapping_size(device->dma_device);
 }
 
 bool srpt_rs_ib_dma_need_sync(struct ib_device *device, u64 addr)

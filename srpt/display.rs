@@ -8,7 +8,10 @@ use super::proto::{
     acl::Peer,
     flaw::Flaw,
     login::Refusal,
-    name::PortId, //
+    name::{
+        PortId,
+        TargetName, //
+    }, //
 };
 
 macro_rules! forward {
@@ -21,4 +24,4 @@ macro_rules! forward {
     )*};
 }
 
-forward!(Flaw, Peer, PortId, Refusal);
+forward!(Flaw, Peer, PortId, Refusal, TargetName);

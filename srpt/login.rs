@@ -82,6 +82,9 @@ struct Login<'a> {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
+        if error == ENOBUFS {
+            return Self::NoMappings;
+        }
         Self::NoResources {
             errno: error.to_errno(),
         }
@@ -268,14 +271,7 @@ impl Login<'_> {
         })?;
         let connection = channel
             .prepare(&hca.device, terms, sizes, srq)
-            // The ACL was removed a moment ago.
-            .map_err(|error| {
-                if error == EACCES {
-                    Refusal::NoAcl
-                } else {
-                    error.into()
-                }
-            })?;
+            .map_err(|error| self.refusal_for(error))?;
 
         // Only a channel that is listed gets released, so nothing may fail after the accept.
         self.state
@@ -298,6 +294,19 @@ impl Login<'_> {
             ));
         }
         Ok(())
+    }
+
+    /// The answer to a login whose channel could not be prepared.
+    fn refusal_for(&self, error: Error) -> Refusal {
+        // The ACL was removed a moment ago.
+        if error == EACCES {
+            return Refusal::NoAcl;
+        }
+        // The host's old channels may hold the bounce buffers that its next attempt needs.
+        if error == ENOBUFS {
+            self.replace_channels();
+        }
+        error.into()
     }
 
     /// Closes the initiator's other channels on this port, if it asked for that.

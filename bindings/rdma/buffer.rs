@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Data buffers that stay mapped, and keep their scatterlist, from one use to the next.
+//! Data buffers that keep their scatterlist from one use to the next, and their mappings too
+//! unless those would take up bounce buffers.
 
 use core::{
     ops::Range,
@@ -77,15 +78,38 @@ impl Urgency {
     }
 }
 
+enum Chunk {
+    /// In both directions.
+    Mapped(Mapping),
+    Unmapped(NonNull<u8>),
+}
+
+impl Chunk {
+    #[inline]
+    fn cpu(&self) -> NonNull<u8> {
+        match *self {
+            Self::Mapped(Mapping { cpu, .. }) | Self::Unmapped(cpu) => cpu,
+        }
+    }
+
+    #[inline]
+    fn mapping(&self) -> Option<&Mapping> {
+        match self {
+            Self::Mapped(mapping) => Some(mapping),
+            Self::Unmapped(_) => None,
+        }
+    }
+}
+
 /// # Invariants
 ///
-/// Each chunk is `1 << shift` bytes of initialised pages that are ours, mapped for `device` in both
-/// directions. Once [`Pages::new`] has returned, `sg` has an entry for each page, and its end mark
+/// Each chunk is `1 << shift` bytes of initialised pages that are ours. Its mapping is for
+/// `device`. Once [`Pages::new`] has returned, `sg` has an entry for each page, and its end mark
 /// and last length are set for the first `cut` bytes. After [`DataBuffer::leak`], both are empty.
 struct Pages {
     device: Device,
     shift: u32,
-    chunks: KVVec<Mapping>,
+    chunks: KVVec<Chunk>,
     needs_sync: bool,
     sg: KVVec<raw::scatterlist>,
     cut: usize,
@@ -122,7 +146,7 @@ impl Pages {
         unsafe { this.sg.inc_len(entries) };
         let pages = this.chunks.iter().flat_map(|chunk| {
             let offsets = (0..chunk_size).step_by(PAGE_SIZE);
-            offsets.map(|offset| chunk.cpu.as_ptr().wrapping_add(offset))
+            offsets.map(|offset| chunk.cpu().as_ptr().wrapping_add(offset))
         });
         for (entry, page) in this.sg.iter_mut().zip(pages) {
             // SAFETY: The entry is initialised, and the page is in the direct map.
@@ -140,13 +164,21 @@ impl Pages {
         // SAFETY: It has no requirements.
         let cpu = unsafe { raw::get_zeroed_pages(self.order(), urgency.page_flags()) };
         let cpu = NonNull::new(cpu.cast()).ok_or(ENOMEM)?;
-        // SAFETY: The pages stay allocated until `drop` has unmapped them.
-        let chunk = unsafe { Mapping::new(&self.device, cpu, 1 << self.shift, BOTH) }
-            // SAFETY: The pages were just allocated, and are not mapped.
-            .inspect_err(|_| unsafe { raw::free_pages(cpu.as_ptr() as usize, self.order()) })?;
-        self.needs_sync |= chunk.needs_sync();
-        // INVARIANT: The chunk is zeroed, ours and mapped.
-        Ok(self.chunks.push_within_capacity(chunk)?)
+        // INVARIANT: The chunk is zeroed and ours. Room for it was reserved.
+        Ok(self.chunks.push_within_capacity(Chunk::Unmapped(cpu))?)
+    }
+
+    /// Maps the chunks, none of which is mapped.
+    fn map(&mut self) -> Result {
+        let size = 1 << self.shift;
+        for chunk in &mut self.chunks {
+            // SAFETY: The pages stay allocated until `drop` has unmapped them.
+            let mapping = unsafe { Mapping::new(&self.device, chunk.cpu(), size, BOTH) }?;
+            self.needs_sync |= mapping.needs_sync();
+            // INVARIANT: The mapping is for our device.
+            *chunk = Chunk::Mapped(mapping);
+        }
+        Ok(())
     }
 
     /// Makes the list describe the first `len` bytes.
@@ -179,10 +211,12 @@ const BOTH: raw::dma_data_direction = raw::DMA_BIDIRECTIONAL;
 impl Drop for Pages {
     fn drop(&mut self) {
         for chunk in &self.chunks {
-            // SAFETY: By the invariants. A queue pair drops a buffer only once the device is done.
-            unsafe { chunk.unmap(&self.device, 1 << self.shift, BOTH) };
+            if let Some(mapping) = chunk.mapping() {
+                // SAFETY: By the invariants. A queue pair drops a buffer once the device is done.
+                unsafe { mapping.unmap(&self.device, 1 << self.shift, BOTH) };
+            }
             // SAFETY: By the invariants, and the pages are no longer mapped.
-            unsafe { raw::free_pages(chunk.cpu.as_ptr() as usize, self.order()) };
+            unsafe { raw::free_pages(chunk.cpu().as_ptr() as usize, self.order()) };
         }
     }
 }
@@ -197,6 +231,23 @@ pub(super) struct Span {
 impl DataBuffer {
     /// `capacity` is a whole number of pages, and either a power of two or a multiple of 128 KiB.
     pub(crate) fn new(device: &Device, capacity: usize, urgency: Urgency) -> Result<Self> {
+        match device.bounces() {
+            true => Self::unmapped(device, capacity, urgency),
+            false => Self::mapped(device, capacity, urgency),
+        }
+    }
+
+    /// A buffer that stays mapped.
+    pub(super) fn mapped(device: &Device, capacity: usize, urgency: Urgency) -> Result<Self> {
+        let mut buffer = Self::unmapped(device, capacity, urgency)?;
+        buffer.0.map()?;
+        // A new mapping belongs to the device.
+        buffer.sync(0..capacity, Owner::Cpu);
+        Ok(buffer)
+    }
+
+    /// A buffer whose user maps each [`DataBuffer::piece`].
+    pub(super) fn unmapped(device: &Device, capacity: usize, urgency: Urgency) -> Result<Self> {
         let is_whole = |size: usize| capacity >= size && capacity & (size - 1) == 0;
         if !is_whole(PAGE_SIZE) || !(capacity.is_power_of_two() || is_whole(CHUNK_SIZES[0])) {
             return Err(EINVAL);
@@ -207,10 +258,7 @@ impl DataBuffer {
             if size != tried {
                 tried = size;
                 if let Ok(pages) = Pages::new(device, capacity, size, urgency) {
-                    let mut buffer = Self(KBox::new(pages, urgency.flags())?);
-                    // A new mapping belongs to the device.
-                    buffer.sync(0..capacity, Owner::Cpu);
-                    return Ok(buffer);
+                    return Ok(Self(KBox::new(pages, urgency.flags())?));
                 }
             }
         }
@@ -227,16 +275,33 @@ impl DataBuffer {
         &self.0.device
     }
 
-    /// As many of the `len` bytes at `offset` as are contiguous. `None` past the end.
+    /// The chunk that has `offset`, the place in it, and how many of `len` bytes it has from there.
     #[inline]
-    pub(super) fn span(&self, offset: usize, len: usize) -> Option<Span> {
+    fn locate(&self, offset: usize, len: usize) -> Option<(&Chunk, usize, usize)> {
         let chunk = self.0.chunks.get(offset >> self.0.shift)?;
         let size = 1usize << self.0.shift;
         let within = offset & size.wrapping_sub(1);
+        Some((chunk, within, len.min(size.wrapping_sub(within))))
+    }
+
+    /// As many of the `len` bytes at `offset` as are contiguous. `None` past the end.
+    pub(super) fn piece(&self, offset: usize, len: usize) -> Option<(NonNull<u8>, usize)> {
+        let (chunk, within, len) = self.locate(offset, len)?;
+        Some((
+            NonNull::new(chunk.cpu().as_ptr().wrapping_add(within))?,
+            len,
+        ))
+    }
+
+    /// The same with their DMA address, for a buffer that stays mapped.
+    #[inline]
+    pub(super) fn span(&self, offset: usize, len: usize) -> Option<Span> {
+        let (chunk, within, len) = self.locate(offset, len)?;
+        let mapping = chunk.mapping()?;
         Some(Span {
-            cpu: chunk.cpu.as_ptr().wrapping_add(within),
-            dma: chunk.dma.wrapping_add(within as u64),
-            len: len.min(size.wrapping_sub(within)),
+            cpu: mapping.cpu.as_ptr().wrapping_add(within),
+            dma: mapping.dma.wrapping_add(within as u64),
+            len,
         })
     }
 
@@ -250,7 +315,7 @@ impl DataBuffer {
 
     fn sync_chunks(&mut self, range: Range<usize>, owner: Owner) {
         let size = 1 << self.0.shift;
-        let chunks = self.0.chunks.iter().enumerate();
+        let chunks = self.0.chunks.iter().map_while(Chunk::mapping).enumerate();
         for (index, chunk) in chunks.skip(range.start >> self.0.shift) {
             let base = index * size;
             if base >= range.end {
@@ -295,7 +360,7 @@ impl DataBuffer {
             left -= len;
             // SAFETY: By the invariants, the chunk has `size` initialised bytes. Chunks do not
             // overlap, `self` is borrowed mutably, and a buffer that is posted cannot be.
-            (len > 0).then(|| unsafe { core::slice::from_raw_parts_mut(chunk.cpu.as_ptr(), len) })
+            (len > 0).then(|| unsafe { core::slice::from_raw_parts_mut(chunk.cpu().as_ptr(), len) })
         })
     }
 }

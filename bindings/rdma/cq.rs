@@ -148,10 +148,14 @@ impl CompletionQueue {
 
     /// Asks for a [`COMPLETION`]. False if one may have been missed.
     #[inline]
-    pub(super) fn arm(&mut self) -> bool {
+    pub(super) fn arm(&mut self) -> Result<bool> {
         let flags = raw::IB_CQ_NEXT_COMP | raw::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: By the invariants.
-        unsafe { raw::ib_req_notify_cq(self.cq, flags) <= 0 }
+        match unsafe { raw::ib_req_notify_cq(self.cq, flags) } {
+            0 => Ok(true),
+            1.. => Ok(false),
+            error => Err(Error::from_errno(error)),
+        }
     }
 
     /// # Safety

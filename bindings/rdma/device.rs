@@ -7,15 +7,11 @@ use core::{
         self,
         ManuallyDrop, //
     },
-    net::Ipv6Addr,
     ops::RangeInclusive, //
 };
 
 use kernel::{
-    error::{
-        from_err_ptr,
-        to_result, //
-    },
+    error::from_err_ptr,
     prelude::*,
     str::BStr,
     sync::{
@@ -36,6 +32,7 @@ use crate::bindings::{
 struct Inner {
     device: *mut raw::ib_device,
     pd: *mut raw::ib_pd,
+    bounces: bool,
     /// Whether something in the domain could not be destroyed.
     abandoned: AtomicFlag,
     unused: Arc<Completion>,
@@ -76,11 +73,15 @@ impl Presence {
         let unused = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
         // SAFETY: By the function's requirements.
         let pd = from_err_ptr(unsafe { raw::ib_alloc_pd(device) })?;
+        // SAFETY: By the function's requirements.
+        let max_mapping_size = unsafe { raw::ib_dma_max_mapping_size(device) };
         let abandoned = AtomicFlag::new(false);
         let inner = Arc::new(
             Inner {
                 device,
                 pd,
+                // Nothing else limits the size of a mapping.
+                bounces: max_mapping_size != usize::MAX,
                 abandoned,
                 unused,
             },
@@ -118,14 +119,6 @@ pub(crate) struct Attributes {
     pub(super) max_qp_rd_atom: u32,
     pub(super) max_qp_init_rd_atom: u32,
     pub(super) max_fast_reg_page_list_len: u32,
-}
-
-/// What identifies a port on its fabric.
-#[derive(Clone, Copy)]
-pub(crate) struct PortAddress {
-    pub(crate) lid: u32,
-    pub(crate) sm_lid: u32,
-    pub(crate) gid: [u8; 16],
 }
 
 impl Device {
@@ -195,6 +188,11 @@ impl Device {
         }
     }
 
+    /// Whether DMA may go through bounce buffers.
+    pub(crate) fn bounces(&self) -> bool {
+        self.0.bounces
+    }
+
     pub(crate) fn completion_vectors(&self) -> u32 {
         // SAFETY: By the invariants, and the field is set before the device is registered.
         u32::try_from(unsafe { (*self.as_ptr()).num_comp_vectors }).map_or(1, |n| n.max(1))
@@ -227,6 +225,10 @@ impl Device {
         self.port_is(port, raw::rdma_protocol_ib)
     }
 
+    pub(super) fn is_roce(&self, port: u32) -> bool {
+        self.port_is(port, raw::rdma_protocol_roce)
+    }
+
     pub(super) fn is_iwarp(&self, port: u32) -> bool {
         self.port_is(port, raw::rdma_protocol_iwarp)
     }
@@ -238,67 +240,21 @@ impl Device {
     pub(crate) fn has_mads(&self, port: u32) -> bool {
         self.port_is(port, raw::rdma_cap_ib_mad)
     }
-
-    fn port_attributes(&self, port: u32) -> Result<raw::ib_port_attr> {
-        let mut attr = pin_init::zeroed();
-        // SAFETY: By the invariants. The core checks the port number.
-        to_result(unsafe { raw::ib_query_port(self.as_ptr(), port, &mut attr) })?;
-        Ok(attr)
-    }
-
-    fn gid(&self, port: u32, index: c_int) -> Result<[u8; 16]> {
-        let mut gid = raw::ib_gid { raw: [0; 16] };
-        // SAFETY: By the invariants. The core checks the port number and the index.
-        to_result(unsafe { raw::rdma_query_gid(self.as_ptr(), port, index, &mut gid) })?;
-        // SAFETY: Both views of a GID are plain bytes.
-        Ok(unsafe { gid.raw })
-    }
-
-    pub(crate) fn port_address(&self, port: u32) -> Result<PortAddress> {
-        let attr = self.port_attributes(port)?;
-        Ok(PortAddress {
-            lid: attr.lid,
-            sm_lid: attr.sm_lid,
-            gid: self.gid(port, 0)?,
-        })
-    }
-
-    /// Calls `visit`, which must not sleep, with the IP addresses of an Ethernet port. IPv4 ones
-    /// are in their mapped form. An address may come more than once.
-    pub(crate) fn ip_addresses<F: FnMut(Ipv6Addr)>(&self, port: u32, mut visit: F) -> Result {
-        /// # Safety
-        ///
-        /// `visit` is an `F` that nothing else uses, and `address` has 16 bytes.
-        unsafe extern "C" fn call<F: FnMut(Ipv6Addr)>(visit: *mut c_void, address: *const u8) {
-            // SAFETY: By the function's requirements.
-            unsafe { (*visit.cast::<F>())(address.cast::<[u8; 16]>().read().into()) }
-        }
-
-        if self.port_is(port, raw::rdma_protocol_roce) {
-            // The GID table also has the addresses of VLANs and bonds on top of the interface.
-            (0..self.port_attributes(port)?.gid_tbl_len)
-                .filter_map(|index| self.gid(port, index).ok())
-                .for_each(|gid| visit(gid.into()));
-        } else if self.is_iwarp(port) {
-            let visit = (&raw mut visit).cast();
-            // SAFETY: The helper calls `call` only before it returns.
-            unsafe { raw::visit_port_addresses(self.as_ptr(), port, Some(call::<F>), visit) };
-        }
-        Ok(())
-    }
 }
 
-/// What happened to a port.
+/// What happened to a device, or to the port with that number.
 #[derive(Clone, Copy)]
-pub(crate) enum PortEvent {
-    Down,
+pub(crate) enum DeviceEvent {
+    PortDown(u32),
     /// It came up, or one of its addresses or tables changed.
-    Changed,
+    PortChanged(u32),
+    /// The device has stopped working.
+    Fatal,
 }
 
-type EventHook = Hook<dyn Fn(u32, PortEvent) + Send + Sync, raw::ib_event_handler>;
+type EventHook = Hook<dyn Fn(DeviceEvent) + Send + Sync, raw::ib_event_handler>;
 
-/// Reports the port events of a device. Dropping it waits for a report in progress.
+/// Reports the events of a device. Dropping it waits for a report in progress.
 ///
 /// # Invariants
 ///
@@ -309,10 +265,10 @@ pub(crate) struct EventHandler {
 }
 
 impl EventHandler {
-    /// `report` gets the port's number, and may sleep.
+    /// `report` may sleep.
     pub(crate) fn new(
         device: &Device,
-        report: impl Fn(u32, PortEvent) + Send + Sync + 'static,
+        report: impl Fn(DeviceEvent) + Send + Sync + 'static,
     ) -> Result<Self> {
         let hook = EventHook::new(KBox::new(report, GFP_KERNEL)?)?;
         // SAFETY: Nothing else uses the handler yet.
@@ -333,17 +289,18 @@ impl EventHandler {
         // SAFETY: By the function's requirements.
         let (report, event) = unsafe { (EventHook::closure(handler), &*event) };
         let kind = match event.event {
-            raw::IB_EVENT_PORT_ERR => PortEvent::Down,
+            raw::IB_EVENT_DEVICE_FATAL => return report(DeviceEvent::Fatal),
+            raw::IB_EVENT_PORT_ERR => DeviceEvent::PortDown,
             raw::IB_EVENT_PORT_ACTIVE
             | raw::IB_EVENT_LID_CHANGE
             | raw::IB_EVENT_PKEY_CHANGE
             | raw::IB_EVENT_SM_CHANGE
             | raw::IB_EVENT_CLIENT_REREGISTER
-            | raw::IB_EVENT_GID_CHANGE => PortEvent::Changed,
+            | raw::IB_EVENT_GID_CHANGE => DeviceEvent::PortChanged,
             _ => return,
         };
         // SAFETY: The element of each of those events is a port number.
-        report(unsafe { event.element.port_num }, kind);
+        report(kind(unsafe { event.element.port_num }));
     }
 }
 

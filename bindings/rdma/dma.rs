@@ -30,6 +30,8 @@ pub(super) enum Owner {
 }
 
 impl Mapping {
+    /// Fails with `ENOBUFS`: bounce buffers, or an IOMMU's addresses, have run out.
+    ///
     /// # Safety
     ///
     /// `cpu` is `len` bytes of slab or page memory, which stay allocated until [`Mapping::unmap`].
@@ -44,7 +46,7 @@ impl Mapping {
         let dma = unsafe { raw::ib_dma_map_single(device, cpu.as_ptr().cast(), len, direction) };
         // SAFETY: The device has just returned that address.
         if unsafe { raw::ib_dma_mapping_error(device, dma) } != 0 {
-            return Err(ENOMEM);
+            return Err(ENOBUFS);
         }
         // SAFETY: The address is that of a mapping.
         let needs_sync = unsafe { raw::ib_dma_need_sync(device, dma) };

@@ -110,6 +110,12 @@ impl Ledger {
         if self.signalled != self.issued {
             self.unsignalled_bytes = self.unsignalled_bytes.saturating_add(capacity);
         }
+        self.mark(op)
+    }
+
+    /// The mark of the latest request for `op`.
+    #[inline]
+    pub(super) fn mark(&self, op: Op) -> u64 {
         match op {
             Op::Read => self.reads_issued,
             Op::Write => self.issued,
@@ -147,7 +153,7 @@ impl Ledger {
         self.reads_ended = self.reads_ended.wrapping_add(1);
     }
 
-    /// Whether the transfer that got `mark` from [`Ledger::hold`] has completed.
+    /// Whether the requests for `op` have completed, up to the one with `mark`.
     #[inline]
     pub(super) fn is_done(&self, op: Op, mark: u64) -> bool {
         match op {

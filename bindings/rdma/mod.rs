@@ -5,7 +5,9 @@
 //! Every object here holds a [`Device`], and removal of the adapter waits for the last of those.
 //! So no verb can reach an adapter that is gone.
 
+mod address;
 mod ah;
+mod bounce;
 mod buffer;
 mod chain;
 mod client;
@@ -28,6 +30,7 @@ mod wr;
 mod zeroable;
 
 pub(crate) use self::{
+    address::PortAddress,
     buffer::{
         DataBuffer,
         Urgency, //
@@ -43,9 +46,8 @@ pub(crate) use self::{
     cq::Fault,
     device::{
         Device,
-        EventHandler,
-        PortAddress,
-        PortEvent, //
+        DeviceEvent,
+        EventHandler, //
     },
     handover::{
         Handover,

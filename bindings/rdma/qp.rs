@@ -27,6 +27,7 @@ use kernel::{
 };
 
 use super::{
+    bounce::check_headroom,
     buffer::DataBuffer,
     cm_id::CmId,
     cq::{
@@ -77,7 +78,7 @@ enum State {
     /// It cannot have received anything.
     New,
     Started,
-    /// A post or a completion has failed, and nothing more is posted.
+    /// A verb or a completion has failed, and nothing more is posted.
     Failed,
 }
 
@@ -109,7 +110,8 @@ unsafe impl<T: Send> Send for QueuePair<T> {}
 
 /// Setting up.
 impl<T> QueuePair<T> {
-    /// Creates a queue pair whose interrupts go to completion vector `vector`.
+    /// Creates a queue pair whose interrupts go to completion vector `vector`. Fails with `ENOBUFS`
+    /// if its queues cannot be mapped, or would leave too few bounce buffers.
     pub(crate) fn new(
         device: &Device,
         port: u32,
@@ -121,6 +123,7 @@ impl<T> QueuePair<T> {
         device.check_port(port)?;
         let send = SendQueue::new(device, port, sizes.sends, sizes.send_sges)?;
         let receive = ReceiveQueue::new(device, receives)?;
+        check_headroom(device)?;
 
         let last_wqe_reached = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
         let flag = last_wqe_reached.clone();
@@ -258,10 +261,13 @@ impl<T> QueuePair<T> {
     }
 
     /// Asks for a [`QpEvent::Completion`]. False if one may have been missed, so that the owner
-    /// has to poll again.
+    /// has to poll again. If the adapter refuses, the next flush fails.
     #[inline]
     pub(crate) fn arm(&mut self) -> bool {
-        self.cq.arm()
+        let armed = self.cq.arm();
+        armed
+            .inspect_err(|_| self.state = State::Failed)
+            .unwrap_or(false)
     }
 }
 
@@ -305,8 +311,14 @@ impl<T> QueuePair<T> {
     }
 }
 
-/// Sending. When the send queue is full, a completion is on its way once it has been flushed.
+/// Sending. When the send queue is full, a completion is on its way once it has been flushed,
+/// unless it [`QueuePair::is_starved`].
 impl<T> QueuePair<T> {
+    /// Whether the open transfer waits for bounce buffers that others have. No event tells of those.
+    pub(crate) fn is_starved(&self) -> bool {
+        self.send.is_starved()
+    }
+
     /// Lets the send queue stage a work request, unless the queue pair has failed.
     #[inline]
     fn prepare(&mut self) -> Result {

@@ -27,6 +27,7 @@ use kernel::{
 };
 
 use super::{
+    bounce::check_headroom,
     dma::{
         Mapping,
         Owner, //
@@ -299,6 +300,7 @@ impl Srq {
         len: u32,
     ) -> Result<Arc<Self>> {
         let ring = Ring::new(device, cache, count, len, None)?;
+        check_headroom(device)?;
         let mut attr: raw::ib_srq_init_attr = pin_init::zeroed();
         attr.srq_type = raw::IB_SRQT_BASIC;
         attr.attr.max_wr = count;

@@ -8,8 +8,10 @@ use kernel::{
 };
 
 use super::{
+    bounce::Window,
     buffer::{
         DataBuffer,
+        Span,
         Urgency, //
     },
     chain::{
@@ -63,18 +65,37 @@ impl Open {
             left => Ok(left.min(len as usize)),
         }
     }
+
+    /// Up to `len` contiguous bytes that are not staged, or `None` if `window` cannot map them now.
+    ///
+    /// # Safety
+    ///
+    /// The arguments are those of one [`SendQueue`].
+    unsafe fn next_span(&self, window: &mut Option<Window>, len: usize) -> Result<Option<Span>> {
+        let Some(window) = window else {
+            return self.buffer.span(self.offset, len).ok_or(EINVAL).map(Some);
+        };
+        let rest = self.buffer.piece(self.offset, self.next_len(u32::MAX)?);
+        // SAFETY: By the queue's invariants. A transfer ends only once all of it is staged.
+        Ok(unsafe { window.span(self.op, rest.ok_or(EINVAL)?, len) })
+    }
 }
 
 /// # Invariants
 ///
 /// - Memory that a work request names is in `messages`, `open`, `writes` or `reads`, and leaves
-///   them only once that request has completed. All of it is mapped for the device of `regions`.
+///   them only once that request has completed. It is mapped for the device of `regions`, by its
+///   buffer or by `window`.
+/// - `window` has been advanced over all that was staged of those transfers, with the marks of
+///   `ledger`, and has released what that calls done. It is dropped before the buffers are.
 /// - `ledger` has counted every work request, and had room for it. Those in `chain` are started,
 ///   and are the last that it counted.
 /// - `messages` has a power of two of slots, and no fewer than the depth.
 pub(super) struct SendQueue<T> {
     ledger: Ledger,
     chain: Chain,
+    /// Only where DMA bounces.
+    window: Option<Window>,
     open: Option<Open>,
     writes: Fifo<Posted<T>>,
     reads: Fifo<Posted<T>>,
@@ -105,10 +126,11 @@ impl<T> SendQueue<T> {
         Ok(Self {
             ledger: Ledger::new(depth, regions.as_ref().map_or(0, Regions::count)),
             chain: Chain::new()?,
+            window: device.bounces().then(|| Window::new(device)).transpose()?,
             open: None,
             writes: Fifo::new(depth as usize)?,
             reads: Fifo::new(depth as usize)?,
-            messages: DataBuffer::new(device, messages.max(PAGE_SIZE), Urgency::Normal)?,
+            messages: DataBuffer::mapped(device, messages.max(PAGE_SIZE), Urgency::Normal)?,
             regions,
             write_sges: sges,
             read_sges: (device.attributes().max_sge_rd as usize).clamp(1, sges),
@@ -126,6 +148,10 @@ impl<T> SendQueue<T> {
     #[inline]
     pub(super) fn needs_flush(&self) -> bool {
         self.chain.is_full()
+    }
+
+    pub(super) fn is_starved(&self) -> bool {
+        self.window.as_ref().is_some_and(Window::is_starved)
     }
 
     #[inline]
@@ -166,6 +192,9 @@ impl<T> SendQueue<T> {
         if self.ledger.room() == 0 {
             return Ok(0);
         }
+        if self.window.is_some() {
+            return self.transfer_piece(remote, len);
+        }
         let open = self.open.as_mut().ok_or(EINVAL)?;
         let len = open.next_len(len)?;
 
@@ -204,6 +233,39 @@ impl<T> SendQueue<T> {
         Ok(done as u32)
     }
 
+    /// The same through the window, once there is room. The request is signalled, so that its piece
+    /// is unmapped at once.
+    #[inline(never)]
+    fn transfer_piece(&mut self, remote: (u64, u32), len: u32) -> Result<u32> {
+        let open = self.open.as_mut().ok_or(EINVAL)?;
+        // SAFETY: Both are ours.
+        let Some(span) = (unsafe { open.next_span(&mut self.window, open.next_len(len)?) })? else {
+            return Ok(0);
+        };
+
+        // INVARIANT: The request has room, is counted and started, and names only the open buffer.
+        let staged = self.chain.append()?;
+        let (opcode, cookie) = match open.op {
+            Op::Read => (raw::IB_WR_RDMA_READ, Cookie::Read(self.ledger.issue_read())),
+            Op::Write => (raw::IB_WR_RDMA_WRITE, Cookie::Send(self.ledger.issue(true))),
+        };
+        staged.start(opcode, cookie, true);
+        staged.set_remote(remote);
+        staged.push(span.dma, span.len, self.lkey);
+        self.advance(&span)
+    }
+
+    /// Notes that the latest request, which is signalled, names `span`. Returns its length.
+    fn advance(&mut self, span: &Span) -> Result<u32> {
+        let open = self.open.as_mut().ok_or(EINVAL)?;
+        // INVARIANT: The window moves with the transfer.
+        open.offset = open.offset.wrapping_add(span.len);
+        if let Some(window) = &mut self.window {
+            window.advance(span, self.ledger.mark(open.op))?;
+        }
+        Ok(span.len as u32)
+    }
+
     /// Posts one READ of up to `len` bytes into a memory region, once the chain has been flushed.
     /// Returns its length, or zero for no room.
     ///
@@ -221,8 +283,11 @@ impl<T> SendQueue<T> {
             return Err(EINVAL);
         };
         let len = open.next_len(len)?.min(regions.max_len());
-        let span = open.buffer.span(open.offset, len).ok_or(EINVAL)?;
         let Some(index) = self.ledger.next_region() else {
+            return Ok(0);
+        };
+        // SAFETY: Both are ours.
+        let Some(span) = (unsafe { open.next_span(&mut self.window, len) })? else {
             return Ok(0);
         };
 
@@ -232,8 +297,7 @@ impl<T> SendQueue<T> {
         // SAFETY: By the function's requirements, and the ledger says that the region is free. By
         // the invariants we keep the buffer, and `drop` destroys the regions before it.
         unsafe { regions.read(qp, index, &span, remote, cookie) }?;
-        open.offset = open.offset.wrapping_add(span.len);
-        Ok(span.len as u32)
+        self.advance(&span)
     }
 
     #[inline]
@@ -332,7 +396,11 @@ impl<T> SendQueue<T> {
         match cookie {
             Cookie::Read(number) => self.ledger.end_read(number, success),
             Cookie::Send(number) if success => self.ledger.complete(number),
-            _ => (),
+            _ => return,
+        }
+        if let Some(window) = &mut self.window {
+            // SAFETY: By the invariants.
+            unsafe { window.release(&self.ledger) };
         }
     }
 
@@ -341,6 +409,9 @@ impl<T> SendQueue<T> {
     pub(super) fn leak(&mut self) {
         // INVARIANT: The memory is never freed, and no later request can name any.
         self.messages.leak();
+        if let Some(window) = &mut self.window {
+            window.leak();
+        }
         if let Some(mut open) = self.open.take() {
             open.buffer.leak();
         }

@@ -77,17 +77,24 @@ impl Fabric for Driver {
             if !name.names(state.gid) || !port.owner().is_present() {
                 return None;
             }
-            let taken = !state.add_target(name.kind());
+            let added = state.add_target(name);
             drop(state);
-            Some((port, taken))
+            Some((port, added))
         });
         match claimed {
-            Some((port, false)) => Ok(Target {
+            Some((port, Ok(()))) => Ok(Target {
                 driver: this.clone(),
                 port,
                 kind: name.kind(),
             }),
-            Some((_, true)) => {
+            Some((port, Err(old))) if old != name => {
+                Log::Admin.print(fmt!(
+                    "cannot create target {text}: the GID of {} has changed, and it still has target {old}; remove that first",
+                    PortName::of(&port)
+                ));
+                Err(EEXIST)
+            }
+            Some((_, Err(_))) => {
                 Log::Admin.print(fmt!("target {text} exists under another spelling"));
                 Err(EEXIST)
             }

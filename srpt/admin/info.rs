@@ -27,12 +27,15 @@ use crate::{
     },
     srpt::{
         driver::Driver,
-        proto::state::State, //
+        proto::{
+            partition::Partitions,
+            state::State, //
+        }, //
     }, //
 };
 
-/// More addresses or channels than these would not fit a configfs file.
-const MAX_ADDRESSES: usize = 32;
+/// More login strings or channels than these would not fit a configfs file.
+const MAX_STRINGS: usize = 32;
 const MAX_CONNECTIONS: usize = 24;
 
 /// Strings for `ib_srp`'s `add_target`, one to a line.
@@ -46,19 +49,23 @@ impl Attribute<Driver, place::Tpg> for LoginInfo {
             return Ok(());
         };
         let guid = param::srpt_service_guid();
+        let mut strings = 0;
         if hca.device.is_infiniband(target.port.number) {
             let gid = target.port.lock().gid;
-            writeln!(
-                out,
-                "id_ext={guid:016x},ioc_guid={guid:016x},dgid={gid:x},pkey=ffff,service_id={guid:016x}"
-            )?;
+            for pkey in Partitions::new(|| hca.device.pkeys(target.port.number)).pkeys() {
+                writeln!(
+                    out,
+                    "id_ext={guid:016x},ioc_guid={guid:016x},dgid={gid:x},pkey={pkey:04x},service_id={guid:016x}"
+                )?;
+                strings += 1;
+            }
         }
 
         let port = u16::try_from(target.driver.rdma_cm.port())?;
         if port == 0 {
             return Ok(());
         }
-        let mut addresses = KVec::<Ipv6Addr>::with_capacity(MAX_ADDRESSES, GFP_KERNEL)?;
+        let mut addresses = KVec::<Ipv6Addr>::with_capacity(MAX_STRINGS, GFP_KERNEL)?;
         hca.device.ip_addresses(target.port.number, |address| {
             // A link-local address is of no use without the name of the initiator's interface.
             let usable = !address.is_unicast_link_local() && !address.is_unspecified();
@@ -66,7 +73,7 @@ impl Attribute<Driver, place::Tpg> for LoginInfo {
                 let _ = addresses.push_within_capacity(address);
             }
         })?;
-        for address in addresses {
+        for address in addresses.iter().take(MAX_STRINGS.saturating_sub(strings)) {
             let dest = SocketAddr::new(address.to_canonical(), port);
             writeln!(out, "id_ext={guid:016x},ioc_guid={guid:016x},dest={dest}")?;
         }

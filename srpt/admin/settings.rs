@@ -135,7 +135,11 @@ impl Attribute<Driver, place::Attrib> for UseSrq {
         })?;
         set_use_srq(&target.port, &target.driver.shared, use_srq == 1).inspect_err(|error| {
             let port = PortName::of(&target.port);
-            Log::Admin.print(fmt!("cannot set use_srq on {port}: {error:?}"));
+            let advice = match *error {
+                ENOBUFS => "; lower srpt_srq_size, or boot with a larger swiotlb=",
+                _ => "",
+            };
+            Log::Admin.print(fmt!("cannot set use_srq on {port}: {error:?}{advice}"));
         })
     }
 }

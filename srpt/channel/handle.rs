@@ -214,7 +214,9 @@ impl Channel {
             .nexus
             .join(&self.status, move || this.as_arc_borrow().wake())?;
         let tasks = Tasks::new(&self.status, &self.threads, session, fence, sizes.credits)?;
-        Connection::new(&self.status, device, qp, tasks, terms, sizes.credits)
+        let this = self.clone();
+        let wake = move || this.as_arc_borrow().wake();
+        Connection::new(&self.status, device, qp, tasks, terms, sizes.credits, wake)
     }
 
     /// Accepts `request` with `reply`.

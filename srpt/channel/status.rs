@@ -55,6 +55,7 @@ pub(crate) enum CloseReason {
     CreditOverrun,
     Runt,
     QpBroken,
+    DeviceBroken,
     Completion(Fault),
     Posting(Error),
 }
@@ -78,6 +79,7 @@ impl CloseReason {
             Self::CreditOverrun => ("the initiator overran its credits", false),
             Self::Runt => ("a request was too short to answer", false),
             Self::QpBroken => ("the adapter reported a fatal queue pair error", false),
+            Self::DeviceBroken => ("the adapter reported a fatal error", false),
             Self::Posting(_) => ("the adapter refused a work request", false),
         }
     }

@@ -42,8 +42,12 @@ use super::{
 };
 use crate::{
     bindings::{
+        kext::work::Deferred,
         lio::Outcome,
-        module::trace,
+        module::{
+            log::Log,
+            trace, //
+        },
         rdma::{
             Device,
             Op,
@@ -86,6 +90,8 @@ pub(crate) struct Connection {
     is_armed: bool,
     is_stalled: bool,
     counters: Counters<u64>,
+    /// Wakes the worker, where DMA bounces.
+    retry: Option<Deferred>,
 }
 
 impl Connection {
@@ -96,6 +102,7 @@ impl Connection {
         tasks: Tasks,
         terms: Terms,
         credits: u32,
+        wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<KBox<Self>> {
         let flow = Flow {
             qp,
@@ -112,6 +119,7 @@ impl Connection {
             is_armed: false,
             is_stalled: false,
             counters: Counters::default(),
+            retry: device.bounces().then(|| Deferred::new(wake)).transpose()?,
         };
         Ok(KBox::new(connection, GFP_KERNEL)?)
     }
@@ -134,7 +142,9 @@ impl Connection {
         if self.flow.qp.backlog() > 0 || self.flow.channel.has_heard_from_peer() {
             self.flow.qp.notify_established();
         }
-        Ok(!more && self.flow.qp.arm())
+        let may_sleep = !more && self.flow.qp.arm();
+        self.flow.qp.flush()?;
+        Ok(may_sleep)
     }
 
     /// What a worker does first after it has been woken.
@@ -227,6 +237,9 @@ impl Connection {
             }
         })?;
         self.flow.qp.flush()?;
+        if !has_room {
+            self.await_bounce_buffers();
+        }
 
         let is_stalled = !has_room || self.flow.pending.has(Stage::NeedsMemory);
         if is_stalled && !self.is_stalled {
@@ -234,6 +247,18 @@ impl Connection {
         }
         self.is_stalled = is_stalled;
         Ok(self.flow.tasks.has_ready() || self.flow.needs_review && self.flow.pending.has_held())
+    }
+
+    /// Sees to another round soon, if only bounce buffers are lacking.
+    #[cold]
+    fn await_bounce_buffers(&self) {
+        if let (true, Some(retry)) = (self.flow.qp.is_starved(), &self.retry) {
+            Log::Request.print(fmt!(
+                "{}: waiting for bounce buffers; boot with a larger swiotlb=",
+                *self.flow.channel
+            ));
+            retry.schedule(1);
+        }
     }
 
     /// Moves one request along, the furthest advanced first.

@@ -20,10 +20,7 @@ use super::refusals::Refusals;
 use crate::{
     bindings::{
         lio::Tpg,
-        rdma::{
-            Device,
-            PortAddress, //
-        }, //
+        rdma::PortAddress, //
     },
     srpt::{
         channel::{
@@ -32,7 +29,8 @@ use crate::{
         },
         proto::name::{
             PortId,
-            TargetKind, //
+            TargetKind,
+            TargetName, //
         }, //
     }, //
 };
@@ -60,8 +58,8 @@ pub(crate) struct PortState {
     pub(crate) sm_lid: u32,
     /// The first GID, from which both of the port's names follow.
     pub(crate) gid: PortId,
-    /// The kinds of name under which the port has a target directory.
-    targets: [Option<TargetKind>; 2],
+    /// The names of the port's target directories, which they keep if the GID changes.
+    targets: [Option<TargetName>; 2],
     /// Oldest first.
     pub(crate) tpgs: KVec<(TargetKind, Arc<Tpg>)>,
     /// Oldest first. A channel stays here until it has been released.
@@ -85,13 +83,6 @@ impl SrptPort {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, PortState> {
         self.state.lock()
-    }
-
-    /// Reads the port's addresses again. If the adapter does not answer, the old ones stay.
-    pub(crate) fn refresh(&self, device: &Device) {
-        if let Ok(address) = device.port_address(self.number) {
-            self.lock().set_address(&address);
-        }
     }
 
     pub(crate) fn uses_srq(&self) -> bool {
@@ -128,17 +119,25 @@ impl PortState {
         (self.lid, self.sm_lid) = (0, 0);
     }
 
-    /// Notes a target directory under the port's name of that kind. False if it has one already.
-    pub(crate) fn add_target(&mut self, kind: TargetKind) -> bool {
-        let is_new = !self.targets.contains(&Some(kind));
-        if let (true, Some(free)) = (is_new, self.targets.iter_mut().find(|slot| slot.is_none())) {
-            *free = Some(kind);
+    /// Notes a target directory, unless the port has one of that kind. Then returns its name.
+    pub(crate) fn add_target(&mut self, name: TargetName) -> Result<(), TargetName> {
+        if let Some(other) = self.targets().find(|other| other.kind() == name.kind()) {
+            return Err(other);
         }
-        is_new
+        if let Some(free) = self.targets.iter_mut().find(|slot| slot.is_none()) {
+            *free = Some(name);
+        }
+        Ok(())
     }
 
     pub(crate) fn remove_target(&mut self, kind: TargetKind) {
-        self.targets = self.targets.map(|slot| slot.filter(|&other| other != kind));
+        self.targets = self
+            .targets
+            .map(|slot| slot.filter(|other| other.kind() != kind));
+    }
+
+    pub(crate) fn targets(&self) -> impl Iterator<Item = TargetName> {
+        self.targets.into_iter().flatten()
     }
 
     pub(crate) fn has_targets(&self) -> bool {

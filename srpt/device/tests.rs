@@ -15,7 +15,6 @@ use crate::{
     bindings::rdma::PortAddress,
     srpt::proto::name::{
         PortId,
-        TargetKind,
         TargetName, //
     }, //
 };
@@ -71,7 +70,8 @@ mod ports {
         let second = device.references().nth(1).ok_or(EINVAL)?;
         second.srp_sq_size.store(16, Relaxed);
         second.lock().enabled = true;
-        assert!(second.lock().add_target(TargetKind::Gid));
+        let name = TargetName::Gid(second.lock().gid);
+        assert!(second.lock().add_target(name).is_ok());
 
         for port in device.elements() {
             let (state, is_second) = (port.lock(), port.number == 2);

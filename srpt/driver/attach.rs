@@ -21,10 +21,10 @@ use crate::{
         rdma::{
             Client,
             Device,
+            DeviceEvent,
             EventHandler,
             Listener,
-            MadAgent,
-            PortEvent, //
+            MadAgent, //
         }, //
     },
     srpt::{
@@ -33,7 +33,9 @@ use crate::{
             DeviceName,
             DeviceRef,
             Devices,
-            Hca, //
+            Hca,
+            PortName,
+            PortRef, //
         },
         login, //
     }, //
@@ -69,6 +71,28 @@ impl Drop for Plugged {
         }
         drop(hca);
         self.devices.prune();
+    }
+}
+
+/// Reads a port's addresses again. If the adapter does not answer, the old ones stay.
+fn refresh(port: &PortRef, device: &Device) {
+    let Ok(address) = device.port_address(port.number) else {
+        return;
+    };
+    let mut state = port.lock();
+    let old = (state.gid, state.lid == 0);
+    state.set_address(&address);
+    // Until a subnet manager has given a port its LID, the prefix is only the default.
+    let has_no_lid = state.lid == 0;
+    if (state.gid, has_no_lid) == old || (has_no_lid && device.is_infiniband(port.number)) {
+        return;
+    }
+    for name in state.targets().filter(|name| !name.names(state.gid)) {
+        Log::Admin.print(fmt!(
+            "the GID of {} has changed; target {name} still serves, but cannot be restored; remove it, and create {}",
+            PortName::of(port),
+            name.of(state.gid)
+        ));
     }
 }
 
@@ -111,21 +135,24 @@ impl Attachment {
         let mut watched = KVec::new();
         for port in sdev.references() {
             let (context, device) = (port.clone(), device.clone());
-            let refresh = Deferred::new(move || context.refresh(&device))?;
-            watched.push((port, refresh), GFP_KERNEL)?;
+            let work = Deferred::new(move || refresh(&context, &device))?;
+            watched.push((port, work), GFP_KERNEL)?;
         }
-        let handler = EventHandler::new(device, move |number, event| {
-            match (
-                watched.iter().find(|(port, _)| port.number == number),
-                event,
-            ) {
-                (Some((port, _)), PortEvent::Down) => port.lock().went_down(),
-                (Some((_, refresh)), PortEvent::Changed) => refresh.schedule(0),
-                (None, _) => (),
+        let handler = EventHandler::new(device, move |event| {
+            for (port, work) in &watched {
+                match event {
+                    DeviceEvent::PortDown(number) if number == port.number => {
+                        port.lock().went_down()
+                    }
+                    DeviceEvent::PortChanged(number) if number == port.number => work.schedule(0),
+                    // Its queue pairs may never report anything again.
+                    DeviceEvent::Fatal => port.lock().close_channels(CloseReason::DeviceBroken),
+                    _ => (),
+                }
             }
         })?;
         // This covers what changed before there was a handler, or while the device was gone.
-        sdev.elements().iter().for_each(|port| port.refresh(device));
+        sdev.references().for_each(|port| refresh(&port, device));
         Ok(handler)
     }
 }

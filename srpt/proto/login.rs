@@ -71,6 +71,7 @@ pub(crate) enum Refusal {
     NoAcl,
     TooManyChannels { max: u32 },
     NoChannelMemory,
+    NoMappings,
     TooManyLogins,
     NoResources { errno: i32 },
 }
@@ -197,7 +198,7 @@ impl Refusal {
             Self::NoAcl => "no_acl",
             Self::TooManyChannels { .. } => "too_many_channels",
             Self::TooManyLogins => "too_many_logins",
-            Self::NoChannelMemory | Self::NoResources { .. } => "no_resources",
+            Self::NoChannelMemory | Self::NoMappings | Self::NoResources { .. } => "no_resources",
         }
     }
 
@@ -208,6 +209,7 @@ impl Refusal {
             Self::Disabled
             | Self::TooManyLogins
             | Self::NoChannelMemory
+            | Self::NoMappings
             | Self::NoResources { .. } => 0x0001_0001,
             Self::IuLength { .. } => 0x0001_0002,
             Self::WrongTarget { .. } => 0x0001_0003,
@@ -236,6 +238,9 @@ impl fmt::Display for Refusal {
             }
             Self::NoChannelMemory => f.write_str(
                 "channels take a quarter of the machine's memory; set use_srq, or lower srp_max_req_size",
+            ),
+            Self::NoMappings => f.write_str(
+                "out of bounce buffers or IOMMU addresses; boot with a larger swiotlb=, or set use_srq",
             ),
             Self::TooManyLogins => write!(
                 f,

@@ -22,6 +22,7 @@ pub(crate) mod limits;
 pub(crate) mod login;
 pub(crate) mod name;
 pub(crate) mod number;
+pub(crate) mod partition;
 pub(crate) mod request;
 pub(crate) mod reservation;
 pub(crate) mod response;

@@ -129,6 +129,15 @@ pub(crate) enum TargetKind {
     Gid,
 }
 
+impl fmt::Display for TargetName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Guid(guid) => guid.fmt(f),
+            Self::Gid(gid) => gid.fmt(f),
+        }
+    }
+}
+
 impl TargetName {
     pub(crate) fn parse(text: &[u8]) -> Option<Self> {
         PortId::from_hex(without_prefix(text))
@@ -144,8 +153,16 @@ impl TargetName {
         }
     }
 
+    /// The name of the same kind that the port has whose first GID is `gid`.
+    pub(crate) fn of(self, gid: PortId) -> Self {
+        match self {
+            Self::Guid(_) => Self::Guid(gid.guid()),
+            Self::Gid(_) => Self::Gid(gid),
+        }
+    }
+
     /// Whether this is a name of the port whose first GID is `gid`.
     pub(crate) fn names(self, gid: PortId) -> bool {
-        self == Self::Gid(gid) || self == Self::Guid(gid.guid())
+        self == self.of(gid)
     }
 }

@@ -144,9 +144,12 @@ fn refusals_have_a_counter_a_code_and_a_cause() {
         (no_memory, 1, "-12"),
     ];
     assert_eq!(refusals.map(|(why, ..)| why.name()), Refusal::NAMES);
-    let no_channel_memory = (Refusal::NoChannelMemory, 1, "use_srq");
-    assert_eq!(no_channel_memory.0.name(), no_memory.name());
-    for (why, code, words) in refusals.into_iter().chain([no_channel_memory]) {
+    let shortages = [
+        (Refusal::NoChannelMemory, 1, "use_srq"),
+        (Refusal::NoMappings, 1, "swiotlb"),
+    ];
+    assert_eq!(shortages.map(|(why, ..)| why.name()), [no_memory.name(); 2]);
+    for (why, code, words) in refusals.into_iter().chain(shortages) {
         assert_eq!(why.code(), 0x1_0000 + code);
         assert!(why.to_string().contains(words), "{why}");
     }

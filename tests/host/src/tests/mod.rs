@@ -10,6 +10,7 @@ mod limits;
 mod login;
 mod mad;
 mod name;
+mod partition;
 mod request;
 mod response;
 mod rules;
