@@ -5,6 +5,7 @@
 define help
 In a guest, with a toolchain and kernels that are fetched and cached on first use:
   make demo [IMAGE=FILE]    export a LUN, log in and verify it (IMAGE: your own, read-only)
+    LINK=infiniband           over InfiniBand, with opensm and srp_daemon
   make shell [KERNEL=debug] a shell in a guest that has a LUN attached
   make test                 linters, host tests, and selftests on both kernels
     TEST="NAME..."            only these tests ("scripts/test --list" names them)
@@ -14,6 +15,8 @@ In a guest, with a toolchain and kernels that are fetched and cached on first us
   make soak [SOAK_SECONDS=1800] [SEED=N]
                             verified I/O under random disruption, on the debug kernel
   make check-sweep [SEED=N] send every opcode to every kind of LUN, on the debug kernel
+  make check-adapters       run the I/O tests with the limits of each kind of adapter
+  make check-arm64          run the I/O and protocol tests on arm64, with 16 KiB pages
   make bench                compare the cost with that of the C driver
   make fuzz                 fuzz the protocol parsers
   make blktests BLKTESTS=DIR
@@ -40,9 +43,11 @@ unexport MAKEFLAGS MAKELEVEL
 
 SOAK_SECONDS ?= 1800
 kernel_option = $(if $(KERNEL),--kernel "$$KERNEL")
+demo_options = $(kernel_option) $(if $(IMAGE),--image "$$IMAGE") $(if $(LINK),--link "$$LINK")
 
 .PHONY: modules install uninstall rust-analyzer help demo shell test lint soak bench fuzz \
-	blktests iscsi-test-cu check-sweep check-in-tree check-deb deb in-tree clean distclean
+	blktests iscsi-test-cu check-sweep check-adapters check-arm64 check-in-tree check-deb deb \
+	in-tree clean distclean
 
 modules install uninstall rust-analyzer:
 	@scripts/module $@ $(MAKEOVERRIDES)
@@ -51,10 +56,10 @@ help:
 	@$(info $(help)):
 
 demo:
-	@scripts/demo $(kernel_option) $(if $(IMAGE),--image "$$IMAGE")
+	@scripts/demo $(demo_options)
 
 shell:
-	@scripts/demo $(kernel_option) $(if $(IMAGE),--image "$$IMAGE") --shell
+	@scripts/demo $(demo_options) --shell
 
 test:
 	@scripts/test $(kernel_option) $(addprefix --case ,$(CASE)) $(TEST)
@@ -69,6 +74,9 @@ soak:
 check-sweep:
 	@scripts/vm --kernel debug --append 'nr_cpus=1 mem=1G' -- \
 		env SRPT_SWEEP=100 $(if $(SEED),SRPT_SEED=$(SEED)) tests/selftests/sweep.sh
+
+check-adapters check-arm64: check-%:
+	@scripts/test --suite $* $(addprefix --case ,$(CASE)) $(TEST)
 
 bench:
 	@scripts/bench

@@ -10,10 +10,10 @@ output=$cache/checkout-$(digest <<<"$top")
 driver_sources=(Kbuild ib_srpt.rs srpt bindings)
 
 # fresh NAME TITLE FUNCTION SOURCE...
-# Prints the file that "FUNCTION DIRECTORY" builds and names, and calls it only if a SOURCE changed.
-# The file is replaced in one step, so it can be read while another build runs.
+# Prints the files that "FUNCTION DIRECTORY" builds and names, a line each, and calls it only if a
+# SOURCE changed. Each is replaced in one step, so it can be read while another build runs.
 fresh() {
-	local dir=$output/$1 title=$2 build=$3 stamp product
+	local dir=$output/$1 title=$2 build=$3 stamp products product
 	shift 3
 
 	mkdir -p "$dir/done"
@@ -24,22 +24,24 @@ fresh() {
 		[[ -e $dir/stamp && $(<"$dir/stamp") == "$stamp" ]] && exit
 		say "$title"
 		rm -f "$dir/stamp"
-		product=$("$build" "$dir" 9>&- </dev/null)
-		cp "$product" "$dir/next"
-		mv "$dir/next" "$dir/done/${product##*/}"
+		products=$("$build" "$dir" 9>&- </dev/null)
+		while read -r product; do
+			cp "$product" "$dir/next"
+			mv "$dir/next" "$dir/done/${product##*/}"
+		done <<<"$products"
 		echo "$stamp" >"$dir/stamp"
 	) 9>"$dir/lock"
-	echo "$dir"/done/*
+	printf '%s\n' "$dir"/done/*
 }
 
 # kbuild SOURCE-DIRECTORY OUTPUT-DIRECTORY [MAKE-ARGUMENT...]
-# Builds a module for $kernel and prints its path.
+# Builds modules for $kernel and prints their paths.
 kbuild() {
 	local from=$1 dir=$2
 	shift 2
 
 	in_root make -s -C "$kernel/build" -j"$(nproc)" "${kernel_flags[@]}" M="$from" MO="$dir" "$@" >&2
-	echo "$dir"/*.ko
+	printf '%s\n' "$dir"/*.ko
 }
 
 build_driver() {
@@ -64,10 +66,35 @@ ibcm_initiator() {
 	fresh "ibcm-${kernel##*/}" "Building the IB/CM test initiator" build_ibcm_initiator tests/ibcm
 }
 
+build_adapter() {
+	rm -rf "$1/new"
+	"$top/tests/adapter/prepare.sh" "$source" "$1/new"
+	# Files that have not changed keep their times, and are not compiled again.
+	in_root rsync --recursive --checksum --delete "$1/new/" "$1/source"
+	kbuild "$1/source" "$1"
+}
+
+# Prints the paths of the test adapter's modules, built for $kernel.
+adapter_modules() {
+	fresh "adapter-${kernel##*/}" "Building the test adapter" build_adapter tests/adapter
+}
+
 # cargo_in CRATE ARGUMENT...
 # Runs the toolchain root's cargo on tests/CRATE.
 cargo_in() {
 	in_root --chdir "$top/tests/$1" --setenv CARGO_TARGET_DIR "$output/cargo-$1" cargo "${@:2}"
+}
+
+# The guest's root has the standard library and rdma-core.
+build_arm64_initiator() {
+	local target=aarch64-unknown-linux-gnu
+
+	BINDGEN_EXTRA_CLANG_ARGS="--target=$target --sysroot=$guest_root" \
+		CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc \
+		CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS="--sysroot=$guest_root/usr \
+			-Clink-arg=--sysroot=$guest_root" \
+		cargo_in initiator build --quiet --release --locked --target $target --target-dir "$1" >&2
+	echo "$1/$target/release/srp-initiator"
 }
 
 build_initiator() {
@@ -77,5 +104,8 @@ build_initiator() {
 
 # Prints the path of the tests' user-space initiator.
 initiator() {
-	fresh "initiator-${root##*/}" "Building the test initiator" build_initiator tests/initiator
+	local build=build_initiator
+
+	[[ $guest_root == "$root" ]] || build=build_arm64_initiator
+	fresh "initiator-${guest_root##*/}" "Building the test initiator" $build tests/initiator
 }

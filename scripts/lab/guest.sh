@@ -31,9 +31,10 @@ fill_boot_files() {
 
 	rm -rf "$tree"
 	mkdir -p "$tree"/{bin,modules}
-	cp "$root/usr/bin/busybox" "$tree/bin"
+	cp "$guest_root/usr/bin/busybox" "$tree/bin"
 	cp "$top/scripts/guest/init" "$tree"
-	in_root modprobe -d "$module_layer/usr" -S "$release" --show-depends -a 9pnet_virtio 9p overlay |
+	in_root modprobe -d "$module_layer/usr" -S "$release" --show-depends \
+		-a virtio_pci 9pnet_virtio 9p overlay |
 		awk '$1 == "insmod" && !seen[$2]++ { print $2 }' | nl -nrz |
 		while read -r position module; do
 			cp "$module" "$tree/modules/$position.ko"
@@ -76,11 +77,11 @@ add_modules() {
 	ln "$index/lib/modules/$release"/modules.* "$updates/.."
 }
 
-qemu_machine=(qemu-system-x86_64 -nodefaults -display none -no-reboot -m 3G)
+qemu_machine=(-nodefaults -display none -no-reboot -m 3G)
 
 # /dev/kvm can open and still be unusable, as under some nested hypervisors. Only a boot tells.
 fill_kvm_verdict() {
-	in_root --dev-bind /dev/kvm /dev/kvm timeout -s KILL 15 "${qemu_machine[@]}" \
+	in_root --dev-bind /dev/kvm /dev/kvm timeout -s KILL 15 qemu-system-x86_64 "${qemu_machine[@]}" \
 		-accel kvm -cpu host -smp 2 -serial "file:$1/console" -kernel "$kernel/vmlinuz" \
 		-initrd "$boot/initramfs" \
 		-append 'console=ttyS0 quiet panic=-1 rdinit=/bin/busybox -- poweroff -f' ||

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The two guest kernels. Each cache entry holds:
+# The guest kernels. Each cache entry holds:
 #
 #   build/              a tree to build modules against
 #   vmlinuz             the image
@@ -10,25 +10,33 @@
 
 # shellcheck source=scripts/lab/root.sh
 . "$(dirname "${BASH_SOURCE[0]}")/root.sh"
+# shellcheck source=scripts/lab/arm64.sh
+. "$(dirname "${BASH_SOURCE[0]}")/arm64.sh"
 
 series=7.3
 
+# in_apt DIRECTORY ARCHITECTURE PROGRAM ARGUMENT...
+# Runs one of apt's programs in DIRECTORY, which also holds its state.
+in_apt() {
+	mkdir -p "$1/lists/partial"
+	in_root --chdir "$1" "$3" -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1" \
+		-o "APT::Architecture=$2" -o "APT::Architectures=$2" -o APT::Sandbox::User=root "${@:4}"
+}
+
 # Downloads the newest stock kernel of which Debian has source, headers, modules and image.
 fill_packages() {
-	local dir=$1 apt version release
+	local dir=$1 version release
 
-	mkdir -p "$dir/lists/partial"
-	apt=(-o "Dir::State::Lists=$dir/lists" -o "Dir::Cache=$dir" -o APT::Sandbox::User=root)
-	in_root apt-get "${apt[@]}" update
+	in_apt "$dir" amd64 apt-get update
 	while read -r version; do
 		release=${version%%-*}+deb13-amd64
 		rm -f "$dir"/*.deb
-		in_root --chdir "$dir" apt-get "${apt[@]}" download "linux-source-$series=$version" \
+		in_apt "$dir" amd64 apt-get download "linux-source-$series=$version" \
 			"linux-"{base,headers,modules,binary-unsigned}"-$release=$version" || continue
 		echo "$release" >"$dir/release"
 		rm -r "$dir/lists" "$dir"/*.bin
 		return
-	done < <(in_root apt-cache "${apt[@]}" madison "linux-source-$series" |
+	done < <(in_apt "$dir" amd64 apt-cache madison "linux-source-$series" |
 		awk '{ print $3 }' | sort -ruV)
 	die "$suite-backports has no complete set of Linux $series packages"
 }
@@ -62,7 +70,7 @@ fill_stock() {
 
 	mkdir -p "$dir/build"
 	cp "$modules/config" "$dir/build/.config"
-	in_root make -C "$source" O="$dir/build" -j"$(nproc)" KERNELRELEASE="$stock_release" \
+	in_root make -C "$source" O="$dir/build" -j"$(nproc)" "${kernel_flags[@]}" \
 		olddefconfig modules_prepare
 	grep -qx CONFIG_RUST=y "$dir/build/.config" || die "the toolchain cannot build Rust for $series"
 	cp "$dir/usr/src/linux-headers-$stock_release/Module.symvers" "$dir/build"
@@ -86,16 +94,25 @@ compiler_versions() {
 	dpkg-query --admindir="$root/var/lib/dpkg" -W rustc bindgen gcc-14 'clang-[0-9]*'
 }
 
-# need_kernel stock|debug
-# Sets $kernel to the cache entry, and $kernel_flags to what make needs for it.
-# shellcheck disable=SC2034 # The callers use both.
+# need_stock_kernel [MAKE-ARGUMENT...]
+need_stock_kernel() {
+	kernel_flags=("KERNELRELEASE=$stock_release" "$@")
+	kernel=$(cached "stock-$stock_release-$(compiler_versions | digest)" \
+		"Preparing the stock kernel (about 3 minutes)" fill_stock)
+}
+
+# need_kernel stock|debug|arm64
+# Sets $kernel to the cache entry, $kernel_flags to what make needs for it, and $guest_root.
+# shellcheck disable=SC2034 # The callers use them.
 need_kernel() {
 	need_source
+	guest_root=$root
 	case $1 in
 	stock)
-		kernel=$(cached "stock-$stock_release-$(compiler_versions | digest)" \
-			"Preparing the stock kernel (about 3 minutes)" fill_stock)
-		kernel_flags=("KERNELRELEASE=$stock_release")
+		need_stock_kernel
+		;;
+	arm64)
+		need_arm64_kernel
 		;;
 	debug)
 		kernel=$(cached "debug-$stock_release-$({
@@ -108,7 +125,7 @@ need_kernel() {
 		kernel=$1
 		;;
 	*)
-		die "no kernel is called '$1': choose stock or debug"
+		die "no kernel is called '$1': choose stock or debug, or arm64"
 		;;
 	esac
 }

@@ -8,8 +8,9 @@
 
 suite=trixie
 
-root_packages() {
-	sed 's/#.*//' "$top/scripts/lab/packages" | grep -oE '\S+' | LC_ALL=C sort
+# list_packages LIST
+list_packages() {
+	sed 's/#.*//' "$top/scripts/lab/$1" | grep -oE '\S+' | LC_ALL=C sort
 }
 
 # The only step that may need root.
@@ -58,19 +59,24 @@ fill_root() {
 
 	find "$dir" -mindepth 1 -delete
 	# A tar stream leaves every file owned by the caller, whichever way mmdebstrap got to be root.
-	bootstrap --format=tar --include="$(root_packages | paste -sd,)" |
+	bootstrap --format=tar --include="$(list_packages "$list" | paste -sd,)" |
 		tar -x -C "$dir" --no-same-owner --exclude='./dev/*'
 }
 
+# root_name LIST
 root_name() {
-	echo "root-$({ echo "$suite" && root_packages; } | digest)"
+	echo "root-$({ echo "$suite" && list_packages "$1"; } | digest)"
 }
 
+# need_root [LIST]
 # Sets $root, and builds the toolchain root if need be.
+# shellcheck disable=SC2120 # Only arm64 has another list.
 need_root() {
+	local list=${1:-packages}
+
 	[[ ${root-} ]] && return
 	install_host_packages
-	root=$(cached "$(root_name)" "Building the toolchain root (about 3 minutes)" fill_root)
+	root=$(cached "$(root_name "$list")" "Building the toolchain root (about 3 minutes)" fill_root)
 }
 
 # in_root [BWRAP-OPTION...] [--] COMMAND...

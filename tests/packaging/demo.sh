@@ -19,6 +19,12 @@ check_own_image() {
 	[[ $(sha256sum <"$image") == "$checksum" ]]
 }
 
+check_infiniband() {
+	expect 0 'Link layer: InfiniBand.*Linux SRP target.*srp_daemon.*checksums match.*Done' \
+		timeout 900 make demo LINK=InfiniBand
+	expect 2 'must be roce or infiniband' make demo LINK=fibre
+}
+
 check_bad_image() {
 	touch "$scratch/empty"
 	expect 2 'is empty' make demo IMAGE="$scratch/empty"

@@ -52,6 +52,8 @@ check_bad_arguments_are_refused() {
 	expect 2 'unknown option' guest --fast -- true
 	expect 2 'number of seconds' guest --timeout soon -- true
 	expect 2 'takes a directory' guest --share "$scratch/absent" -- true
+	expect 2 'amd64 or arm64' guest --arch vax -- true
+	expect 2 'only a stock kernel' guest --arch arm64 --kernel debug -- true
 	expect 1 'choose stock or debug' guest --kernel other -- true
 }
 
