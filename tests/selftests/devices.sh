@@ -58,6 +58,19 @@ test_gid_change() {
 	login
 }
 
+test_gid_change_under_a_target() {
+	local old new=0xfe80000000000000000000fffe000042
+
+	start_target
+	old=0x$gid
+	ip link set srpt0 address 02:00:00:00:00:42
+	expect_log "the GID of rxe0/1 has changed; target $old still serves.*create $new"
+	expect_errno EINVAL mkdir "$srpt/$new"
+	expect_log "the GID of rxe0/1 has changed, and it still has target $old"
+	clear_target
+	mkdir "$srpt/$new"
+}
+
 test_replug() {
 	start_target srpt_srq_size=64
 	put "$tpg/attrib/srp_sq_size" 128

@@ -13,10 +13,12 @@ guide=$selftests/admin-guide.rst
 written=(/srv/disk0.img /mnt/srp /etc/modprobe.d/srp-port.conf
 	/etc/{target,rtslib-fb-target}/saveconfig.json)
 
-# Puts each "sh" block in a file of its own.
+# Puts each "sh" block in a file of its own. Those for InfiniBand are a sequence apart.
 extract_blocks() {
-	awk -v prefix="$tmp/block" '
-		$0 == ".. code-block:: sh" { file = sprintf("%s%02d", prefix, ++blocks); next }
+	awk -v directory="$tmp" '
+		/^==/ { sequence = previous == "On InfiniBand" ? "infiniband" : "general" }
+		{ previous = $0 }
+		$0 == ".. code-block:: sh" { file = sprintf("%s/%s%02d", directory, sequence, ++n); next }
 		/^[^ ]/ { file = "" }
 		file { print substr($0, 4) >file }' "$guide"
 }
@@ -24,10 +26,14 @@ extract_blocks() {
 # Does between two blocks what a reader would: waits for the result, and looks at it.
 review() {
 	case $(<"$1") in
-	*add_target*)
-		host=$(echo "$rports"/*)
-		host=${host##*-}
-		host=${host%:*}
+	*'TPG='*'/luns" create'*)
+		rediscover 1
+		;;
+	*'srp_daemon -o -c'*)
+		expect_match "$(<"$tmp/shown")" "dgid=$GID,"
+		;;
+	*add_target* | *'srp_daemon -e -o'*)
+		find_host
 		find_lun 0
 		;;
 	*mkfs*)
@@ -55,7 +61,8 @@ review() {
 	reviews=$((reviews + 1))
 }
 
-test_commands() {
+# follow SEQUENCE REVIEWS
+follow() {
 	local path block reviews=0
 
 	for path in "${written[@]}"; do
@@ -66,17 +73,29 @@ test_commands() {
 	need_dbus
 	# udev would load these.
 	need_modules sd_mod sg
-	add_link 0
-	remove_device rxe0
-	export NETDEV=srpt0 TARGETCLI_HOME=$tmp/targetcli
+	export TARGETCLI_HOME=$tmp/targetcli
 
 	extract_blocks
-	for block in "$tmp"/block*; do
+	for block in "$tmp/$1"*; do
 		# shellcheck source=/dev/null
 		. "$block" >"$tmp/shown"
 		review "$block"
 	done
-	expect_equal "$reviews" 6 "the number of steps checked"
+	expect_equal "$reviews" "$2" "the number of steps checked"
+}
+
+test_commands() {
+	add_link 0
+	remove_device rxe0
+	NETDEV=srpt0 follow general 6
+}
+
+test_infiniband() {
+	use_adapter mlx5
+	add_link 0
+	HCA=rxe0 HOST_HCA=rxe6 follow infiniband 3
+	round_trip
+	cmp -n 64K /srv/disk0.img "$tmp/sent"
 }
 
 test_troubleshooting_quotes_the_driver() {

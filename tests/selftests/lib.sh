@@ -20,7 +20,8 @@
 #
 # A case that needs a module or a program which the machine lacks is skipped: see lib/needs.sh.
 #
-# SRPT_DRIVER names the module to test: ib_srpt_rs by default, or ib_srpt.
+# SRPT_DRIVER names the module to test: ib_srpt_rs by default, or ib_srpt. SRPT_ADAPTER puts
+# the target on the test adapter: see lib/adapter.sh.
 
 set -u
 shopt -s nullglob inherit_errexit
@@ -38,7 +39,9 @@ ktap_helpers=$selftests/../../../kselftest/ktap_helpers.sh
 . "$selftests/lib/check.sh"
 . "$selftests/lib/needs.sh"
 . "$selftests/lib/cases.sh"
+. "$selftests/lib/adapter.sh"
 . "$selftests/lib/network.sh"
+. "$selftests/lib/subnet.sh"
 . "$selftests/lib/target.sh"
 . "$selftests/lib/initiator.sh"
 . "$selftests/lib/devices.sh"
@@ -68,6 +71,7 @@ clean_up() {
 	remove_backstores
 	unload_scsi_debug
 	remove_links
+	unload_adapter
 }
 
 # The usual bench without a target: rxe0, and the driver listening.

@@ -28,6 +28,7 @@ login_with_queue() {
 	login "${@:2}"
 	allow_large_requests
 	credits=128
+	[[ $adapter != tiny ]] || credits=16
 }
 
 # Huge pages would need too few descriptors.

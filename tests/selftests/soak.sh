@@ -173,6 +173,7 @@ toggle_srq() {
 replug() {
 	remove_device rxe0
 	add_device 0
+	[[ $link != infiniband ]] || wait_for is_active 1
 }
 
 set_reconnect_delays() {
@@ -189,7 +190,7 @@ flap_link() {
 	set_reconnect_delays off
 	set_link 0 down
 	set_link 0 up
-	replug
+	[[ $link == infiniband ]] || replug
 	set_reconnect_delays 1
 }
 

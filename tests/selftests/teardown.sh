@@ -104,7 +104,7 @@ test_provider_unload() {
 	login
 	logout
 	remove_device rxe0
-	rmmod rdma_rxe
+	rmmod "$provider"
 }
 
 run_cases "$@"

@@ -23,19 +23,13 @@ reset_initiator() {
 	: >"$tmp/ib_srp"
 }
 
-# add_target DEVICE STRING
-# Writes STRING to ib_srp's add_target, and sets $host to the number of the new SCSI host.
-add_target() {
-	local file=/sys/class/infiniband_srp/srp-$1-1/add_target before=("$rports"/*) path
+# find_host [KNOWN-REMOTE-PORT...]
+# Sets $host to the number of the SCSI host that is new.
+find_host() {
+	local path
 
-	[[ -e $file ]] || load_initiator
-	if [[ $1 == rxe6 ]]; then
-		in_peer tee "$file" <<<"$2" >/dev/null || return
-	else
-		put "$file" "$2" || return
-	fi
 	for path in "$rports"/*; do
-		[[ " ${before[*]} " == *" $path "* ]] && continue
+		[[ " $* " == *" $path "* ]] && continue
 		host=${path##*-}
 		host=${host%:*}
 		# Otherwise a logout would wait 15 seconds for a connection that the target has ended.
@@ -43,23 +37,45 @@ add_target() {
 	done
 }
 
+# add_target DEVICE STRING [PORT]
+# Writes STRING to ib_srp's add_target, and sets $host.
+add_target() {
+	local file=/sys/class/infiniband_srp/srp-$1-${3:-1}/add_target before=("$rports"/*)
+
+	[[ -e $file ]] || load_initiator
+	if [[ $1 == rxe6 ]]; then
+		in_peer tee "$file" <<<"$2" >/dev/null || return
+	else
+		put "$file" "$2" || return
+	fi
+	find_host "${before[@]}"
+}
+
 # try_login [OPTION...]
 # Logs in, and fails if the target refuses. The options are those of add_target, such as
-# "ch_count=4", and "from=DEVICE". By default rxe0 opens one channel to its own IPv4 address.
+# "ch_count=4", "from=DEVICE" and "port=NUMBER". By default rxe0 opens one channel to its own IPv4
+# address. On InfiniBand the default is IB/CM.
 try_login() {
-	local option string=''
-	local -A options=([from]=rxe0 [ch_count]=1 [queue_size]=32)
+	local option string='' gid
+	local -A options=([from]=$initiator_device [port]=1 [ch_count]=1 [queue_size]=32)
 
 	service_guid
 	options+=([id_ext]=$guid [ioc_guid]=$guid)
 	for option; do
 		options[${option%%=*}]=${option#*=}
 	done
-	: "${options[dest]:=${ipv4[${options[from]: -1}]:-${ipv4[0]}}:$cm_port}"
+	if [[ $link != infiniband ]]; then
+		: "${options[dest]:=${ipv4[${options[from]: -1}]:-${ipv4[0]}}:$cm_port}"
+	elif [[ ${options[dest]-} ]]; then
+		need_ipoib
+	else
+		port_gid rxe0 "${options[port]}"
+		options+=([dgid]=$gid [pkey]=ffff [service_id]=$guid)
+	fi
 	for option in "${!options[@]}"; do
-		[[ $option == from ]] || string+=,$option=${options[$option]}
+		[[ $option == from || $option == port ]] || string+=,$option=${options[$option]}
 	done
-	add_target "${options[from]}" "${string#,}"
+	add_target "${options[from]}" "${string#,}" "${options[port]}"
 }
 
 lun_is_ready() {
@@ -118,9 +134,9 @@ logout_all() {
 }
 
 # login_as INITIATOR-EXT [OPTION...]
-# Logs in from rxe0 as another initiator, which gets an ACL unless it has one.
+# Logs in as another initiator, which gets an ACL unless it has one.
 login_as() {
-	initiator_name rxe0 "$1"
+	initiator_name "$initiator_device" "$1"
 	acl=$tpg/acls/$initiator
 	[[ -d $acl ]] || add_acl "$initiator"
 	login "initiator_ext=$1" "${@:2}"

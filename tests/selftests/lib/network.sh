@@ -14,25 +14,35 @@
 	peer_netns=srpt-peer
 }
 
-# interface_commands N IPV4 IPV6
-# Prints the "ip" commands that bring up link N.
-interface_commands() {
-	echo "link set srpt$1 address 02:00:00:00:00:0$(($1 + 1)) mtu 9000 up
-		address add $2/24 dev srpt$1
-		address add $3/64 dev srpt$1 nodad
+# address_commands INTERFACE IPV4 IPV6
+# Prints the "ip" commands that bring up an interface.
+address_commands() {
+	echo "link set $1 up
+		address add $2/24 dev $1
+		address add $3/64 dev $1 nodad
 		link set lo up"
+}
+
+# interface_commands N IPV4 IPV6
+# The same for link N. An InfiniBand device takes only its GUIDs from the interface.
+interface_commands() {
+	echo "link set srpt$1 address 02:00:00:00:00:0$(($1 + 1)) mtu 9000"
+	[[ $link == infiniband ]] || address_commands "srpt$1" "$2" "$3"
 }
 
 # add_device N [rxe|siw]
 add_device() {
-	local type=${2:-rxe}
+	local name=${2:-rxe}$1 type=${2:-rxe} run=()
 
-	if [[ $type == rxe ]]; then
+	if [[ $adapter ]]; then
+		type=${provider#rig_}
+	elif [[ $type == rxe ]]; then
 		need_modules rdma_rxe
 	else
 		need_modules "$type"
 	fi
-	rdma link add "$type$1" type "$type" netdev "srpt$1"
+	(($1 != 6)) || run=(in_peer)
+	"${run[@]}" rdma link add "$name" type "$type" netdev "srpt$1"
 }
 
 # remove_device DEVICE
@@ -41,8 +51,12 @@ remove_device() {
 }
 
 # add_link N [rxe|siw]
-# One device that serves as both ends.
+# One device that serves as both ends, unless it is the test adapter.
 add_link() {
+	if [[ $adapter && $1 == 0 ]]; then
+		add_link_pair
+		return
+	fi
 	[[ -d /sys/module/dummy ]] || modprobe dummy numdummies=0
 	ip -batch - <<-EOT
 		link add srpt$1 type dummy
@@ -56,8 +70,8 @@ in_peer() {
 	nsenter "--net=/run/netns/$peer_netns" "$@"
 }
 
-# Two ends with addresses of their own: rxe0 here, and rxe6 in the peer's namespace.
-add_link_pair() {
+add_devices_of_pair() {
+	[[ ! $adapter ]] || load_adapter
 	need_modules veth
 	ip -batch - <<-EOT
 		netns add $peer_netns
@@ -66,12 +80,22 @@ add_link_pair() {
 	EOT
 	interface_commands 6 "$peer_ipv4" "$peer_ipv6" | in_peer ip -batch -
 	add_device 0
-	in_peer rdma link add rxe6 type rxe netdev srpt6
+	add_device 6
+}
+
+# Two ends with addresses of their own: rxe0 here, and rxe6 in the peer's namespace.
+add_link_pair() {
+	add_devices_of_pair
+	[[ $link != infiniband ]] || start_manager 1
 }
 
 # set_link N up|down
 # After "down", rxe has all its queue pairs in error, the CM's too, until the device is made anew.
 set_link() {
+	if [[ $link == infiniband ]]; then
+		set_cable 1 "$2"
+		return
+	fi
 	ip link set "srpt$1" "$2"
 	# IPv6 addresses do not outlive "down".
 	[[ $2 == down ]] || ip address replace "${ipv6[$1]}/64" dev "srpt$1" nodad
@@ -80,6 +104,9 @@ set_link() {
 remove_links() {
 	local path
 
+	for path in "$tmp"/sm[12]; do
+		stop_manager "${path: -1}"
+	done
 	[[ ! -e /sys/class/infiniband/rxe6 ]] || in_peer rdma link delete rxe6
 	for path in /sys/class/infiniband/{rxe,siw}[0-2]; do
 		remove_device "${path##*/}"
@@ -90,9 +117,9 @@ remove_links() {
 	[[ ! -e /run/netns/$peer_netns ]] || ip netns delete "$peer_netns"
 }
 
-# port_gid DEVICE
-# Sets $gid to GID 0 of the device's first port, as 32 digits.
+# port_gid DEVICE [PORT]
+# Sets $gid to GID 0 of the port, by default the first, as 32 digits.
 port_gid() {
-	gid=$(<"/sys/class/infiniband/$1/ports/1/gids/0")
+	gid=$(<"/sys/class/infiniband/$1/ports/${2:-1}/gids/0")
 	gid=${gid//:/}
 }

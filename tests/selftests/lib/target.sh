@@ -163,11 +163,12 @@ initiator_name() {
 }
 
 # export_backstores DEVICE BACKSTORE...
-# Enables a target on DEVICE, with LUNs from 0 up and an ACL for the initiator on the same device.
+# Enables a target on DEVICE, with LUNs from 0 up and an ACL for the initiator on its link.
 export_backstores() {
 	local store lun=0
 
-	initiator_name "$1"
+	initiator_name "${1/rxe0/$initiator_device}"
+	port_gid "$1"
 	add_tpg "0x$gid"
 	for store in "${@:2}"; do
 		add_lun $((lun++)) "$store"
