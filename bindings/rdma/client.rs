@@ -16,6 +16,7 @@ use kernel::{
 };
 
 use super::device::{
+    name_of,
     Device,
     Presence, //
 };
@@ -33,8 +34,12 @@ pub(crate) trait Client: Send + Sync + Sized + 'static {
     /// because the removal then waits for it.
     type Attachment: Send + 'static;
 
-    /// Called for each device. After an error, the device is left alone.
+    /// Called for each device on which a protection domain could be made.
     fn add(this: &Arc<Self>, device: &Device) -> Result<Self::Attachment>;
+
+    /// Called for a device that is left alone because of an error, that of [`Client::add`] too.
+    /// `name` is as from [`Device::name`].
+    fn add_failed(name: [u8; 64], error: Error);
 }
 
 /// The callbacks get no context, so a module can have one client.
@@ -90,7 +95,7 @@ impl<C: Client> Registration<C> {
     ///
     /// Only the RDMA core calls this, as the `add` of a [`Registration<C>`].
     unsafe extern "C" fn add(device: *mut raw::ib_device) -> c_int {
-        from_result(|| {
+        let attach = || {
             // SAFETY: The context is installed for as long as the client is registered.
             let context = unsafe { CLIENT.get::<Context<C>>() };
             // SAFETY: The device is usable until `remove` returns, or until this function does if
@@ -104,7 +109,10 @@ impl<C: Client> Registration<C> {
             // SAFETY: The core is adding this client to this device.
             unsafe { raw::ib_set_client_data(device, context.c.get(), data) };
             Ok(0)
-        })
+        };
+        // SAFETY: The device is usable until this function returns.
+        let report = |error: &Error| C::add_failed(unsafe { name_of(device) }, *error);
+        from_result(|| attach().inspect_err(report))
     }
 
     /// # Safety

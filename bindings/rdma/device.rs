@@ -105,6 +105,14 @@ impl Drop for Presence {
     }
 }
 
+/// # Safety
+///
+/// `device` is usable.
+pub(super) unsafe fn name_of(device: *mut raw::ib_device) -> [u8; 64] {
+    // SAFETY: By the function's requirements. A rename during the copy only garbles it.
+    unsafe { (&raw const (*device).name).read_volatile() }
+}
+
 /// Some fields of `struct ib_device_attr`.
 #[derive(Clone, Copy)]
 pub(crate) struct Attributes {
@@ -161,8 +169,8 @@ impl Device {
 
     /// A copy of the name, padded with zeroes. The admin can rename a device at any time.
     pub(crate) fn name(&self) -> [u8; 64] {
-        // SAFETY: By the invariants. A rename during the copy only garbles it.
-        unsafe { (&raw const (*self.as_ptr()).name).read_volatile() }
+        // SAFETY: By the invariants.
+        unsafe { name_of(self.as_ptr()) }
     }
 
     pub(crate) fn node_guid(&self) -> u64 {

@@ -175,9 +175,9 @@ impl SrptDevice {
 #[derive(Clone, Copy)]
 pub(crate) struct DeviceName(Option<[u8; 64]>);
 
-impl DeviceName {
-    pub(crate) fn of(device: &Device) -> Self {
-        Self(Some(device.name()))
+impl From<[u8; 64]> for DeviceName {
+    fn from(name: [u8; 64]) -> Self {
+        Self(Some(name))
     }
 }
 

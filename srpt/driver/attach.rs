@@ -161,9 +161,10 @@ impl Client for Driver {
     type Attachment = Attachment;
 
     fn add(this: &Arc<Self>, device: &Device) -> Result<Attachment> {
-        Attachment::new(this, device).inspect_err(|error| {
-            let name = DeviceName::of(device);
-            Log::Admin.print(fmt!("cannot use {name}: {error:?}"));
-        })
+        Attachment::new(this, device)
+    }
+
+    fn add_failed(name: [u8; 64], error: Error) {
+        Log::Admin.print(fmt!("cannot use {}: {error:?}", DeviceName::from(name)));
     }
 }

@@ -22,4 +22,15 @@ static inline void *rig_dma_to_ptr(u64 address)
 #define ib_virt_dma_to_ptr(address) rig_dma_to_ptr(address)
 #define ib_virt_dma_to_page(address) virt_to_page(rig_dma_to_ptr(address))
 
+/* siw uses the caller's namespace, which is not the device's when a worker reconnects. */
+static inline int rig_sock_create(struct ib_device *device, int family, int type, int protocol,
+				  struct socket **socket)
+{
+	struct net_device *ndev = ib_device_get_netdev(device, 1);
+	int err = ndev ? __sock_create(dev_net(ndev), family, type, protocol, socket, 0) : -ENODEV;
+
+	dev_put(ndev);
+	return err;
+}
+
 #endif /* RIG_HOOKS_H */

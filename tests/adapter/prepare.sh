@@ -41,6 +41,7 @@ replace rxe/rxe_verbs.c 'ib_register_device(' 'rig_register_device('
 replace siw/siw_main.c 'ib_register_device(' 'rig_register_device('
 replace rxe/rxe.c 'MODULE_ALIAS_RDMA_LINK' '//'
 replace siw/siw_main.c 'MODULE_ALIAS_RDMA_LINK' '//'
+replace siw/siw_cm.c 'sock_create(v4 ?' 'rig_sock_create(id->device, v4 ?'
 before rxe/rxe_recv.c 'pkt->qp = qp;
 	return 0;' 'rig_packet_for(qp);'
 

@@ -56,7 +56,8 @@ test_serves_and_stays_loaded() {
 	login
 	round_trip
 	clean_up
-	expect_failure unload_driver
+	rmdir "$srpt"
+	expect_failure rmmod "$driver"
 	expect_match "$output" 'in use'
 }
 

@@ -150,6 +150,7 @@ test_bounce_buffers_run_out() {
 test_verbs_fail_for_a_new_device() {
 	start_adapter bnxt_re
 	remove_device rxe0
+	[[ ! -d /sys/module/ib_srp ]] || rmmod ib_srp
 	# The first domain is ib_mad's.
 	fail_verb alloc_pd 1
 	add_device 0
