@@ -81,11 +81,11 @@ static int raise_event(const char *name, const struct kernel_param *parameter)
 	if (!event.device)
 		return -ENODEV;
 	if (sysfs_streq(name, "qp_fatal"))
-		rig_for_each_qp(raise_qp_fatal);
+		rig_visit_qps(raise_qp_fatal);
 	else if (sysfs_streq(name, "comm_est"))
-		rig_for_each_qp(raise_comm_est);
+		rig_visit_qps(raise_comm_est);
 	else if (sysfs_streq(name, "cq_error"))
-		rig_for_each_qp(raise_cq_error);
+		rig_visit_qps(raise_cq_error);
 	else if (sysfs_streq(name, "device_fatal"))
 		ib_dispatch_event(&event);
 	else

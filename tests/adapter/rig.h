@@ -81,7 +81,7 @@ void rig_complete(const struct ib_wc *wc);
 /* verbs.c */
 
 void rig_wrap_verbs(struct ib_device_ops *ops);
-void rig_for_each_qp(void (*visit)(struct ib_qp *qp));
+void rig_visit_qps(void (*visit)(struct ib_qp *qp));
 
 /* faults.c */
 

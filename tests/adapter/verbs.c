@@ -7,7 +7,7 @@
 static LIST_HEAD(qps);
 static DEFINE_MUTEX(qps_mutex);
 
-void rig_for_each_qp(void (*visit)(struct ib_qp *qp))
+void rig_visit_qps(void (*visit)(struct ib_qp *qp))
 {
 	struct rig_qp *state;
 

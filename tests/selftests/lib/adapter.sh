@@ -37,7 +37,7 @@ use_adapter() {
 }
 
 load_adapter() {
-	local values index module parameters=()
+	local values index module limits=()
 
 	need_installed rdma_rig "$provider"
 	for module in rdma_rxe siw; do
@@ -45,9 +45,9 @@ load_adapter() {
 	done
 	read -ra values <<<"${adapter_profiles[$adapter]#* }"
 	for index in "${!values[@]}"; do
-		parameters+=("${adapter_limits[index]}=${values[index]}")
+		limits+=("${adapter_limits[index]}=${values[index]}")
 	done
-	modprobe rdma_rig adapter=rxe0 "${parameters[@]}"
+	modprobe rdma_rig adapter=rxe0 "${limits[@]}"
 	if [[ $link == infiniband ]]; then
 		modprobe rig_rxe infiniband=1
 	else

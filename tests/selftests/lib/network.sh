@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # lib.sh joins the parts, which share their variables.
 #
 # Software RDMA devices. Link N is the interface srptN, with the MAC address 02:00:00:00:00:0(N+1)
 # and the addresses below, and the device rxeN or siwN. No traffic leaves the machine.
