@@ -30,11 +30,12 @@ srpt-bindgen-cflags = -w -fno-builtin -D__BINDGEN__ \
 	-DKBUILD_BASENAME='"bindings"' -DKBUILD_MODFILE='"$(srpt-name)"'
 
 # The helpers lose their prefix, so that Rust calls them by the names of what they wrap.
+# Where there is no rustfmt, they are all on one line.
 quiet_cmd_srpt_bindgen = BINDGEN $@
       cmd_srpt_bindgen = \
 	$(BINDGEN) $< $(shell grep -Ev '^$(pound)|^$$' $(src)/bindings/bindgen_parameters) \
 		-o $@ -- $(srpt-bindgen-cflags); \
-	sed -Ei 's/pub fn (srpt_rs_(\w+))/$(pound)[link_name = "\1"] pub fn \2/' $@
+	sed -Ei 's/pub fn (srpt_rs_(\w+))/$(pound)[link_name = "\1"] pub fn \2/g' $@
 
 targets += bindings/generated.rs
 $(obj)/bindings/generated.rs: $(src)/bindings/helpers.c $(src)/bindings/bindgen_parameters FORCE
