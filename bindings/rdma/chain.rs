@@ -17,7 +17,7 @@ use crate::bindings::raw;
 
 /// Work requests in one chain.
 const BATCH: usize = 32;
-pub(super) const MAX_SGES: usize = 4;
+pub(super) const MAX_SGES: usize = 16;
 
 /// A work request with its SGEs.
 #[derive(Zeroable)]
@@ -61,14 +61,14 @@ impl Staged {
 }
 
 pub(super) struct Chain {
-    requests: KBox<[Staged; BATCH]>,
+    requests: KVBox<[Staged; BATCH]>,
     len: usize,
 }
 
 impl Chain {
     pub(super) fn new() -> Result<Self> {
         Ok(Self {
-            requests: KBox::init(pin_init::init_zeroed(), GFP_KERNEL)?,
+            requests: KVBox::init(pin_init::init_zeroed(), GFP_KERNEL)?,
             len: 0,
         })
     }

@@ -19,8 +19,8 @@ pub(crate) const READ_DEPTH: u8 = 4;
 const MAX_SENDS: u32 = 2 * MAX_CREDITS;
 /// The smallest send queue that fits a registered RDMA READ beside an unsignalled request.
 const MIN_SENDS: u32 = 4;
-/// Keeps a work request within 128 bytes on common adapters.
-const MAX_SGES: u32 = 4;
+/// With [`READ_DEPTH`], this keeps 256 KiB of a write on the wire when its buffer is single pages.
+const MAX_SGES: u32 = 16;
 /// Receive buffers beyond the credits, so that they can be reposted in batches.
 const SPARE_RECEIVES: u32 = 7;
 

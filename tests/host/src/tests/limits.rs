@@ -85,7 +85,7 @@ fn queues_do_not_grow_with_the_device() {
     for (name, limits) in DEVICES {
         let sizes = check(device(limits), 65535, None).expect(name);
         assert!(sizes.completions <= 512, "{name}: {sizes:?}");
-        assert!(sizes.send_sges <= 4, "{name}: {sizes:?}");
+        assert_eq!(sizes.send_sges, limits[2].min(16), "{name}");
     }
 }
 
