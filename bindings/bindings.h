@@ -4,6 +4,7 @@
 #ifndef SRPT_RS_BINDINGS_H
 #define SRPT_RS_BINDINGS_H
 
+#include <linux/blkdev.h>
 #include <linux/if_arp.h>
 #include <linux/inetdevice.h>
 #include <linux/module.h>

@@ -104,9 +104,9 @@ struct kmem_cache *srpt_rs_kmem_cache_create(const char *name, u32 size, u32 ali
 	return kmem_cache_create(name, size, align, 0, NULL);
 }
 
-void *srpt_rs_kmem_cache_alloc(struct kmem_cache *cache)
+void *srpt_rs_kmem_cache_alloc_node(struct kmem_cache *cache, int node)
 {
-	return kmem_cache_alloc(cache, GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
+	return kmem_cache_alloc_node(cache, GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN, node);
 }
 
 unsigned long srpt_rs_totalram_pages(void)
@@ -125,10 +125,12 @@ void srpt_rs_memalloc_noio_restore(unsigned int flags)
 }
 
 /* Never calls the OOM killer, and tries hard only for a single page. */
-void *srpt_rs_get_zeroed_pages(u32 order, gfp_t gfp)
+void *srpt_rs_get_zeroed_pages(int node, u32 order, gfp_t gfp)
 {
-	return (void *)__get_free_pages(gfp | __GFP_ZERO | __GFP_COMP | __GFP_NOWARN |
-					(order ? __GFP_NORETRY : __GFP_RETRY_MAYFAIL), order);
+	struct page *page = alloc_pages_node(node, gfp | __GFP_ZERO | __GFP_COMP | __GFP_NOWARN |
+					     (order ? __GFP_NORETRY : __GFP_RETRY_MAYFAIL), order);
+
+	return page ? page_address(page) : NULL;
 }
 
 void srpt_rs_sg_set_buf(struct scatterlist *sg, const void *buf, u32 len)
@@ -263,6 +265,11 @@ void srpt_rs_visit_ipoib_addresses(struct net *net, address_visitor visit, void 
 }
 
 /* Devices */
+
+int srpt_rs_ibdev_to_node(struct ib_device *device)
+{
+	return ibdev_to_node(device);
+}
 
 bool srpt_rs_rdma_cap_ib_switch(struct ib_device *device)
 {

@@ -11,6 +11,32 @@ use kernel::{
 
 use crate::bindings::raw;
 
+/// The NUMA node that an allocation prefers. Unlike `kernel::alloc::NumaNode`, it can be given to C.
+///
+/// # Invariants
+///
+/// It is a possible node, or `NUMA_NO_NODE`.
+#[derive(Clone, Copy)]
+pub(in crate::bindings) struct Node(c_int);
+
+impl Node {
+    /// That of the CPU which allocates.
+    // INVARIANT: It is `NUMA_NO_NODE`.
+    pub(in crate::bindings) const LOCAL: Self = Self(kernel::bindings::NUMA_NO_NODE);
+
+    /// # Safety
+    ///
+    /// The invariant holds for `node`.
+    pub(in crate::bindings) unsafe fn from_raw(node: c_int) -> Self {
+        // INVARIANT: By the function's requirements.
+        Self(node)
+    }
+
+    pub(in crate::bindings) fn as_raw(self) -> c_int {
+        self.0
+    }
+}
+
 /// An estimate of the bytes that could be allocated without swapping.
 pub(crate) fn available_bytes() -> usize {
     // SAFETY: It only reads counters.

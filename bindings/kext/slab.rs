@@ -6,6 +6,7 @@ use core::ptr::NonNull;
 
 use kernel::prelude::*;
 
+use super::memory::Node;
 use crate::bindings::raw;
 
 /// A `kmem_cache`.
@@ -41,9 +42,10 @@ impl SlabCache {
     }
 
     /// Allocates an uninitialised object.
-    pub(in crate::bindings) fn alloc(&self) -> Result<NonNull<u8>> {
-        // SAFETY: By the invariants.
-        NonNull::new(unsafe { raw::kmem_cache_alloc(self.cache.as_ptr()) }.cast()).ok_or(ENOMEM)
+    pub(in crate::bindings) fn alloc(&self, node: Node) -> Result<NonNull<u8>> {
+        // SAFETY: By the invariants of both.
+        let object = unsafe { raw::kmem_cache_alloc_node(self.cache.as_ptr(), node.as_raw()) };
+        NonNull::new(object.cast()).ok_or(ENOMEM)
     }
 
     /// # Safety

@@ -6,8 +6,15 @@ use core::ptr::NonNull;
 
 use kernel::{
     alloc::Flags,
+    cpu::CpuId,
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
     time::Jiffies,
     workqueue::{
         HasWork,
@@ -19,6 +26,31 @@ use kernel::{
 
 use super::hook::Hook;
 use crate::bindings::raw;
+
+/// The CPU on which some work belongs.
+///
+/// # Invariants
+///
+/// It has been online at some time.
+pub(crate) struct Home(Atomic<u32>);
+
+impl Home {
+    pub(crate) fn here() -> Self {
+        // INVARIANT: It is running this.
+        Self(Atomic::new(CpuId::current().as_u32()))
+    }
+
+    /// For any context.
+    #[inline]
+    pub(crate) fn move_here(&self) {
+        let cpu = CpuId::current().as_u32();
+        // Other CPUs read this, and it seldom changes.
+        if self.0.load(Relaxed) != cpu {
+            // INVARIANT: It is running this.
+            self.0.store(cpu, Relaxed);
+        }
+    }
+}
 
 /// A work queue. Dropping it waits for its work, so its own work must not drop it.
 ///
@@ -75,6 +107,21 @@ impl OwnedQueue {
     #[inline]
     pub(crate) fn enqueue<W: RawWorkItem<ID> + Send + 'static, const ID: u64>(&self, work: W) {
         self.queue().enqueue(work);
+    }
+
+    /// The same on the CPU of `home`. While that is offline, the work runs on any other.
+    #[inline]
+    pub(crate) fn enqueue_at<W, const ID: u64>(&self, home: &Home, work: W)
+    where
+        W: RawWorkItem<ID> + Send + 'static,
+    {
+        let (cpu, queue) = (home.0.load(Relaxed) as c_int, self.0.as_ptr().cast());
+        // SAFETY: By the invariants of `self` and `home`. `__enqueue` keeps the item valid for as
+        // long as it is queued.
+        let queue_on = |item| unsafe { kernel::bindings::queue_work_on(cpu, queue, item) };
+        // SAFETY: The closure returns false only for an item that is queued already, and `W` is
+        // `Send` and static.
+        unsafe { work.__enqueue(queue_on) };
     }
 
     /// Waits for the work that has been queued so far.

@@ -80,7 +80,7 @@ pub(super) fn check_headroom(device: &Device) -> Result {
     if !device.bounces() {
         return Ok(());
     }
-    let probe = DataBuffer::unmapped(device, PROBE_BYTES, Urgency::Normal)?;
+    let probe = DataBuffer::unmapped(device, device.node(), PROBE_BYTES, Urgency::Normal)?;
     let (cpu, len) = probe.piece(0, PROBE_BYTES).ok_or(EINVAL)?;
     let count = HEADROOM_BYTES.checked_div(len).ok_or(EINVAL)?;
     let mut leases = KVVec::with_capacity(count, GFP_KERNEL)?;

@@ -29,7 +29,10 @@ use super::{
 };
 use crate::bindings::{
     kext::{
-        memory::reserves_first,
+        memory::{
+            reserves_first,
+            Node, //
+        },
         sg::{
             Layout,
             SgList, //
@@ -123,7 +126,13 @@ unsafe impl Send for DataBuffer {}
 
 impl Pages {
     /// `chunk_size` is a power of two, of a page or more, and divides `capacity`.
-    fn new(device: &Device, capacity: usize, chunk_size: usize, urgency: Urgency) -> Result<Self> {
+    fn new(
+        device: &Device,
+        node: Node,
+        capacity: usize,
+        chunk_size: usize,
+        urgency: Urgency,
+    ) -> Result<Self> {
         let flags = urgency.flags() | __GFP_NOWARN;
         let (shift, entries) = (chunk_size.trailing_zeros(), capacity >> PAGE_SHIFT);
         // INVARIANT: There is no chunk yet.
@@ -136,7 +145,7 @@ impl Pages {
             cut: capacity,
         };
         for _ in 0..capacity >> shift {
-            this.add_chunk(urgency)?;
+            this.add_chunk(node, urgency)?;
         }
 
         // SAFETY: There is room for `entries` entries.
@@ -159,10 +168,11 @@ impl Pages {
         self.shift - PAGE_SHIFT as u32
     }
 
-    fn add_chunk(&mut self, urgency: Urgency) -> Result {
+    fn add_chunk(&mut self, node: Node, urgency: Urgency) -> Result {
         self.chunks.reserve(1, urgency.flags())?;
-        // SAFETY: It has no requirements.
-        let cpu = unsafe { raw::get_zeroed_pages(self.order(), urgency.page_flags()) };
+        // SAFETY: By the node's invariant.
+        let cpu =
+            unsafe { raw::get_zeroed_pages(node.as_raw(), self.order(), urgency.page_flags()) };
         let cpu = NonNull::new(cpu.cast()).ok_or(ENOMEM)?;
         // INVARIANT: The chunk is zeroed and ours. Room for it was reserved.
         Ok(self.chunks.push_within_capacity(Chunk::Unmapped(cpu))?)
@@ -230,16 +240,22 @@ pub(super) struct Span {
 
 impl DataBuffer {
     /// `capacity` is a whole number of pages, and either a power of two or a multiple of 128 KiB.
+    /// The pages come from the node of the calling CPU.
     pub(crate) fn new(device: &Device, capacity: usize, urgency: Urgency) -> Result<Self> {
         match device.bounces() {
-            true => Self::unmapped(device, capacity, urgency),
-            false => Self::mapped(device, capacity, urgency),
+            true => Self::unmapped(device, Node::LOCAL, capacity, urgency),
+            false => Self::mapped(device, Node::LOCAL, capacity, urgency),
         }
     }
 
     /// A buffer that stays mapped.
-    pub(super) fn mapped(device: &Device, capacity: usize, urgency: Urgency) -> Result<Self> {
-        let mut buffer = Self::unmapped(device, capacity, urgency)?;
+    pub(super) fn mapped(
+        device: &Device,
+        node: Node,
+        capacity: usize,
+        urgency: Urgency,
+    ) -> Result<Self> {
+        let mut buffer = Self::unmapped(device, node, capacity, urgency)?;
         buffer.0.map()?;
         // A new mapping belongs to the device.
         buffer.sync(0..capacity, Owner::Cpu);
@@ -247,7 +263,12 @@ impl DataBuffer {
     }
 
     /// A buffer whose user maps each [`DataBuffer::piece`].
-    pub(super) fn unmapped(device: &Device, capacity: usize, urgency: Urgency) -> Result<Self> {
+    pub(super) fn unmapped(
+        device: &Device,
+        node: Node,
+        capacity: usize,
+        urgency: Urgency,
+    ) -> Result<Self> {
         let is_whole = |size: usize| capacity >= size && capacity & (size - 1) == 0;
         if !is_whole(PAGE_SIZE) || !(capacity.is_power_of_two() || is_whole(CHUNK_SIZES[0])) {
             return Err(EINVAL);
@@ -257,7 +278,7 @@ impl DataBuffer {
             let size = size.clamp(PAGE_SIZE, capacity);
             if size != tried {
                 tried = size;
-                if let Ok(pages) = Pages::new(device, capacity, size, urgency) {
+                if let Ok(pages) = Pages::new(device, node, capacity, size, urgency) {
                     return Ok(Self(KBox::new(pages, urgency.flags())?));
                 }
             }

@@ -25,7 +25,10 @@ use kernel::{
 };
 
 use crate::bindings::{
-    kext::hook::Hook,
+    kext::{
+        hook::Hook,
+        memory::Node, //
+    },
     raw, //
 };
 
@@ -136,6 +139,12 @@ impl Device {
 
     pub(super) fn pd(&self) -> *mut raw::ib_pd {
         self.0.pd
+    }
+
+    /// The node that the adapter is plugged into.
+    pub(super) fn node(&self) -> Node {
+        // SAFETY: By the invariants. A device is on a possible node, or on `NUMA_NO_NODE`.
+        unsafe { Node::from_raw(raw::ibdev_to_node(self.as_ptr())) }
     }
 
     /// The key through which work requests name DMA addresses.

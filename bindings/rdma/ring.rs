@@ -111,7 +111,7 @@ impl Ring {
             leaked: AtomicFlag::new(false),
         };
         for _ in 0..count {
-            let object = cache.alloc()?;
+            let object = cache.alloc(device.node())?;
             // SAFETY: The object stays allocated until `drop` has unmapped it.
             let buffer = unsafe { Mapping::new(device, object, cache.size() as usize, INCOMING) }
                 // SAFETY: The object was just allocated, and is not mapped.

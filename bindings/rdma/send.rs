@@ -130,7 +130,12 @@ impl<T> SendQueue<T> {
             open: None,
             writes: Fifo::new(depth as usize)?,
             reads: Fifo::new(depth as usize)?,
-            messages: DataBuffer::mapped(device, messages.max(PAGE_SIZE), Urgency::Normal)?,
+            messages: DataBuffer::mapped(
+                device,
+                device.node(),
+                messages.max(PAGE_SIZE),
+                Urgency::Normal,
+            )?,
             regions,
             write_sges: sges,
             read_sges: (device.attributes().max_sge_rd as usize).clamp(1, sges),

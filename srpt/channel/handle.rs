@@ -30,6 +30,7 @@ use kernel::{
 use super::{
     nexus::Nexus,
     seat::{
+        Caller,
         Next,
         Seat, //
     },
@@ -46,10 +47,13 @@ use super::{
 use crate::{
     bindings::{
         kext::{
+            memory::NoIo,
             net::Net,
+            plug::Plug,
             work::{
                 cond_resched,
-                Bell, //
+                Bell,
+                Home, //
             }, //
         },
         lio::{
@@ -101,6 +105,8 @@ pub(crate) struct Channel {
     status: Arc<Status>,
     pub(crate) nexus: Arc<Nexus>,
     threads: Arc<Threads>,
+    /// Where the last completion interrupt came in. The worker runs there, whoever wakes it.
+    home: Home,
     /// Takes the channel off its port's list.
     on_release: KBox<dyn Fn(&Channel) + Send + Sync>,
     /// The connection is in one of these three, in this order.
@@ -148,6 +154,7 @@ impl Channel {
             status,
             nexus,
             threads: threads.clone(),
+            home: Home::here(),
             on_release,
             handover,
             remains <- new_mutex!(None),
@@ -185,7 +192,10 @@ impl Channel {
         let on_event = move |event| {
             let this = this.as_arc_borrow();
             match event {
-                QpEvent::Completion => this.wake(),
+                QpEvent::Completion => {
+                    this.home.move_here();
+                    this.wake();
+                }
                 QpEvent::CommEst => this.hear_from_peer(),
                 QpEvent::Fatal => _ = this.close(CloseReason::QpBroken),
             }
@@ -256,9 +266,9 @@ impl Channel {
     fn wake(self: ArcBorrow<'_, Self>) {
         let queue = &self.shared.io_queue;
         // Queuing is a full barrier, also if the work is queued already.
-        queue.enqueue::<Arc<Self>, WORKER>(self.into());
+        queue.enqueue_at::<Arc<Self>, WORKER>(&self.home, self.into());
         if self.seat.is_on_call() {
-            queue.enqueue::<Arc<Self>, STAND_BY>(self.into());
+            queue.enqueue_at::<Arc<Self>, STAND_BY>(&self.home, self.into());
         }
     }
 
@@ -348,8 +358,15 @@ impl WorkItem<WORKER> for Channel {
                 .io_queue
                 .enqueue::<Arc<Self>, STAND_BY>(this.clone())
         };
-        this.as_arc_borrow()
-            .after_turn(this.seat.work(&queue_stand_by));
+        let _no_io = NoIo::enter();
+        // Only a turn that ends the channel leaves the plug started, and the cut does not wait for it.
+        Plug::scope(|plug| {
+            let caller = Caller {
+                queue_stand_by: &queue_stand_by,
+                plug,
+            };
+            this.as_arc_borrow().after_turn(this.seat.work(&caller));
+        });
     }
 }
 
@@ -357,6 +374,7 @@ impl WorkItem<STAND_BY> for Channel {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
+        let _no_io = NoIo::enter();
         this.as_arc_borrow().after_turn(this.seat.stand_by());
     }
 }

@@ -41,7 +41,7 @@ use super::{
 };
 use crate::{
     bindings::kext::{
-        memory::NoIo,
+        plug::Plug,
         work::jiffies, //
     },
     srpt::proto::state::State, //
@@ -58,6 +58,13 @@ pub(super) enum Next {
     /// Nothing. It will be woken.
     Sleep,
     Again,
+}
+
+/// What the worker has, and the stand-by has not.
+pub(super) struct Caller<'a> {
+    /// Has to lead to [`Seat::stand_by`] on this CPU.
+    pub(super) queue_stand_by: &'a dyn Fn(),
+    pub(super) plug: &'a Plug,
 }
 
 /// Where the worker is.
@@ -110,10 +117,10 @@ impl Seat {
         self.is_on_call.load(Relaxed)
     }
 
-    /// The worker's turn. `queue_stand_by` has to lead to [`Seat::stand_by`] on this CPU.
+    /// The worker's turn.
     #[inline]
-    pub(super) fn work(&self, queue_stand_by: &dyn Fn()) -> Result<Next, CloseReason> {
-        self.turn(self.occupancy.lock(), Some(queue_stand_by))
+    pub(super) fn work(&self, caller: &Caller<'_>) -> Result<Next, CloseReason> {
+        self.turn(self.occupancy.lock(), Some(caller))
     }
 
     pub(super) fn stand_by(&self) -> Result<Next, CloseReason> {
@@ -127,11 +134,11 @@ impl Seat {
         self.turn(seat, None)
     }
 
-    /// Does what can be done now. Only the worker has `queue_stand_by`.
+    /// Does what can be done now. Only the worker is a `caller` of backends.
     fn turn<'a>(
         &'a self,
         mut seat: Guard<'a>,
-        queue_stand_by: Option<&dyn Fn()>,
+        caller: Option<&Caller<'_>>,
     ) -> Result<Next, CloseReason> {
         /// The connection, unless the steward has taken it.
         macro_rules! connection {
@@ -143,7 +150,6 @@ impl Seat {
             };
         }
 
-        let _no_io = NoIo::enter();
         if self.channel.state() == State::Connecting {
             let may_sleep = connection!().await_establishment()?;
             return Ok(if may_sleep { Next::Sleep } else { Next::Again });
@@ -165,16 +171,19 @@ impl Seat {
                     Step::Done => (),
                     Step::Ready(ready) => {
                         burst = burst.saturating_add(ready.len());
-                        if permit.is_none() && queue_stand_by.is_some() {
+                        if permit.is_none() && caller.is_some() {
                             permit = self.threads.inline_permit();
                         }
-                        seat = self.dispatch(seat, ready, permit.as_ref().and(queue_stand_by));
+                        seat = self.dispatch(seat, ready, permit.as_ref().and(caller));
                     }
                 }
                 if burst >= BURST_BYTES || jiffies() != start {
                     more = true;
                     break;
                 }
+            }
+            if let Some(caller) = caller.filter(|caller| caller.plug.is_started()) {
+                seat = self.away(seat, caller, |_| caller.plug.finish());
             }
             let connection = connection!();
             more |= connection.transmit()?;
@@ -187,22 +196,45 @@ impl Seat {
         Ok(next)
     }
 
-    /// Executes `ready` in this thread if there is a way to `queue_stand_by`, or else in the pool.
+    /// Executes `ready` in this thread if that is a `caller`, or else in the pool.
     #[inline]
     fn dispatch<'a>(
         &'a self,
-        mut seat: Guard<'a>,
+        seat: Guard<'a>,
         ready: Ready,
-        queue_stand_by: Option<&dyn Fn()>,
+        caller: Option<&Caller<'_>>,
     ) -> Guard<'a> {
         let backend = ready.backend();
         let is_free = |_: &_| !backend.passes_through || self.threads.claim(backend);
-        let Some(queue_stand_by) = queue_stand_by.filter(is_free) else {
+        let Some(caller) = caller.filter(is_free) else {
             self.threads.hand_over(ready);
             self.channel.shared.schedule_housekeeping();
             return seat;
         };
 
+        self.away(seat, caller, |is_busy| {
+            if backend.passes_through {
+                // The device's next thread could overtake a command in the plug.
+                caller.plug.finish();
+                execute(ready);
+                self.threads.leave(backend);
+            } else {
+                if is_busy {
+                    caller.plug.start();
+                }
+                execute(ready);
+            }
+        })
+    }
+
+    /// Leaves the seat for a `call` that may block, and tells it whether there is more to do.
+    #[inline(always)]
+    fn away<'a>(
+        &'a self,
+        mut seat: Guard<'a>,
+        caller: &Caller<'_>,
+        call: impl FnOnce(bool),
+    ) -> Guard<'a> {
         seat.worker = Worker::InBackend;
         if !seat.has_stand_by {
             // An event either sees this, or is seen by the connection.
@@ -214,14 +246,12 @@ impl Seat {
             {
                 self.is_on_call.store(false, Relaxed);
                 seat.has_stand_by = true;
-                queue_stand_by();
+                (caller.queue_stand_by)();
             }
         }
+        let is_busy = seat.has_stand_by;
         drop(seat);
-        execute(ready);
-        if backend.passes_through {
-            self.threads.leave(backend);
-        }
+        call(is_busy);
         let mut seat = self.occupancy.lock();
         seat.worker = Worker::Here;
         // While a run is still to come, the stand-by is not on call.
