@@ -18,21 +18,28 @@ from pathlib import Path
 from typing import NamedTuple
 
 DRIVER, LIO, HOPS = FABRIC = ("driver", "LIO core", "work queues")
+BACKEND = "backend"
+TARGET = (*FABRIC, BACKEND)
 REST = "the rest"
 
 OWNERS = {
     "ib_srpt": DRIVER,
     "ib_srpt_rs": DRIVER,
+    "nvmet_rdma": DRIVER,
     "target_core_mod": LIO,
-    "target_core_iblock": "backend",
-    "null_blk": "backend",
+    "nvmet": LIO,
+    "target_core_iblock": BACKEND,
+    "null_blk": BACKEND,
+    "nvme": BACKEND,
     "rdma_rxe": "rxe",
 }
 # These work for whoever calls them. The core kernel has no name.
-LIBRARIES = {"", "ib_core", "scsi_common"}
+LIBRARIES = {"", "ib_core", "scsi_common", "nvme_core"}
 # ib_core polls for the C driver, while the Rust one polls by itself. ib_srp polls in
 # a softirq, so it never gets here.
 POLLING = "ib_cq_poll_work"
+# The block layer works for the backend, also when it is the Rust driver that unplugs.
+UNPLUG = "blk_finish_plug"
 # What lies beyond one of these was only interrupted.
 INTERRUPTS = ("handle_softirqs", "asm_sysvec_", "asm_common_interrupt")
 # What process_one_work() calls besides the work function.
@@ -59,11 +66,13 @@ class Charge(NamedTuple):
 
 def owners(stack: Sequence[Frame]) -> Iterator[tuple[str, str]]:
     """Yield the owner and function of each frame that has an owner, innermost first."""
-    for frame in stack:
+    for frame, caller in itertools.pairwise([*stack, Frame("")]):
         if frame.function.startswith(INTERRUPTS):
             return
         if frame.function == POLLING:
             yield DRIVER, frame.function
+        elif frame.function == UNPLUG and OWNERS.get(caller.module) == DRIVER:
+            yield BACKEND, frame.function
         elif frame.module not in LIBRARIES:
             yield OWNERS.get(frame.module, REST), frame.function
 
@@ -162,6 +171,13 @@ class Profile:
     def read(cls, data: Path, kallsyms: Path, total: float) -> "Profile":
         return cls(attribute(steady_state(read_samples(data, kallsyms))), total)
 
+    @classmethod
+    def read_busy(cls, data: Path, kallsyms: Path, busy: float) -> "Profile":
+        """For a guest that is idle at times. `busy` is what its tasks take per command."""
+        samples = read_samples(data, kallsyms)
+        in_tasks = sum(sample.thread != 0 for sample in samples)
+        return cls(attribute(samples), busy * len(samples) / in_tasks)
+
     def costs(self, *fields: str, among: Sequence[str] = ()) -> dict[str, float]:
         """The cost per command, summed by some fields of Charge, dearest first."""
         scale = self.total / sum(self.charges.values())
@@ -175,6 +191,9 @@ class Profile:
     def fabric_cost(self) -> float:
         return sum(self.costs("owner", among=FABRIC).values())
 
+    def target_cost(self) -> float:
+        return sum(self.costs("owner", among=TARGET).values())
+
     def describe(self) -> str:
         samples = sum(n for charge, n in self.charges.items() if charge.owner in FABRIC)
         lines = [f"Fabric cost: {self.fabric_cost():.0f}, from {samples:.0f} samples"]
@@ -184,6 +203,7 @@ class Profile:
                 "owner", "function", among=FABRIC
             ),
             "Fabric cost by innermost function": self.costs("leaf", among=FABRIC),
+            "Backend by innermost function": self.costs("leaf", among=[BACKEND]),
         }.items():
             lines += ["", title]
             lines += [f"{cost:8.0f}  {key}" for key, cost in costs.items()][:40]

@@ -3,15 +3,21 @@
 #
 # Usage: measure.sh DIRECTORY "RUN..." PART...
 #
-# The guest's half of scripts/bench. Each RUN is c-N or rust-N, and leaves the raw results of each
-# PART in DIRECTORY/PART/RUN/.
+# The guest's half of scripts/bench. Each RUN is c-N, rust-N or nvmet-N, and leaves the raw results
+# of each PART in DIRECTORY/PART/RUN/.
 
 # shellcheck source=../selftests/lib.sh
 . "$(dirname "$0")/../selftests/lib.sh"
 # shellcheck source=../selftests/lib/blockage.sh
 . "$selftests/lib/blockage.sh"
 
-workloads=$(realpath "$(dirname "$0")/workloads.fio")
+bench=$(realpath "$(dirname "$0")")
+# shellcheck source=nvmet.sh
+. "$bench/nvmet.sh"
+# shellcheck source=nvme.sh
+. "$bench/nvme.sh"
+
+workloads=$bench/workloads.fio
 small_io=(--section=read-4k --section=write-4k)
 
 # A sample can preempt a task, so the workload would fall into step with a single timer. These
@@ -31,15 +37,18 @@ export_null_blk() {
 	export_backstores rxe0 "$backstore"
 }
 
+# tune_queue DIRECTORY
+tune_queue() {
+	put "$1/nomerges" 2
+	# These two make the cost of a write swing by a third from one run to the next.
+	put "$1/scheduler" none
+	put "$1/wbt_lat_usec" 0
+}
+
 # Makes each request of fio one command.
 tune_disk() {
-	local queue=/sys/block/${disk##*/}/queue
-
 	allow_large_requests
-	put "$queue/nomerges" 2
-	# These two make the cost of a write swing by a third from one run to the next.
-	put "$queue/scheduler" none
-	put "$queue/wbt_lat_usec" 0
+	tune_queue "/sys/block/${disk##*/}/queue"
 }
 
 # Logs in with the default queues of ib_srp.
@@ -68,21 +77,42 @@ part_iops() {
 	run_fio srq 200ms "${small_io[@]}"
 }
 
+# serve DEVICE
+# Has the target of this run serve a block device, and sets $disk, and $costed to its workloads.
+serve() {
+	costed=({read,write}-4k-depth-1)
+	if [[ $run == nvmet-* ]]; then
+		# On one CPU, its initiator never lets requests queue up.
+		serve_with_nvmet "$1"
+		return
+	fi
+	costed+=({read,write}-4k)
+	add_iblock served "$1"
+	export_backstores rxe0 "$backstore"
+	log_in
+}
+
+# sample WORKLOAD COMMAND...
+sample() {
+	local profiler=(perf record --quiet --all-cpus -g --kernel-callchains --event "${timers%,}"
+		--mmap-pages 32M --no-buildid --no-bpf-event --synth no --output "$out/$1.perf" --)
+
+	put /proc/sys/kernel/perf_cpu_time_max_percent 0
+	"${@:2}"
+	[[ -e $out/kallsyms ]] || cat /proc/kallsyms >"$out/kallsyms"
+}
+
 # Sampling takes instructions too, so the total comes from a run without it.
 part_fabric() {
-	local name profiler=()
+	local name
 
-	export_null_blk
-	log_in
-	run_fio null 300ms "${small_io[@]}"
-	put /proc/sys/kernel/perf_cpu_time_max_percent 0
-	for name in read-4k write-4k; do
-		profiler=(perf record --quiet --all-cpus -g --kernel-callchains --event "${timers%,}"
-			--mmap-pages 32M --no-buildid --no-bpf-event --synth no
-			--output "$out/$name.perf" --)
-		run_fio "sampled-$name" 1200ms "--section=$name"
+	add_null_blk null size=65536 max_sectors=2048
+	rmdir "$backstore"
+	serve "$image"
+	run_fio null 300ms "${costed[@]/#/--section=}"
+	for name in "${costed[@]}"; do
+		sample "$name" run_fio "sampled-$name" 1200ms "--section=$name"
 	done
-	cat /proc/kallsyms >"$out/kallsyms"
 }
 
 # Sets $busy to the nanoseconds for which any task has run, once deferred work is done.
@@ -130,8 +160,9 @@ measure_commands() {
 	disk=${disks[*]} run_fio "$channels" 400ms --section=read-4k-depth-1
 }
 
-part_channels() {
-	local channels=0 count start acls=() scan_type=/sys/module/scsi_mod/parameters/scan
+# Exports a LUN to 160 initiators.
+export_to_many() {
+	local count acls=() scan_type=/sys/module/scsi_mod/parameters/scan
 
 	export_null_blk
 	for count in {1..160}; do
@@ -146,7 +177,13 @@ part_channels() {
 	load_initiator
 	# A login is timed without the search for LUNs that would follow it.
 	printf manual >$scan_type
+	defer sh -c "printf async >$scan_type"
+}
 
+part_channels() {
+	local channels=0 count start
+
+	export_to_many
 	grow_to 1
 	measure_commands
 	for count in 16 160; do
@@ -159,7 +196,33 @@ part_channels() {
 		measure_commands
 		free_memory >"$out/$count.free"
 	done
-	printf async >$scan_type
+}
+
+part_latency() {
+	local channels=0
+
+	export_null_blk
+	log_in
+	workloads=$bench/latency.fio run_fio alone '' --section=single
+	workloads=$bench/latency.fio run_fio deep '' --section=single --section=deep
+	logout
+	clear_target
+	remove_backstores
+
+	export_to_many
+	grow_to 160
+	measure_commands
+	workloads=$bench/latency.fio run_fio idle '' --section=paced
+}
+
+part_fragmented() {
+	local profiler=(python3 -IS "$bench/fragment.py" "$tmp/ramfs")
+
+	export_null_blk
+	log_in
+	mount --mkdir -t ramfs none "$tmp/ramfs"
+	defer umount "$tmp/ramfs"
+	run_fio null 500ms --section=write-128k --section=write-1m
 }
 
 # A file of 256 MiB as a fileio backstore, on ext4 on a disk that takes 4 ms for each request.
@@ -215,7 +278,7 @@ read_beside_a_frozen_lun() {
 }
 
 part_slow() {
-	local workloads=${workloads%/*}/slow.fio name file
+	local workloads=$bench/slow.fio name file
 
 	add_slow_file
 	file=$backstore
@@ -242,6 +305,7 @@ strict
 prepare_machine
 for part in "${@:3}"; do
 	for run in $runs; do
+		[[ $run != nvmet-* || $part =~ ^(fabric|nvme)$ ]] || continue
 		echo "    $part: $run"
 		[[ $run == rust-* ]] && driver=${SRPT_DRIVER:-ib_srpt_rs} || driver=ib_srpt
 		mkdir -p "$out" "$directory/$part/$run"

@@ -9,24 +9,13 @@ c-1, except on the wall clock, where each is to the C run with the same number.
 import argparse
 import json
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from attribution import Profile
+import costs
+from figures import WORKLOADS, Figure, Row, compare, read_iops
 
-WORKLOADS = {
-    "read-4k-depth-1": "4 KiB read, depth 1",
-    "read-4k": "4 KiB read",
-    "read-128k": "128 KiB read",
-    "read-1m": "1 MiB read",
-    "write-512": "512 B write",
-    "write-4k": "4 KiB write",
-    "write-128k": "128 KiB write",
-    "write-1m": "1 MiB write",
-    "mixed": "mixed sizes",
-}
 SETUPS = {"null": "", "srq": ", SRQ", "fileio": ", fileio"}
 MUST_BE_FASTER = {"read-4k-depth-1", "read-4k", "read-128k"}
 MAX_GROWTH = 1.10
@@ -39,28 +28,7 @@ SLOW_WORKLOADS = {
     "sequential-write": ("sequential 128 KiB write", 1.0, 1.1),
 }
 MAX_SLOWDOWN = 2.0
-
-
-class Figure(NamedTuple):
-    """One run's value, and the ratios to C that it must and should reach."""
-
-    name: str
-    value: float
-    must: float
-    aim: float
-    higher_is_better: bool = False
-
-
-@dataclass
-class Row:
-    name: str
-    c: float
-    rust: float
-    ratio: float
-    higher_is_better: bool
-    # C against C, or the lowest and highest ratio of the rounds.
-    noise: list[float]
-    goal: str
+LATENCY_CASES = {"alone": "alone", "deep": "beside a deep queue", "idle": "160 idle channels"}
 
 
 @dataclass
@@ -73,27 +41,25 @@ class Slowdown:
     goal: str
 
 
-def read_iops(path: Path) -> dict[str, float]:
-    iops = {}
-    for job in json.loads(path.read_text())["jobs"]:
-        iops[job["jobname"]] = job["read"]["iops"] + job["write"]["iops"]
-        if job["error"] or not iops[job["jobname"]]:
-            raise SystemExit(f"{path}: {job['jobname']} failed")
-    return iops
-
-
-def fabric(run: Path) -> Iterator[Figure]:
-    for name, iops in read_iops(run / "null.json").items():
-        profile = Profile.read(run / f"{name}.perf", run / "kallsyms", 1e9 / iops)
-        (run / f"{name}.txt").write_text(profile.describe())
-        yield Figure(f"Fabric cost, {WORKLOADS[name]}", profile.fabric_cost(), 0.6, 0.4)
-
-
 def iops(run: Path) -> Iterator[Figure]:
     for setup, suffix in SETUPS.items():
         for name, value in read_iops(run / f"{setup}.json").items():
             must = 1.05 if setup == "null" and name in MUST_BE_FASTER else 1.0
             yield Figure(f"IOPS, {WORKLOADS[name]}{suffix}", value, must, 1.1, True)
+
+
+def fragmented(run: Path) -> Iterator[Figure]:
+    for name, value in read_iops(run / "null.json").items():
+        yield Figure(f"Fragmented, {WORKLOADS[name]}", value, 1.0, 1.1, True)
+
+
+def percentiles(run: Path) -> Iterator[Figure]:
+    for case, title in LATENCY_CASES.items():
+        read_iops(run / f"{case}.json")
+        job = json.loads((run / f"{case}.json").read_text())["jobs"][0]
+        times = job["read"]["lat_ns"]["percentile"]
+        yield Figure(f"Median, {title}", times["50.000000"])
+        yield Figure(f"99.9 %, {title}", times["99.900000"], 1.0, 0.5)
 
 
 def command_cost(run: Path, count: int) -> float:
@@ -143,23 +109,6 @@ def slowdown(part: Path) -> Slowdown:
     return Slowdown("Read beside a frozen LUN, over alone", c, rust, goal)
 
 
-def verdict(figure: Figure, ratio: float) -> str:
-    sign, direction = (">=", 1) if figure.higher_is_better else ("<=", -1)
-    if direction * (ratio - figure.aim) >= 0:
-        return f"aim met ({sign} {figure.aim:.2f})"
-    met = direction * (ratio - figure.must) >= 0
-    return f"{'met' if met else 'MISSED'} ({sign} {figure.must:.2f})"
-
-
-def compare(part: Path, measure: Callable[[Path], Iterator[Figure]]) -> Iterator[Row]:
-    runs = [part / "c-1", part / "rust-1", *part.glob("c-2")]
-    for c, rust, *again in zip(*map(measure, runs), strict=True):
-        ratio = rust.value / c.value
-        noise = [figure.value / c.value for figure in again]
-        goal = verdict(c, ratio)
-        yield Row(c.name, c.value, rust.value, ratio, c.higher_is_better, noise, goal)
-
-
 def growth(part: Path) -> Iterator[Row]:
     """Each driver's cost with many channels, over its own cost with few."""
     for what, cost, few, many in (
@@ -197,10 +146,11 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.3f}"
 
 
-def print_table(rows: list[Row], noise: str) -> None:
-    layout = "{:36} {:>10} {:>10} {:>7} {:>11}  {}"
+def print_table(name: str, rows: list[Row]) -> None:
+    layout = "{:44} {:>10} {:>10} {:>7} {:>11}  {}"
+    peer, noise = {"wall_clock": ("C", "range"), "nvmet": ("nvmet", "")}.get(name, ("C", "C/C"))
     print()
-    print(layout.format("", "C", "Rust", "Rust/C", noise, "").rstrip())
+    print(layout.format("", peer, "Rust", "Ratio", noise, "").rstrip())
     for row in rows:
         spread = "-".join(f"{ratio:.3f}" for ratio in row.noise)
         values = map(number, (row.c, row.rust, row.ratio))
@@ -210,9 +160,9 @@ def print_table(rows: list[Row], noise: str) -> None:
 def print_slow_extras(local: dict[str, float], beside: Slowdown) -> None:
     print()
     values = ("never ends" if value is None else number(value) for value in (beside.c, beside.rust))
-    print("{:36} {:>10} {:>10} {:19}  {}".format(beside.name, *values, "", beside.goal))
+    print("{:44} {:>10} {:>10} {:19}  {}".format(beside.name, *values, "", beside.goal))
     for name, value in local.items():
-        print(f"{'32 local threads, ' + SLOW_WORKLOADS[name][0]:36} {number(value):>10}")
+        print(f"{'32 local threads, ' + SLOW_WORKLOADS[name][0]:44} {number(value):>10}")
 
 
 def chart_line(row: Row) -> str:
@@ -230,7 +180,7 @@ def main() -> None:
     parts = {path.name: path for path in directory.iterdir()}
 
     tables: dict[str, list[Row]] = {"instruction_clock": []}
-    for measure in fabric, channels, iops:
+    for measure in costs.fabric, channels, iops:
         if part := parts.get(measure.__name__):
             tables["instruction_clock"] += compare(part, measure)
     if part := parts.get("channels"):
@@ -239,12 +189,24 @@ def main() -> None:
         tables["wall_clock"] = list(wall_clock(part))
     if part := parts.get("slow"):
         tables["slow_disk"] = list(compare(part, slow))
+    for disk in sorted(costs.DISKS.keys() & parts.keys()):
+        tables[f"whole_target_{disk}"] = list(compare(parts[disk], costs.whole_target))
+    tables["nvmet"] = [
+        row for disk in costs.DISKS if disk in parts for row in costs.over_nvmet(parts[disk])
+    ]
+    for name, measure in (
+        ("nvme", costs.counts),
+        ("latency", percentiles),
+        ("fragmented", fragmented),
+    ):
+        if part := parts.get(name):
+            tables[name] = list(compare(part, measure))
     tables = {name: rows for name, rows in tables.items() if rows}
     if not tables:
         raise SystemExit(f"{directory} holds no results.")
 
     for name, rows in tables.items():
-        print_table(rows, "range" if name == "wall_clock" else "C/C")
+        print_table(name, rows)
     results: dict[str, object] = {name: list(map(asdict, rows)) for name, rows in tables.items()}
     if part := parts.get("slow"):
         local, beside = local_iops(part), slowdown(part)

@@ -38,6 +38,16 @@ class Attribution(unittest.TestCase):
         stack = "ib_sg_to_pages@ib_core srp_queuecommand@ib_srp"
         self.assertEqual(costs(stack), {REST: 1})
 
+    def test_unplugging_belongs_to_whose_requests_it_sends(self) -> None:
+        unplug = "blk_mq_flush_plug_list blk_finish_plug"
+        self.assertEqual(costs(f"{unplug} {RUST_POLL}"), {"backend": 1})
+        self.assertEqual(costs(f"{unplug} go@target_core_iblock {C_POLL}"), {"backend": 1})
+        self.assertEqual(costs(f"{unplug} io_submit"), {REST: 1})
+
+    def test_nvme_core_serves_both_ends(self) -> None:
+        self.assertEqual(costs("setup@nvme_core queue@nvme rw@nvmet"), {"backend": 1})
+        self.assertEqual(costs("setup@nvme_core queue@nvme_rdma"), {REST: 1})
+
     def test_an_interrupt_is_not_charged_to_what_it_interrupts(self) -> None:
         self.assertEqual(costs(f"rcu_core handle_softirqs {RUST_POLL}"), {REST: 1})
         completion = "done@ib_srpt_rs end@null_blk handle_softirqs send@rdma_rxe"
