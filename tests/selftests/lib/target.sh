@@ -58,7 +58,10 @@ add_fileio() {
 
 # add_ramdisk NAME [MIB]
 add_ramdisk() {
-	add_backstore rd_mcp "$1" "rd_pages=$((${2:-16} << 8))"
+	local page_kib
+
+	page_kib=$(awk '/^KernelPageSize:/ { print $2; exit }' /proc/self/smaps)
+	add_backstore rd_mcp "$1" "rd_pages=$(((${2:-16} << 10) / page_kib))"
 }
 
 # add_iblock NAME DEVICE
