@@ -11,4 +11,5 @@ pub(crate) mod plug;
 pub(crate) mod sg;
 pub(crate) mod shrinker;
 pub(crate) mod slab;
+pub(crate) mod vec;
 pub(crate) mod work;

@@ -2,6 +2,8 @@
 
 //! Data in either kind of buffer, to be lent out as a scatterlist.
 
+use core::mem;
+
 use super::{
     buffer::DataBuffer,
     ring::Immediate, //
@@ -18,6 +20,29 @@ pub(crate) enum Payload {
     None,
     Pages(DataBuffer),
     Immediate(Immediate),
+}
+
+/// Both spare the call to a destructor that an assignment would make.
+impl Payload {
+    #[inline(always)]
+    pub(crate) fn set(&mut self, payload: Self) {
+        match self {
+            Self::None => mem::forget(mem::replace(self, payload)),
+            _ => *self = payload,
+        }
+    }
+
+    /// Leaves any other kind in place.
+    #[inline(always)]
+    pub(crate) fn take_pages(&mut self) -> Option<DataBuffer> {
+        if !matches!(self, Self::Pages(_)) {
+            return None;
+        }
+        match mem::take(self) {
+            Self::Pages(buffer) => Some(buffer),
+            _ => None,
+        }
+    }
 }
 
 // SAFETY: Pages are listed one to an entry, and immediate data has a single entry. Both kinds are

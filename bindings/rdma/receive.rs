@@ -18,7 +18,8 @@ use super::{
 use crate::bindings::{
     kext::{
         fifo::Fifo,
-        slab::SlabCache, //
+        slab::SlabCache,
+        vec::QuickPush, //
     },
     raw, //
 };
@@ -126,7 +127,7 @@ impl ReceiveQueue {
     #[inline]
     fn vacate(&mut self, index: u32) {
         // INVARIANT: Each caller gives up an index of our ring.
-        let _ = self.vacant.push_within_capacity(index);
+        let _ = self.vacant.quick_push(index, GFP_NOWAIT);
     }
 
     /// Posts the vacant buffers, if there are enough of them.
@@ -198,11 +199,11 @@ impl ReceiveQueue {
         Some(unsafe { Immediate::new(ring, index, len) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn return_message(&mut self, data: Immediate) {
         if let Some((ring, index)) = data.into_parts(&self.ring) {
             // INVARIANT: It is the same ring.
-            let _ = self.references.push_within_capacity(ring);
+            let _ = self.references.quick_push(ring, GFP_NOWAIT);
             self.vacate(index);
         }
     }

@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     bindings::{
-        kext::memory::reserves_first,
+        kext::{
+            memory::reserves_first,
+            vec::QuickPush, //
+        },
         lio::{
             self,
             Outcome,
@@ -240,7 +243,7 @@ impl SrptSendIoctx {
     #[inline]
     pub(super) fn add_descriptors(&mut self, table: &[u8]) -> Result<(), Shortage> {
         for descriptor in Descriptor::list(table) {
-            self.descriptors.push(descriptor, reserves_first())?;
+            self.descriptors.quick_push(descriptor, reserves_first())?;
         }
         Ok(())
     }

@@ -2,8 +2,6 @@
 
 //! What a request needs from the send queue, and what comes back from there.
 
-use core::mem;
-
 use super::{
     ioctx::{
         self,
@@ -17,7 +15,6 @@ use crate::{
     bindings::rdma::{
         DataBuffer,
         Op,
-        Payload,
         QueuePair, //
     },
     srpt::proto::{
@@ -66,10 +63,7 @@ impl Errand<QueuePair<Ticket>> for Job {
             Self::Respond(ioctx) => (Op::Write, data_in_len(ioctx)?, ioctx),
             Self::Answer(..) => return None,
         };
-        match mem::take(ioctx.buffer()) {
-            Payload::Pages(buffer) => Some((op, buffer, len)),
-            _ => None,
-        }
+        Some((op, ioctx.buffer().take_pages()?, len))
     }
 
     #[inline]

@@ -18,7 +18,8 @@ use crate::{
                 available_bytes,
                 reserves_first, //
             },
-            shrinker::total_pages, //
+            shrinker::total_pages,
+            vec::QuickPush, //
         },
         rdma::{
             DataBuffer,
@@ -246,7 +247,7 @@ impl<S: Source> Pool<S> {
     }
 
     /// `account` is the one that the buffer was taken for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(&mut self, buffer: S::Buffer, account: Account) {
         let capacity = S::capacity(&buffer);
         if let Some(lun) = account {
@@ -260,7 +261,7 @@ impl<S: Source> Pool<S> {
             .books
             .classes
             .get_mut(SizeClass::of(capacity, PAGE_SIZE).index);
-        match class.map(|class| class.idle.push(buffer, reserves_first())) {
+        match class.map(|class| class.idle.quick_push(buffer, reserves_first())) {
             Some(Ok(())) => self.idle = self.idle.saturating_add(1),
             _ => self.forget(capacity),
         }

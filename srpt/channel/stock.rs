@@ -2,8 +2,6 @@
 
 //! A channel's idle requests and buffers. In a steady state, nothing is allocated.
 
-use core::mem;
-
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -25,7 +23,10 @@ use super::{
 };
 use crate::{
     bindings::{
-        kext::memory::reserves_first,
+        kext::{
+            memory::reserves_first,
+            vec::QuickPush, //
+        },
         lio::{
             Direction,
             Task,
@@ -135,7 +136,7 @@ impl Stock {
                     to.copy_from_slice(from);
                     rest = tail;
                 }
-                *ioctx.buffer() = Payload::Pages(buffer);
+                ioctx.buffer().set(Payload::Pages(buffer));
             }
             Data::Remote { ref table, .. } => {
                 match *table {
@@ -165,7 +166,7 @@ impl Stock {
             let buffer = self
                 .pool
                 .take(ioctx.buffer_len(), ioctx.account, is_vouched_for)?;
-            *ioctx.buffer() = Payload::Pages(buffer);
+            ioctx.buffer().set(Payload::Pages(buffer));
         }
         Ok(())
     }
@@ -180,13 +181,14 @@ impl Stock {
     /// Takes back a request, and its buffer if that is from the pool.
     #[inline(always)]
     pub(super) fn recycle(&mut self, mut ioctx: Ioctx) {
-        if let Payload::Pages(buffer) = mem::take(ioctx.buffer()) {
-            self.pool.put(buffer, ioctx.account);
+        match ioctx.buffer().take_pages() {
+            Some(buffer) => self.pool.put(buffer, ioctx.account),
+            None => ioctx.buffer().set(Payload::None),
         }
         if ioctx.descriptors.capacity() * DESCRIPTOR_LEN > PAGE_SIZE {
             ioctx.descriptors = KVVec::new();
         }
-        let _ = self.idle.push(ioctx, reserves_first());
+        let _ = self.idle.quick_push(ioctx, reserves_first());
     }
 
     pub(super) fn free_idle_requests(&mut self) {

@@ -324,7 +324,7 @@ impl Connection {
                 .map_err(Into::into);
         };
         match in_place.and_then(|offset| self.flow.qp.keep_message(offset)) {
-            Some(data) => *command.buffer() = Payload::Immediate(data),
+            Some(data) => command.buffer().set(Payload::Immediate(data)),
             None => self.flow.qp.release_message(),
         }
 

@@ -67,8 +67,11 @@ impl Cursor {
 
     /// The descriptor that has the next byte, and its index. Empty ones are passed over.
     fn current<'a>(&self, table: &'a [Descriptor]) -> Option<(usize, &'a Descriptor)> {
-        let mut rest = table.iter().enumerate().skip(self.index);
-        rest.find(|(_, descriptor)| descriptor.len > 0)
+        let mut index = self.index;
+        while table.get(index)?.len == 0 {
+            index = index.wrapping_add(1);
+        }
+        Some((index, table.get(index)?))
     }
 
     /// The next contiguous range, which is never empty, or `None` at the end.
@@ -88,6 +91,9 @@ impl Cursor {
     /// Moves past `len` bytes of the range that [`Cursor::peek`] gave.
     pub(crate) fn advance(&mut self, table: &[Descriptor], len: u32) {
         self.left = self.left.saturating_sub(len);
+        if self.left == 0 {
+            return;
+        }
         self.offset = self.offset.saturating_add(len);
         if let Some((index, _)) = self.current(table).filter(|(_, d)| self.offset >= d.len) {
             self.index = index.saturating_add(1);

@@ -111,7 +111,7 @@ part_fabric() {
 	serve "$image"
 	run_fio null 300ms "${costed[@]/#/--section=}"
 	for name in "${costed[@]}"; do
-		sample "$name" run_fio "sampled-$name" 1200ms "--section=$name"
+		sample "$name" run_fio "sampled-$name" 2400ms "--section=$name"
 	done
 }
 
