@@ -117,7 +117,7 @@ need_kernel() {
 	debug)
 		kernel=$(cached "debug-$stock_release-$({
 			compiler_versions && grep -v '^# [^C]' "$top/scripts/lab/debug.config"
-		} | digest)" "Building the debug kernel (about 45 CPU-minutes)" fill_debug)
+		} | digest)" "Building the debug kernel (30 to 70 CPU-minutes)" fill_debug)
 		kernel_flags=(LLVM=1)
 		;;
 	"$cache"/*)
