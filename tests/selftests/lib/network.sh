@@ -32,7 +32,7 @@ interface_commands() {
 
 # add_device N [rxe|siw]
 add_device() {
-	local name=${2:-rxe}$1 type=${2:-rxe} run=()
+	local name=${2:-rxe}$1 type=${2:-rxe} via=()
 
 	if [[ $adapter ]]; then
 		type=${provider#rig_}
@@ -41,8 +41,8 @@ add_device() {
 	else
 		need_modules "$type"
 	fi
-	(($1 != 6)) || run=(in_peer)
-	"${run[@]}" rdma link add "$name" type "$type" netdev "srpt$1"
+	(($1 != 6)) || via=(in_peer)
+	"${via[@]}" rdma link add "$name" type "$type" netdev "srpt$1"
 }
 
 # remove_device DEVICE
