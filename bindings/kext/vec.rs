@@ -12,7 +12,7 @@ use kernel::{
 };
 
 pub(crate) trait QuickPush<T> {
-    /// The same as [`Vec::push`], which is not inlined, and costs three times as much.
+    /// The same as [`Vec::push`], which is not inlined.
     fn quick_push(&mut self, value: T, flags: Flags) -> Result<(), AllocError>;
 }
 

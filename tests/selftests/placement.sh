@@ -53,10 +53,6 @@ values() {
 	grep -oP "$1" "$trace/trace" | sort -un | paste -sd ' '
 }
 
-were_woken_on() {
-	[[ $(values ' cpu=\K\d+') == "$1" ]]
-}
-
 test_one_completing_thread() {
 	start
 	interrupt_on 3
