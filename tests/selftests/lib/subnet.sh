@@ -85,6 +85,11 @@ ipoib_interface() {
 	ip -o link show type ipoib | awk -F '[:@] ?' -v guid="$gid " 'index($0, guid) { print $2; exit }'
 }
 
+# answers_peer ADDRESS
+answers_peer() {
+	[[ $(in_peer bash -c ": </dev/tcp/$1/9" 2>&1) == *refused* ]]
+}
+
 # Gives the first ports the addresses that link 0 and its peer have on Ethernet.
 need_ipoib() {
 	local near far
@@ -99,5 +104,8 @@ need_ipoib() {
 		$(address_commands srpt_ib0 "${ipv4[0]}" "${ipv6[0]}")
 	EOT
 	address_commands srpt_ib6 "$peer_ipv4" "$peer_ipv6" | in_peer ip -batch -
-	wait_for holds /sys/class/net/srpt_ib0/carrier 1
+	# A neighbour request is lost until its multicast group has been joined, and is repeated after
+	# a second. That is when ib_srp gives up.
+	wait_for answers_peer "${ipv4[0]}"
+	wait_for answers_peer "${ipv6[0]}"
 }
