@@ -164,12 +164,22 @@ impl Seat {
             }
             let mut more = connection!().receive()?;
             // A backend may be slow without sleeping, so the burst also ends with the timer tick.
-            let (start, mut burst) = (jiffies(), 0u32);
+            let (start, mut burst, mut last) = (jiffies(), 0u32, None);
             loop {
                 match connection!().step()? {
                     Step::Idle => break,
                     Step::Done => (),
+                    // A disk's driver may sleep while it is unplugged. Nothing of another device
+                    // must be in the plug then, or in this thread's hands.
+                    Step::Ready(ready)
+                        if last != Some(ready.backend().id)
+                            && caller.is_some_and(|caller| caller.plug.is_started()) =>
+                    {
+                        connection!().flow.tasks.put_back(ready);
+                        seat = self.unplug(seat, caller);
+                    }
                     Step::Ready(ready) => {
+                        last = Some(ready.backend().id);
                         burst = burst.saturating_add(ready.len());
                         if permit.is_none() && caller.is_some() {
                             permit = self.threads.inline_permit();
@@ -182,9 +192,7 @@ impl Seat {
                     break;
                 }
             }
-            if let Some(caller) = caller.filter(|caller| caller.plug.is_started()) {
-                seat = self.away(seat, caller, |_| caller.plug.finish());
-            }
+            seat = self.unplug(seat, caller);
             let connection = connection!();
             more |= connection.transmit()?;
             if !more && connection.park() {
@@ -214,8 +222,7 @@ impl Seat {
 
         self.away(seat, caller, |is_busy| {
             if backend.passes_through {
-                // The device's next thread could overtake a command in the plug.
-                caller.plug.finish();
+                // No plug: the device's next thread could overtake a command in it.
                 execute(ready);
                 self.threads.leave(backend);
             } else {
@@ -225,6 +232,15 @@ impl Seat {
                 execute(ready);
             }
         })
+    }
+
+    /// Lets the disk have the requests in the plug.
+    #[inline]
+    fn unplug<'a>(&'a self, seat: Guard<'a>, caller: Option<&Caller<'_>>) -> Guard<'a> {
+        match caller.filter(|caller| caller.plug.is_started()) {
+            Some(caller) => self.away(seat, caller, |_| caller.plug.finish()),
+            None => seat,
+        }
     }
 
     /// Leaves the seat for a `call` that may block, and tells it whether there is more to do.

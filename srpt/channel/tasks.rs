@@ -161,6 +161,15 @@ impl Tasks {
         self.ready.pop()
     }
 
+    /// Takes a command that has been booked off the books, and makes it the next one.
+    #[cold]
+    pub(super) fn put_back(&mut self, mut ready: Ready) {
+        if let Some(footprint) = ready.footprint.take() {
+            self.footprints.subtract(footprint, 1);
+        }
+        self.ready.push_front(ready);
+    }
+
     /// Notes what a command may change, before it can reach its backend.
     #[inline]
     pub(super) fn book(&mut self, ready: &mut Ready) {

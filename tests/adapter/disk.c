@@ -2,6 +2,7 @@
 /* /dev/rig_disk: a RAM disk that maps each request for DMA, and waits if it cannot, as NVMe does. */
 
 #include <linux/blk-mq.h>
+#include <linux/delay.h>
 #include <linux/dma-mapping.h>
 #include <linux/io.h>
 #include <linux/module.h>
@@ -10,6 +11,10 @@
 
 #define DISK_BYTES SZ_64M
 #define MAX_SEGMENTS 64
+
+static bool stall;
+module_param(stall, bool, 0644);
+MODULE_PARM_DESC(stall, "Sleep in queue_rq, as nbd does while its socket is full");
 
 static struct platform_device *platform;
 static struct blk_mq_tag_set tags;
@@ -23,6 +28,9 @@ static blk_status_t queue_rq(struct blk_mq_hw_ctx *hctx, const struct blk_mq_que
 	void *place = medium + (blk_rq_pos(request) << SECTOR_SHIFT);
 	enum dma_data_direction direction = rq_dma_dir(request);
 	int entries, mapped, i;
+
+	while (READ_ONCE(stall))
+		msleep(20);
 
 	sg_init_table(list, MAX_SEGMENTS);
 	entries = blk_rq_map_sg(request, list);
@@ -86,6 +94,7 @@ static int __init disk_init(void)
 
 	tags = (struct blk_mq_tag_set) {
 		.ops = &operations,
+		.flags = BLK_MQ_F_BLOCKING,
 		.nr_hw_queues = 1,
 		.queue_depth = 256,
 		.numa_node = NUMA_NO_NODE,

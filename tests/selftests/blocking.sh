@@ -80,4 +80,12 @@ test_shared_receive_queue() {
 	put "$tpg/attrib/use_srq" 0
 }
 
+test_stalled_disk() {
+	need_modules rig_disk
+	add_iblock stalled /dev/rig_disk
+	add_lun 22 "$backstore"
+	defer put /sys/module/rig_disk/parameters/stall N
+	srp-initiator run neighbours::burst_passes_a_stalled_disk
+}
+
 run_cases "$@"

@@ -26,6 +26,8 @@ pub const ALL_THREADS: usize = 512;
 const MAPPED_LUN: u8 = 20;
 /// A target_core_user disk.
 const USER_LUN: u8 = 21;
+/// The test adapter's disk.
+const RIG_LUN: u8 = 22;
 /// Small files on the file system of the [`Gate`].
 pub const SMALL_FILES: Range<u8> = 32..49;
 
@@ -44,6 +46,8 @@ pub enum Obstacle {
     Suspended,
     /// target_core_user with a handler that has stopped.
     Hung,
+    /// iblock on a disk whose driver sleeps when it gets a request, and so when it is unplugged.
+    Stalled,
 }
 
 use Obstacle::*;
@@ -58,6 +62,7 @@ impl Obstacle {
             Full | Stuck => lun::GATED,
             Suspended => MAPPED_LUN,
             Hung => USER_LUN,
+            Stalled => RIG_LUN,
         }
     }
 
@@ -150,6 +155,12 @@ fn stop_handler() -> Result<Undo> {
     Ok(undo)
 }
 
+fn stall_disk() -> Result<Undo> {
+    let stall = |value| Ok(fs::write("/sys/module/rig_disk/parameters/stall", value)?);
+    stall("Y")?;
+    Ok(Undo(Box::new(move || stall("N"))))
+}
+
 fn shorten_queue() -> Result<Undo> {
     let file = PathBuf::from(target::variable("SRP_GATED_QUEUE")?).join("nr_requests");
     let before = target::read(&file)?;
@@ -181,6 +192,7 @@ impl<'a> Blockage<'a> {
             }
             Suspended => (None, Some(suspend_map()?), None),
             Hung => (None, Some(stop_handler()?), None),
+            Stalled => (None, Some(stall_disk()?), None),
         };
         Ok(Self {
             target,
@@ -200,7 +212,7 @@ impl<'a> Blockage<'a> {
                 let requests = self.target.disk_counters(lun::GATED, "inflight")?;
                 Some(requests.iter().sum())
             }
-            Suspended | Hung => None,
+            Suspended | Hung | Stalled => None,
         })
     }
 

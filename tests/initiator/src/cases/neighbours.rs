@@ -18,6 +18,7 @@ cases![
     finished_command_is_answered,
     abort_reaches_the_blocked_command,
     hung_handler_stops_nothing,
+    burst_passes_a_stalled_disk,
     shared_queue_is_not_drained,
 ];
 
@@ -115,6 +116,30 @@ fn hung_handler_stops_nothing(target: &Target) -> Result<()> {
     drop(blockage);
     target.expect_channels(0)?;
     target.channel()?.finish(Hung.lun())
+}
+
+/// The long read keeps the worker busy until the others have arrived, so that they are one burst.
+fn burst_passes_a_stalled_disk(target: &Target) -> Result<()> {
+    const LONG: usize = 4 << 20;
+    let (_mapping, mut channel) = Stalled.channel(target)?;
+    let (long, short) = (target.memory(&[LONG])?, target.memory(&[BLOCK])?);
+    let read = |lun| Request::read(lun, 0, BLOCK, &short.direct());
+    for _ in 0..8 {
+        let blockage = Blockage::new(target, Stalled)?;
+        let tags = channel.send_all(&[
+            Request::read(lun::RAM, 0, LONG, &long.direct()),
+            read(Stalled.lun()),
+            read(lun::NULL),
+            read(Stalled.lun()),
+        ])?;
+        channel
+            .receive_all(&[tags[0], tags[2]], Outcome::GOOD)
+            .context("the other LUNs")?;
+        ensure!(channel.responses_kept() == 0, "the disk did not stall");
+        drop(blockage);
+        channel.receive_all(&[tags[1], tags[3]], Outcome::GOOD)?;
+    }
+    channel.expect_idle()
 }
 
 /// With a shared queue, the blocked channels have sent more requests than it has buffers, even
