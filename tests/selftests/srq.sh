@@ -11,8 +11,9 @@ expect_srqs() {
 	wait_for has_srqs "$1"
 }
 
+# IPoIB has one too.
 has_srqs() {
-	[[ $(rdma resource show rxe0) =~ \ srq\ $1( |$) ]]
+	[[ $(rdma resource show srq dev rxe0 | grep -c "\[$driver\]") == "$1" ]]
 }
 
 start_srq_target() {
