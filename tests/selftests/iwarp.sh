@@ -35,7 +35,7 @@ test_beside_rxe() {
 		login "from=$device"
 		round_trip
 	done
-	has_channels 2
+	wait_for has_channels 2
 	logout_all
 }
 
@@ -56,7 +56,7 @@ test_device_removal_under_io() {
 	start_doomed_io
 	remove_device siw1
 	abandon_io
-	has_channels 0
+	wait_for has_channels 0
 	add_device 1 siw
 }
 

@@ -221,7 +221,6 @@ set_deadline() {
 # Each unit attention that the LUN has collected ends one write before it reaches the file.
 idle_write_is_stuck() {
 	expect_failure sg_raw --timeout 1 --send 512 --infile /dev/zero "$idle_sg" 2a 0 0 0 0 0 0 0 1 0
-	echo "$output"
 	a_write_is_frozen
 }
 
@@ -289,6 +288,8 @@ test_soak() {
 	spare=$backstore
 	add_slow_disk slow
 	export_backstores rxe0 "$backstore"
+	# On the test adapter, that was for the first session's initiator.
+	remove_acl
 	put "$tpg/attrib/srp_sq_size" 128
 	echo "SEED=${SEED:=1}"
 	RANDOM=$SEED

@@ -73,7 +73,7 @@ test_disable() {
 test_device_removal() {
 	start_busy_session
 	remove_device rxe0
-	has_channels 0
+	wait_for has_channels 0
 	expect_no_lost_write
 
 	# These may be refused, but must not touch the device that has gone.

@@ -112,6 +112,8 @@ expect_refusal() {
 	expect_errno ECONNRESET try_login "${@:2}"
 	# ib_srp has words of its own for one reason.
 	[[ $1 != 0x00010002 ]] || expected='requested max_it_iu_len too large'
+	# On iWARP it does not read the reason.
+	[[ $link != iwarp ]] || expected='REJ received'
 	expect_match "$(kernel_log)" "$expected"
 }
 

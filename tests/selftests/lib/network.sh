@@ -73,9 +73,11 @@ in_peer() {
 add_devices_of_pair() {
 	[[ ! $adapter ]] || load_adapter
 	need_modules veth
+	# Made here, the two have different indices, by which siw tells their listeners apart.
 	ip -batch - <<-EOT
 		netns add $peer_netns
-		link add srpt0 type veth peer name srpt6 netns $peer_netns
+		link add srpt0 type veth peer name srpt6
+		link set srpt6 netns $peer_netns
 		$(interface_commands 0 "${ipv4[0]}" "${ipv6[0]}")
 	EOT
 	interface_commands 6 "$peer_ipv4" "$peer_ipv6" | in_peer ip -batch -
