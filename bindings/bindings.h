@@ -31,6 +31,7 @@ struct srpt_rs_parameters {
 	long max_channels;
 	long rdma_cm_port;
 	u64 srpt_service_guid;
+	unsigned int initiator_timeout;
 	bool ib_cm_on_roce;
 	bool match_target_address;
 };

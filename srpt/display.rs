@@ -7,6 +7,10 @@ use kernel::fmt;
 use super::proto::{
     acl::Peer,
     flaw::Flaw,
+    group::{
+        Group,
+        Member, //
+    },
     login::Refusal,
     name::{
         PortId,
@@ -24,4 +28,4 @@ macro_rules! forward {
     )*};
 }
 
-forward!(Flaw, Peer, PortId, Refusal, TargetName);
+forward!(Flaw, Group, Member, Peer, PortId, Refusal, TargetName);

@@ -34,7 +34,11 @@ use super::{
             Match,
             Peer, //
         },
-        limits::MAX_LOGINS,
+        group::Member,
+        limits::{
+            MAX_LOGINS,
+            MAX_MEMBERS, //
+        },
         login::{
             LoginRequest,
             Multichannel,
@@ -68,6 +72,7 @@ const CHANNEL_BYTES: usize = 256 << 10;
 struct Acl {
     tpg: Arc<Tpg>,
     name: CString,
+    serial: u32,
     how: Match,
 }
 
@@ -78,6 +83,8 @@ struct Login<'a> {
     state: &'a mut PortState,
     request: LoginRequest,
     peer: Peer,
+    /// Its own name for LIO, once it is known to come under a group's ACL.
+    member: Option<CString>,
 }
 
 impl From<Error> for Refusal {
@@ -128,6 +135,7 @@ pub(super) fn handle(devices: &Devices, cm: &mut ConnectRequest<'_>) {
         state,
         request,
         peer,
+        member: None,
     };
     if let Err(why) = login
         .admit()
@@ -154,13 +162,16 @@ fn report(port: &PortRef, state: &mut PortState, why: Refusal, peer: Peer, initi
 
 impl Login<'_> {
     /// Decides the login. Nothing is allocated for a peer that has no ACL.
-    fn admit(&self) -> Result<(Terms, Acl), Refusal> {
+    fn admit(&mut self) -> Result<(Terms, Acl), Refusal> {
         let terms = self.request.negotiate(&Offer {
             enabled: self.state.enabled,
-            service_guid: param::srpt_service_guid(),
+            service_guid: (self.devices.service_guids).offer(self.request.service_guid()),
             max_it_iu_len: self.devices.shared.sizes.max_request_len,
         })?;
         let acl = self.find_acl()?;
+        if let Match::Group(_) = acl.how {
+            self.member = Some(self.join_group(&acl.tpg)?);
+        }
 
         let (census, max) = (self.census(), self.devices.shared.sizes.max_channels);
         if !census.has_room(max as usize) {
@@ -172,9 +183,31 @@ impl Login<'_> {
         Ok((terms, acl))
     }
 
-    fn own_channels(&self) -> impl Iterator<Item = &Arc<Channel>> {
-        let channels = self.state.channels.iter();
-        channels.filter(|channel| channel.identity.initiator == self.request.initiator)
+    /// The name under which a host is a member in `tpg`, if it is one already or there is room.
+    fn join_group(&self, tpg: &Tpg) -> Result<CString, Refusal> {
+        let member = Member {
+            initiator: self.request.initiator,
+            source: self.peer.source(),
+        };
+        let name = CString::try_from_fmt(fmt!("{member}"))?;
+        let mut others = 0;
+        tpg.for_each_acl(|acl| {
+            others += usize::from(acl.is_dynamic && !acl.is_unused && *acl.name != *name)
+        });
+        match others < MAX_MEMBERS {
+            true => Ok(name),
+            false => Err(Refusal::TooManyMembers),
+        }
+    }
+
+    /// Whether the login takes the place of `channel`.
+    fn replaces(&self, channel: &Channel) -> bool {
+        let old = &channel.identity;
+        let in_a_group = self.member.is_some() || old.member.is_some();
+        self.request.replaces_channels()
+            && old.initiator == self.request.initiator
+            && old.service_guid == self.request.service_guid()
+            && !(in_a_group && old.peer.source() != self.peer.source())
     }
 
     fn census(&self) -> Census {
@@ -183,11 +216,8 @@ impl Login<'_> {
             ..Census::default()
         };
         for channel in &self.state.channels {
-            let (state, is_own) = (
-                channel.state(),
-                channel.identity.initiator == self.request.initiator,
-            );
-            if state != State::Closing && !(is_own && self.request.replaces_channels()) {
+            let state = channel.state();
+            if state != State::Closing && !self.replaces(channel) {
                 census.staying += 1;
                 census.connecting += usize::from(state == State::Connecting);
             } else {
@@ -203,26 +233,25 @@ impl Login<'_> {
             peer: self.peer,
             match_target_address: param::match_target_address(),
         };
-        let mut best: Option<(_, _, _, _)> = None;
+        let mut best: Option<(_, _)> = None;
         for (index, (kind, tpg)) in self.state.tpgs.iter().enumerate() {
-            tpg.for_each_acl(|name| {
-                let Some(how) = claim.matches(name.to_bytes(), *kind) else {
+            tpg.for_each_acl(|acl| {
+                let how = claim.matches(acl.name.to_bytes(), *kind);
+                let Some(how) = how.filter(|_| !acl.is_dynamic) else {
                     return;
                 };
-                if best
-                    .as_ref()
-                    .is_none_or(|(rank, ..)| how.rank(index) < *rank)
-                {
-                    best = Some((how.rank(index), how, tpg, CString::try_from(name)));
+                if best.as_ref().is_none_or(|best| how.rank(index) < best.0) {
+                    let found = CString::try_from(acl.name).map(|name| Acl {
+                        tpg: tpg.clone(),
+                        name,
+                        serial: acl.serial,
+                        how,
+                    });
+                    best = Some((how.rank(index), found));
                 }
             });
         }
-        let (_, how, tpg, name) = best.ok_or(Refusal::NoAcl)?;
-        Ok(Acl {
-            tpg: tpg.clone(),
-            name: name.map_err(Error::from)?,
-            how,
-        })
+        Ok(best.ok_or(Refusal::NoAcl)?.1.map_err(Error::from)?)
     }
 
     /// Makes the channel and accepts the connection.
@@ -251,19 +280,25 @@ impl Login<'_> {
             return Err(Refusal::NoChannelMemory);
         }
 
+        let tpgs = self.state.tpgs.iter().map(|(_, tpg)| tpg);
+        let member = self.member.as_deref().map(CString::try_from).transpose();
         let identity = Identity {
             initiator: self.request.initiator,
             peer: self.peer,
             tpg: acl.tpg,
             acl: acl.name,
+            member: member.map_err(Error::from)?,
+            book: self.state.books.open(acl.serial, tpgs)?,
+            service_guid: self.request.service_guid(),
             port: self.port.number,
             vector: device.next_vector(&hca),
             net: cm.net().filter(|net| !net.is_initial()),
         };
         let port = self.port.clone();
-        let status = Status::new(shared, identity, sizes.credits, bytes);
-        let nexus = self.own_channels().next().map(|other| other.nexus.clone());
-        let nexus = nexus.map_or_else(Nexus::new, Ok)?;
+        let status = Status::new(shared, identity, sizes.credits, bytes)?;
+        let mut channels = self.state.channels.iter();
+        let sibling = channels.find(|other| other.identity.initiator == self.request.initiator);
+        let nexus = sibling.map_or_else(Nexus::new, |other| Ok(other.nexus.clone()))?;
         let channel = Channel::new(status, nexus, &self.devices.threads, move |channel| {
             port.lock()
                 .channels
@@ -315,8 +350,8 @@ impl Login<'_> {
             return Multichannel::Maintained;
         }
         let mut outcome = Multichannel::NoneExisted;
-        for channel in self.own_channels() {
-            if channel.as_arc_borrow().close(CloseReason::Replaced) {
+        for channel in &self.state.channels {
+            if self.replaces(channel) && channel.as_arc_borrow().close(CloseReason::Replaced) {
                 outcome = Multichannel::Terminated;
             }
         }

@@ -3,7 +3,7 @@
 //! The driver.
 //!
 //! Imports point down this list: `admin`, `driver`, `login`, `device`, `channel`, `shared`,
-//! `meter`, and the two that need no kernel, `rules` and `proto`.
+//! `usage`, `meter`, and the two that need no kernel, `rules` and `proto`.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -23,6 +23,7 @@ mod meter;
 mod proto;
 mod rules;
 mod shared;
+mod usage;
 
 pub(crate) use self::{
     admin::{

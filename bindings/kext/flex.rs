@@ -132,13 +132,18 @@ impl<H, E> Flex<H, E> {
         unsafe { core::slice::from_raw_parts(Self::first(self.ptr), self.inner().len) }
     }
 
-    /// A counted reference to each element.
-    pub(crate) fn references(&self) -> impl Iterator<Item = Element<H, E>> + '_ {
-        // INVARIANT: The range keeps the index in bounds.
-        (0..self.inner().len).map(|index| Element {
+    /// A counted reference to one element.
+    pub(crate) fn reference(&self, index: usize) -> Option<Element<H, E>> {
+        // INVARIANT: It is one of ours.
+        self.elements().get(index).map(|element| Element {
             owner: self.clone(),
-            index,
+            element: element.into(),
         })
+    }
+
+    /// The same for each element.
+    pub(crate) fn references(&self) -> impl Iterator<Item = Element<H, E>> + '_ {
+        (0..).map_while(|index| self.reference(index))
     }
 }
 
@@ -175,11 +180,16 @@ impl<H, E> Drop for Flex<H, E> {
 ///
 /// # Invariants
 ///
-/// `index` is less than the owner's length.
+/// `element` is one of the owner's.
 pub(crate) struct Element<H, E> {
     owner: Flex<H, E>,
-    index: usize,
+    element: NonNull<E>,
 }
+
+// SAFETY: It gives no more access than its owner does.
+unsafe impl<H: Send + Sync, E: Send + Sync> Send for Element<H, E> {}
+// SAFETY: The same.
+unsafe impl<H: Send + Sync, E: Send + Sync> Sync for Element<H, E> {}
 
 impl<H, E> Element<H, E> {
     pub(crate) fn owner(&self) -> &Flex<H, E> {
@@ -190,18 +200,19 @@ impl<H, E> Element<H, E> {
 impl<H, E> Deref for Element<H, E> {
     type Target = E;
 
+    #[inline]
     fn deref(&self) -> &E {
         // SAFETY: By the invariant.
-        unsafe { self.owner.elements().get_unchecked(self.index) }
+        unsafe { self.element.as_ref() }
     }
 }
 
 impl<H, E> Clone for Element<H, E> {
     fn clone(&self) -> Self {
-        // INVARIANT: The owner and the index are the same.
+        // INVARIANT: The owner and the element are the same.
         Self {
             owner: self.owner.clone(),
-            index: self.index,
+            element: self.element,
         }
     }
 }

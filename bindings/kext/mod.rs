@@ -7,6 +7,7 @@ pub(crate) mod flex;
 pub(super) mod hook;
 pub(crate) mod memory;
 pub(crate) mod net;
+pub(crate) mod once;
 pub(crate) mod plug;
 pub(crate) mod sg;
 pub(crate) mod shrinker;

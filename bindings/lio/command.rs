@@ -120,6 +120,11 @@ impl<T, B> SeCmd<T, B> {
         }
     }
 
+    #[inline]
+    pub(super) fn opcode(&self) -> u8 {
+        self.0.header.cdb[0]
+    }
+
     /// How its last submission ended.
     #[inline]
     pub(crate) fn outcome(&self) -> Outcome {
@@ -129,6 +134,15 @@ impl<T, B> SeCmd<T, B> {
     #[inline]
     pub(crate) fn status(&self) -> u8 {
         self.0.header.cmd.scsi_status
+    }
+
+    /// Whether it has ended with GOOD, and neither sense data nor a residual.
+    #[inline(always)]
+    pub(crate) fn is_plain_success(&self) -> bool {
+        let cmd = &self.0.header.cmd;
+        let residual = cmd.se_cmd_flags & (raw::SCF_UNDERFLOW_BIT | raw::SCF_OVERFLOW_BIT);
+        u32::from(cmd.scsi_status) | u32::from(cmd.scsi_sense_length) | residual == 0
+            && matches!(self.outcome(), Outcome::Status | Outcome::DataIn(_))
     }
 
     #[inline]
@@ -163,12 +177,14 @@ impl<T, B> SeCmd<T, B> {
         if header.cmd.scsi_sense_length != 0 {
             header.sense = [0; SENSE_LEN];
         }
+        const WORDS: usize = size_of::<raw::se_cmd>() / size_of::<usize>();
         let words = (&raw mut header.cmd).cast::<usize>();
-        for word in 0..size_of::<raw::se_cmd>() / size_of::<usize>() {
-            // SAFETY: A `se_cmd` holds pointers, so it is made of whole words, and may be all zero.
-            // Volatile, so that these stay plain stores. A call to `memset()` costs twice as much.
-            unsafe { words.add(word).write_volatile(0) };
-        }
+        // SAFETY: A `se_cmd` holds pointers, so it is made of whole words, and may be all zero.
+        let clear = |word| unsafe { words.add(word).write_volatile(0) };
+        // Volatile, and short enough to be unrolled. A call to `memset()` costs twice as much.
+        (0..WORDS / 3).for_each(clear);
+        (WORDS / 3..WORDS * 2 / 3).for_each(clear);
+        (WORDS * 2 / 3..WORDS).for_each(clear);
         header.cmd.tag = tag;
         header.outcome = Outcome::Aborted;
         header.to_copy = None;
@@ -236,6 +252,7 @@ impl<T, B: Segments> SeCmd<T, B> {
         session: *mut raw::se_session,
         inbox: &Inbox,
         task: &Task,
+        is_member: bool,
     ) -> Result<Option<NonNull<Link>>, Self> {
         let (direction, len) = match task.data {
             None => (raw::DMA_NONE, 0),
@@ -266,7 +283,7 @@ impl<T, B: Segments> SeCmd<T, B> {
             return Ok(None);
         }
         // SAFETY: The command is prepared.
-        if let Err(reason) = unsafe { Self::equip(slot, len) } {
+        if let Err(reason) = unsafe { Self::equip(slot, len, is_member) } {
             // SAFETY: It still is.
             unsafe { raw::transport_generic_request_failure(cmd, reason) };
             return Ok(None);
@@ -301,7 +318,7 @@ impl<T, B: Segments> SeCmd<T, B> {
     ///
     /// `target_submit_prep()` has succeeded for `slot`, and it has not been submitted.
     #[inline(always)]
-    unsafe fn equip(slot: *mut Slot<T, B>, len: u32) -> Result<(), Refusal> {
+    unsafe fn equip(slot: *mut Slot<T, B>, len: u32, is_member: bool) -> Result<(), Refusal> {
         // SAFETY: By the function's requirements. The other fields are apart from the `se_cmd`, and
         // the buffer is not touched again until the release.
         let (mut prepared, buffer, to_copy, execution) = unsafe {
@@ -318,6 +335,10 @@ impl<T, B: Segments> SeCmd<T, B> {
         let list = buffer
             .segments(prepared.list_len(len))
             .ok_or(raw::TCM_INVALID_CDB_FIELD)?;
+        if is_member {
+            // SAFETY: The list is from the command's buffer.
+            unsafe { prepared.vet_for_member(list) }?;
+        }
         if prepared.can_use(list) {
             // SAFETY: The list is from the command's buffer, for that length.
             unsafe { prepared.scrub(list) };

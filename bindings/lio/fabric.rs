@@ -100,8 +100,12 @@ impl<F: Fabric> Registration<F> {
             fabric_drop_tpg: Some(Self::drop_tpg),
             fabric_enable_tpg: Some(Self::enable_tpg),
             fabric_init_nodeacl: Some(Self::init_acl),
+            fabric_pre_unlink: Some(Self::begin_lun_removal),
+            fabric_post_unlink: Some(Self::end_lun_removal),
             tpg_get_wwn: Some(Self::tpg_wwn),
             tpg_get_tag: Some(Self::tpg_tag),
+            tpg_check_demo_mode: Some(Self::has_dynamic_acls),
+            tpg_check_demo_mode_cache: Some(Self::keeps_dynamic_acl),
             close_session: Some(session::close_session),
             // SAFETY: All zeroes leaves a callback or a limit to LIO's default.
             ..unsafe { core::mem::zeroed() }
@@ -208,6 +212,38 @@ impl<F: Fabric> Registration<F> {
     unsafe extern "C" fn tpg_wwn(tpg: *mut raw::se_portal_group) -> *mut c_char {
         // SAFETY: By the function's requirements.
         unsafe { Tpg::from_raw(tpg) }.wwn().as_char_ptr().cast_mut()
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, with a group of this fabric.
+    unsafe extern "C" fn has_dynamic_acls(tpg: *mut raw::se_portal_group) -> c_int {
+        // SAFETY: By the function's requirements.
+        unsafe { Tpg::from_raw(tpg) }.has_dynamic_acls().into()
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, with a group of this fabric.
+    unsafe extern "C" fn keeps_dynamic_acl(tpg: *mut raw::se_portal_group) -> c_int {
+        // SAFETY: By the function's requirements.
+        unsafe { Tpg::from_raw(tpg) }.keeps_dynamic_acl().into()
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, with a group of this fabric.
+    unsafe extern "C" fn begin_lun_removal(tpg: *mut raw::se_portal_group, _: *mut raw::se_lun) {
+        // SAFETY: By the function's requirements.
+        unsafe { Tpg::from_raw(tpg) }.begin_lun_removal();
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, with a group of this fabric.
+    unsafe extern "C" fn end_lun_removal(tpg: *mut raw::se_portal_group, _: *mut raw::se_lun) {
+        // SAFETY: By the function's requirements.
+        unsafe { Tpg::from_raw(tpg) }.end_lun_removal();
     }
 
     extern "C" fn tpg_tag(_: *mut raw::se_portal_group) -> u16 {

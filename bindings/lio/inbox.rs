@@ -11,10 +11,11 @@ use kernel::{
     prelude::*,
     sync::atomic::{
         Atomic,
-        Full,
-        Relaxed, //
+        Full, //
     }, //
 };
+
+use crate::bindings::kext::once::Once;
 
 /// Why a session's owner is called.
 #[derive(Clone, Copy)]
@@ -130,8 +131,7 @@ impl Inbox {
     /// The caller gives up `link`, which stays valid until it has been taken and popped.
     #[inline]
     pub(super) unsafe fn push(&self, link: *mut Link) {
-        // When this happens during a submission, the consumer has just emptied the stack.
-        let mut head = AWAKE;
+        let mut head = self.head.read_once();
         loop {
             // SAFETY: The link is ours until the exchange succeeds.
             unsafe { link.write(Link(head)) };
@@ -150,7 +150,7 @@ impl Inbox {
     #[inline]
     pub(super) fn take(&self) -> Chain {
         let mut chain = Chain::new();
-        if self.head.load(Relaxed) != AWAKE {
+        if self.head.read_once() != AWAKE {
             // INVARIANT: It is empty.
             let mut newest = self.head.xchg(AWAKE, Full);
             while let Some(link) = NonNull::new(newest).filter(|link| link.as_ptr() != AWAKE) {

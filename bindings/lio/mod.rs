@@ -8,6 +8,7 @@ mod command;
 mod fabric;
 mod header;
 mod inbox;
+mod member;
 mod owner;
 mod quirks;
 mod ready;

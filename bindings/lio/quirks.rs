@@ -96,7 +96,7 @@ impl Prepared {
 
     /// Corrects what LIO has made of a command whose initiator has a buffer of `len` bytes. After
     /// success, `data_length` is no more than that.
-    #[inline]
+    #[inline(always)]
     pub(super) fn vet(&mut self, len: u32) -> Result<(), Refusal> {
         match self.backend.passes_through {
             true => self.vet_passed_through()?,
@@ -112,7 +112,7 @@ impl Prepared {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn vet_emulated(&mut self, len: u32) -> Result<(), Refusal> {
         // The owner has checked this, but the LUN may have led elsewhere then.
         let is_data = self.has(raw::SCF_SCSI_DATA_CDB);
@@ -256,6 +256,41 @@ impl Prepared {
         Ok(())
     }
 
+    /// Refuses what LIO gets wrong for a dynamic ACL, on any device.
+    ///
+    /// `target_xcopy_locate_se_dev_e4()` finds every LUN of such an ACL, mapped or not.
+    /// `core_tpg_add_node_to_devs()` restores a key with APTPL only at its host's next login, and
+    /// then over a newer reservation. `__core_scsi3_alloc_registration()` passes it over for
+    /// ALL_TG_PT, and no TransportID can name it.
+    ///
+    /// # Safety
+    ///
+    /// `list` is the command's.
+    #[inline(never)]
+    pub(super) unsafe fn vet_for_member(&mut self, list: SgList) -> Result<(), Refusal> {
+        const REGISTER: u8 = 0x00;
+        const REGISTER_AND_IGNORE: u8 = 0x06;
+        const REGISTER_AND_MOVE: u8 = 0x07;
+        /// SPEC_I_PT, ALL_TG_PT and APTPL, and their place in the parameter list.
+        const FLAGS: (u8, raw::off_t) = (0x0d, 20);
+
+        match (self.opcode, self.cdb()[1] & 0x1f) {
+            (raw::EXTENDED_COPY, _) => Err(raw::TCM_UNSUPPORTED_SCSI_OPCODE),
+            (raw::PERSISTENT_RESERVE_OUT, REGISTER_AND_MOVE) => Err(raw::TCM_INVALID_CDB_FIELD),
+            (raw::PERSISTENT_RESERVE_OUT, REGISTER | REGISTER_AND_IGNORE) if list.entries > 0 => {
+                let mut flags = 0u8;
+                let to = (&raw mut flags).cast();
+                // SAFETY: By the function's requirements, and the list bounds the copy.
+                unsafe { raw::sg_pcopy_to_buffer(list.first, list.entries, to, 1, FLAGS.1) };
+                match flags & FLAGS.0 {
+                    0 => Ok(()),
+                    _ => Err(raw::TCM_INVALID_PARAMETER_LIST),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// How many bytes of a buffer of `len` the command's list has to have.
     ///
     /// `spc_emulate_request_sense()` and `target_rcr_operating_parameters()`, emulated disks: they
@@ -295,11 +330,19 @@ impl Prepared {
     /// # Safety
     ///
     /// `list` is the command's, for at least `data_length` bytes, and [`Prepared::can_use`] it.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn scrub(&mut self, list: SgList) {
-        if self.is_plain_io() || list.entries == 0 {
-            return;
+        if !self.is_plain_io() && list.entries > 0 {
+            // SAFETY: By the function's requirements.
+            unsafe { self.scrub_pages(list) }
         }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Prepared::scrub`]. The command is not plain I/O, and the list not empty.
+    #[cold]
+    unsafe fn scrub_pages(&mut self, list: SgList) {
         if self.is_data_in() {
             // `__target_submit()`, all devices: emulated commands count on zeroes, but it clears
             // only the first entry. A real device may report bytes that it has not written.

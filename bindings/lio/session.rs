@@ -29,6 +29,7 @@ use super::{
         Inbox,
         SessionEvent, //
     },
+    member::Member,
     quirks,
     ready::Ready,
     task::{
@@ -86,10 +87,13 @@ pub(crate) enum Delivery<T, B> {
 /// # Invariants
 ///
 /// - `session` is ours, is not stopped, and is listed in [`SESSIONS`].
+/// - `member` is of the same group, and is dropped before `session` is removed. Its commands come
+///   back through `inbox` too.
 /// - The links in `inbox` and `taken` are those of commands of type `SeCmd<T, B>`.
 /// - `outstanding` commands were submitted, and have not been handed back as finished.
 pub(crate) struct Session<T, B> {
     session: *mut raw::se_session,
+    member: Option<Member>,
     inbox: Arc<Inbox>,
     taken: Chain,
     outstanding: usize,
@@ -102,12 +106,18 @@ unsafe impl<T: Send, B: Send> Send for Session<T, B> {}
 
 // A session may be leaked while LIO has its commands, so those cannot borrow.
 impl<T: 'static, B: Segments + 'static> Session<T, B> {
-    /// Fails with `EACCES` if `tpg` has no ACL of exactly that name.
+    /// Fails with `EACCES` if `tpg` has no ACL of exactly that name. With a `member`, whose name
+    /// needs a slash, reservations and unit attentions go by that name instead.
     pub(crate) fn open(
         tpg: &Arc<Tpg>,
         acl: &CStr,
+        member: Option<&CStr>,
         report: impl Fn(SessionEvent) + Send + Sync + 'static,
     ) -> Result<Self> {
+        // A dynamic ACL would not keep the group.
+        if acl.to_bytes().contains(&b'/') {
+            return Err(EACCES);
+        }
         let inbox = Arc::new(Inbox::new(report)?, GFP_KERNEL)?;
         let open = |raw_tpg| {
             let mut sessions = SESSIONS.lock();
@@ -127,6 +137,7 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
             // INVARIANT: The session is new and listed, and has no commands.
             let this = Self {
                 session,
+                member: None,
                 inbox,
                 taken: Chain::new(),
                 outstanding: 0,
@@ -139,7 +150,24 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
                 false => Ok(this),
             }
         };
-        tpg.while_registered(open).unwrap_or(Err(EACCES))
+        let mut this = tpg.without_dynamic_acls(open).unwrap_or(Err(EACCES))?;
+        if let Some(name) = member {
+            // SAFETY: By the invariants.
+            let member = unsafe { Member::open(tpg, name) }?;
+            // INVARIANT: `drop` sees to the order.
+            this.member.insert(member).collect_garbage();
+        }
+        Ok(this)
+    }
+
+    /// The session and the LUN that LIO gets for a request.
+    #[inline(always)]
+    fn route(&self, lun: u64, opcode: Option<u8>) -> (*mut raw::se_session, u64) {
+        match &self.member {
+            None => (self.session, lun),
+            // SAFETY: By the invariants.
+            Some(member) => unsafe { member.route(self.session, lun, opcode) },
+        }
     }
 
     /// Starts a SCSI command, whose buffer holds the data if it is a write. This does not wait for a
@@ -151,8 +179,10 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         command: SeCmd<T, B>,
         task: &Task,
     ) -> Result<Option<Ready<T, B>>, SeCmd<T, B>> {
+        let (session, lun) = self.route(task.lun, Some(command.opcode()));
+        let (task, is_member) = (Task { lun, ..*task }, self.member.is_some());
         // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
-        let link = unsafe { command.submit(self.session, &self.inbox, task) }?;
+        let link = unsafe { command.submit(session, &self.inbox, &task, is_member) }?;
         // INVARIANT: It is of our type, and is counted.
         self.outstanding = self.outstanding.wrapping_add(1);
         // SAFETY: LIO has delivered that command for its execution, to us alone.
@@ -167,8 +197,9 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         lun: u64,
         function: Tmf,
     ) -> Result<(), SeCmd<T, B>> {
+        let (session, lun) = self.route(lun, None);
         // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
-        unsafe { command.submit_tmf(self.session, &self.inbox, (tag, lun), function) }?;
+        unsafe { command.submit_tmf(session, &self.inbox, (tag, lun), function) }?;
         // INVARIANT: It is of our type, and is counted.
         self.outstanding = self.outstanding.wrapping_add(1);
         Ok(())
@@ -238,6 +269,7 @@ impl<T, B> Drop for Session<T, B> {
                 fsleep(Delta::from_millis(10));
             }
         }
+        self.member = None;
         // SAFETY: By the invariants. This waits for the last `release_cmd` to return, and for the
         // grace period of `percpu_ref_kill_and_confirm()`, which covers the last `deliver`.
         unsafe {

@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
-/* The module's parameters. Those that Rust's module! declares do not appear in sysfs. */
+/* The module's version and parameters. Rust's module! has no way to show either in sysfs. */
 
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 
 #include "bindings.h"
 
+MODULE_VERSION(SRPT_VERSION);
+
 struct srpt_rs_parameters srpt_rs_parameters = {
 	.srp_max_req_size = 8276,
 	.srpt_srq_size = 4095,
 	.max_channels = 16384,
+	.initiator_timeout = 60,
 	.match_target_address = true,
 };
 
@@ -20,6 +23,8 @@ srpt_rs_param(srp_max_req_size, long, 0444, "Largest request in bytes (996..1048
 srpt_rs_param(srpt_srq_size, long, 0444, "Buffers in a shared receive queue (4..65535)");
 srpt_rs_param(max_channels, long, 0444, "Channels on one port (1..1048576)");
 srpt_rs_param(rdma_cm_port, long, 0444, "RDMA/CM port to listen on from the start (0: none)");
+srpt_rs_param(initiator_timeout, uint, 0644,
+	      "Seconds within which a vanished initiator's channels are closed (0: never)");
 srpt_rs_param(ib_cm_on_roce, bool, 0444, "Accept IB/CM logins on RoCE devices too");
 srpt_rs_param(match_target_address, bool, 0644,
 	      "Let an ACL named after the target's own IP address admit everyone, as ib_srpt does");

@@ -28,6 +28,7 @@ parameters! {
     srpt_srq_size: c_long,
     max_channels: c_long,
     rdma_cm_port: c_long,
+    initiator_timeout: c_uint,
     ib_cm_on_roce: bool,
     match_target_address: bool,
 }

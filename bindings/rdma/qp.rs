@@ -99,6 +99,7 @@ pub(crate) struct QueuePair<T> {
     send: SendQueue<T>,
     receive: ReceiveQueue,
     state: State,
+    completions: usize,
     last_wqe_reached: Arc<AtomicFlag>,
     port: u32,
     device: Device,
@@ -159,6 +160,7 @@ impl<T> QueuePair<T> {
             send,
             receive,
             state: State::New,
+            completions: 0,
             last_wqe_reached,
             port,
             device: device.clone(),
@@ -257,7 +259,14 @@ impl<T> QueuePair<T> {
         if fault.is_some() {
             self.state = State::Failed;
         }
+        self.completions = self.completions.wrapping_add(batch.len());
         (batch.len() == POLL_BATCH, fault)
+    }
+
+    /// How many completions have been taken in, as a number that wraps.
+    #[inline]
+    pub(crate) fn completions(&self) -> usize {
+        self.completions
     }
 
     /// Asks for a [`QpEvent::Completion`]. False if one may have been missed, so that the owner
@@ -378,13 +387,21 @@ impl<T> QueuePair<T> {
 
     /// Sends a message, which `compose` writes and returns the length of. If the send queue is
     /// full, returns false without calling it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send<const N: usize>(
         &mut self,
         compose: impl FnOnce(&mut [u8; N]) -> usize,
     ) -> Result<bool> {
         self.prepare()?;
         self.send.send(compose)
+    }
+
+    /// Makes sure that a completion follows the next flush, if the peer's adapter is there. Its
+    /// software sees nothing of this.
+    #[cold]
+    pub(crate) fn probe(&mut self) -> Result {
+        self.prepare()?;
+        self.send.probe()
     }
 }
 

@@ -164,7 +164,7 @@ impl<T> SendQueue<T> {
         self.open.is_none() && !self.writes.is_full() && !self.reads.is_full()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin(&mut self, op: Op, mut buffer: DataBuffer, len: u32) -> Result {
         let len = len as usize;
         if !self.can_begin()
@@ -305,7 +305,7 @@ impl<T> SendQueue<T> {
         self.advance(&span)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn end(&mut self, ticket: T) -> Result {
         let open = self.open.take_if(|open| open.offset == open.len);
         let Open {
@@ -342,7 +342,7 @@ impl<T> SendQueue<T> {
     }
 
     /// Stages the message that `compose` writes. False for no room.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send<const N: usize>(
         &mut self,
         compose: impl FnOnce(&mut [u8; N]) -> usize,
@@ -373,6 +373,28 @@ impl<T> SendQueue<T> {
         );
         staged.push(span.dma, len, self.lkey);
         Ok(true)
+    }
+
+    /// Stages a signalled transfer of no bytes, if there is room.
+    pub(super) fn probe(&mut self) -> Result {
+        // No key is checked for no bytes, but some iWARP adapters object to zero.
+        const ANY_KEY: u32 = 1;
+
+        // INVARIANT: Either request has room, is counted and started, and names no memory.
+        if self.regions.is_none() && self.ledger.room() > 0 {
+            let staged = self.chain.append()?;
+            let cookie = Cookie::Send(self.ledger.issue(true));
+            staged.start(raw::IB_WR_RDMA_WRITE, cookie, true);
+            staged.set_remote((0, ANY_KEY));
+        } else if self.ledger.next_region().is_some() {
+            // On iWARP, a WRITE is complete once TCP has it. The READ leaves its region unused.
+            let staged = self.chain.append()?;
+            let cookie = Cookie::Read(self.ledger.issue_read());
+            staged.start(raw::IB_WR_RDMA_READ, cookie, true);
+            staged.set_remote((0, ANY_KEY));
+            staged.push(0, 0, ANY_KEY);
+        }
+        Ok(())
     }
 
     /// Posts what is staged.

@@ -17,7 +17,10 @@ use kernel::{
 };
 
 use crate::srpt::{
-    channel::CloseReason,
+    channel::{
+        Channel,
+        CloseReason, //
+    },
     device::{
         PortName,
         PortState, //
@@ -26,7 +29,14 @@ use crate::srpt::{
         in_range,
         Driver, //
     },
-    proto::number, //
+    proto::{
+        name::TargetName,
+        number, //
+    },
+    usage::{
+        Count,
+        Sheet, //
+    }, //
 };
 
 /// The directory, which has the same name in the drop-in build.
@@ -39,6 +49,7 @@ impl Debugfs {
         let scope = Scope::dir(Ok::<_, Error>(driver), c"ib_srpt_rs", |driver, dir| {
             dir.read_callback_file(c"ports", driver, &ports);
             dir.read_callback_file(c"channels", driver, &channels);
+            dir.read_callback_file(c"luns", driver, &luns);
             dir.read_callback_file(c"refusals", driver, &refusals);
             dir.read_callback_file(c"memory", driver, &memory);
             dir.write_only_callback_file(c"close", driver, &close);
@@ -60,47 +71,120 @@ fn each_port(
     error.map_or(Ok(()), Err)
 }
 
+fn write_list(
+    out: &mut Formatter<'_>,
+    items: impl Iterator<Item = impl core::fmt::Display>,
+) -> fmt::Result {
+    items
+        .enumerate()
+        .try_for_each(|(index, item)| write!(out, "{}{item}", if index > 0 { "," } else { "" }))
+}
+
 fn ports(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
     each_port(driver, |port, state| {
         out.write_fmt(fmt!("port={port} "))?;
-        writeln!(
+        write!(
             out,
-            "enabled={} gid={} guid={} lid={} sm_lid={}",
+            "enabled={} gid={} guid={} lid={} sm_lid={} targets=",
             u8::from(state.enabled),
             state.gid,
             state.gid.guid(),
             state.lid,
             state.sm_lid,
-        )
+        )?;
+        write_list(out, state.targets())?;
+        match state.refusals.age() {
+            Some(seconds) => writeln!(out, " last_refusal_s={seconds}"),
+            None => writeln!(out, " last_refusal_s=none"),
+        }
     })
 }
 
 fn channels(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
     each_port(driver, |port, state| {
-        state.channels.iter().try_for_each(|channel| {
-            let (identity, counters) = (&channel.identity, &channel.counters);
-            out.write_fmt(fmt!(
-                "id={} port={port} state={} transport={} peer={} initiator={} acl={} ",
-                channel.id,
-                channel.state().name(),
-                identity.peer.transport(),
-                identity.peer,
-                identity.initiator,
-                &*identity.acl
-            ))?;
-            writeln!(
-                out,
-                "credits={} vector={} commands={} read_bytes={} written_bytes={} errors={} stalls={}",
-                channel.credits.load(Relaxed),
-                identity.vector,
-                counters.commands.load(Relaxed),
-                counters.read_bytes.load(Relaxed),
-                counters.written_bytes.load(Relaxed),
-                counters.errors.load(Relaxed),
-                counters.stalls.load(Relaxed),
-            )
-        })
+        let mut channels = state.channels.iter();
+        channels.try_for_each(|channel| write_channel(out, &port, channel))
     })
+}
+
+fn write_channel(out: &mut Formatter<'_>, port: &PortName, channel: &Channel) -> fmt::Result {
+    let (identity, counters) = (&channel.identity, &channel.counters);
+    out.write_fmt(fmt!(
+        "id={} port={port} state={} transport={} peer={} initiator={} acl={} ",
+        channel.id,
+        channel.state().name(),
+        identity.peer.transport(),
+        identity.peer,
+        identity.initiator,
+        &*identity.acl
+    ))?;
+    write!(
+        out,
+        "credits={} vector={} commands={} read_bytes={} written_bytes={} errors={} stalls={} ",
+        channel.credits.load(Relaxed),
+        identity.vector,
+        counters.commands.get(),
+        counters.read_bytes.get(),
+        counters.written_bytes.get(),
+        channel.errors.load(Relaxed),
+        counters.stalls.get(),
+    )?;
+    let (inflight, oldest) = channel.flights.survey();
+    write!(
+        out,
+        "failures={} service_guid={:#018x} inflight={inflight} ",
+        counters.failures.get(),
+        identity.service_guid
+    )?;
+    match oldest {
+        Some(oldest) => writeln!(
+            out,
+            "oldest_ms={} oldest_lun={} oldest_stage={}",
+            channel.clock().saturating_sub(oldest.arrival) / 1000,
+            oldest.lun,
+            oldest.stage
+        ),
+        None => writeln!(out, "oldest_ms=0 oldest_lun=none oldest_stage=none"),
+    }
+}
+
+fn luns(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
+    each_port(driver, |port, state| {
+        let mut result = Ok(());
+        for (kind, tpg) in &state.tpgs {
+            let Some(target) = state.targets().find(|name| name.kind() == *kind) else {
+                continue;
+            };
+            tpg.for_each_acl(|acl| {
+                if let (Ok(()), Some(book)) = (result, state.books.get(acl.serial)) {
+                    let place = (&port, target, acl.name);
+                    result = book.read(|lun, sheet| write_lun(out, place, lun, sheet));
+                }
+            });
+        }
+        result
+    })
+}
+
+fn write_lun(
+    out: &mut Formatter<'_>,
+    (port, target, acl): (&PortName, TargetName, &CStr),
+    lun: u64,
+    sheet: &Sheet,
+) -> fmt::Result {
+    let buckets = || sheet.buckets.iter().map(Count::get);
+    out.write_fmt(fmt!("port={port} target={target} acl={acl} lun={lun} "))?;
+    write!(
+        out,
+        "commands={} read_bytes={} written_bytes={} failures={} total_us={} latency=",
+        buckets().fold(0, u64::wrapping_add),
+        sheet.read_bytes.get(),
+        sheet.written_bytes.get(),
+        sheet.failures.get(),
+        sheet.micros.get(),
+    )?;
+    write_list(out, buckets())?;
+    writeln!(out)
 }
 
 fn refusals(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {

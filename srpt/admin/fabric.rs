@@ -24,13 +24,15 @@ use crate::{
         channel::CloseReason,
         device::{
             PortName,
-            PortRef, //
+            TargetPort, //
         },
         driver::Driver,
         proto::{
             acl::AclName,
+            group::Member,
             name::{
-                TargetKind,
+                suits_targetcli,
+                PortId,
                 TargetName, //
             },
             reservation::FullStatus, //
@@ -41,8 +43,7 @@ use crate::{
 /// The directory of a port under one of its two names.
 pub(crate) struct Target {
     pub(super) driver: Arc<Driver>,
-    pub(super) port: PortRef,
-    kind: TargetKind,
+    name: TargetName,
 }
 
 impl Fabric for Driver {
@@ -53,7 +54,9 @@ impl Fabric for Driver {
     type Wwn = Target;
 
     fn describe(registrant: &Registrant<'_>, out: &mut dyn FnMut(&[u8])) {
-        let initiator = AclName::parse(registrant.acl.to_bytes()).map(AclName::port_id);
+        let name = registrant.acl.to_bytes();
+        let initiator =
+            Member::initiator_in(name).or_else(|| AclName::parse(name).map(AclName::port_id));
         let Registrant {
             key,
             held,
@@ -72,78 +75,90 @@ impl Fabric for Driver {
             return Err(EINVAL);
         };
 
-        let claimed = this.devices.find_in_ports(|port| {
+        let port = this.devices.port_for(name)?;
+        let (added, gid) = {
             let mut state = port.lock();
-            if !name.names(state.gid) || !port.owner().is_present() {
-                return None;
-            }
-            let added = state.add_target(name);
-            drop(state);
-            Some((port, added))
-        });
-        match claimed {
-            Some((port, Ok(()))) => Ok(Target {
-                driver: this.clone(),
-                port,
-                kind: name.kind(),
-            }),
-            Some((port, Err(old))) if old != name => {
+            (state.add_target(name), state.gid)
+        };
+        match added {
+            Ok(()) if port.owner().is_awaited => Log::Admin.print(fmt!(
+                "target {text} waits for its port; those that are there have their names in /sys/class/infiniband/*/ports/*/gids/0"
+            )),
+            Ok(()) => (),
+            Err(old) if old != name => {
                 Log::Admin.print(fmt!(
                     "cannot create target {text}: the GID of {} has changed, and it still has target {old}; remove that first",
                     PortName::of(&port)
                 ));
-                Err(EEXIST)
+                return Err(EEXIST);
             }
-            Some((_, Err(_))) => {
+            Err(_) => {
                 Log::Admin.print(fmt!("target {text} exists under another spelling"));
-                Err(EEXIST)
-            }
-            None => {
-                Log::Admin.print(fmt!(
-                    "target name {text} must be that of a local port; see /sys/class/infiniband/*/ports/*/gids/0"
-                ));
-                Err(EINVAL)
+                return Err(EEXIST);
             }
         }
+        check_spelling("target", text, gid, "");
+        Ok(Target {
+            driver: this.clone(),
+            name,
+        })
+    }
+}
+
+/// Warns of a directory that targetcli cannot handle, and gives the name to use instead.
+fn check_spelling(what: &str, text: &CStr, instead: PortId, caveat: &str) {
+    if !suits_targetcli(text.to_bytes()) {
+        Log::Admin.print(fmt!(
+            "{what} {text} breaks targetcli, which can then neither list nor save; remove it, and create ib.{:032x}{caveat}",
+            u128::from_be_bytes(instead.to_bytes())
+        ));
     }
 }
 
 impl Target {
+    /// Its port, or the one that stands in for that.
+    pub(super) fn port(&self) -> Result<TargetPort<'_>> {
+        self.driver.devices.port_of(self.name)
+    }
+
     /// False only if the device is there, and has no IB/CM listener.
     fn may_get_ib_cm_logins(&self) -> bool {
-        self.port
-            .owner()
-            .hca()
-            .map_or(true, |hca| hca.listens_for_ib_cm)
+        let hca = self.port().and_then(|port| port.owner().hca());
+        hca.map_or(true, |hca| hca.listens_for_ib_cm)
     }
 }
 
 impl Wwn for Target {
     /// Under either name this is the GID, as in the reservations that `ib_srpt` saves.
     fn port_name(&self) -> Result<CString> {
-        CString::try_from_fmt(fmt!("{}", self.port.lock().gid))
+        let gid = self.port()?.lock().gid;
+        CString::try_from_fmt(fmt!("{gid}"))
     }
 
     fn add_tpg(&self, tpg: Arc<Tpg>) -> Result {
-        Ok(self.port.lock().tpgs.push((self.kind, tpg), GFP_KERNEL)?)
+        let entry = (self.name.kind(), tpg);
+        Ok(self.port()?.lock().tpgs.push(entry, GFP_KERNEL)?)
     }
 
     fn remove_tpg(&self, tpg: &Tpg) {
-        let mut state = self.port.lock();
+        let Ok(port) = self.port() else { return };
+        let mut state = port.lock();
         state.tpgs.retain(|(_, other)| !ptr::eq(&**other, tpg));
         // LIO does not disable a TPG before it removes it, and the flag belongs to the port.
         state.enabled = false;
     }
 
     fn enable(&self, enable: bool) {
-        let mut state = self.port.lock();
+        let is_deaf = self.driver.rdma_cm.port() == 0 && !self.may_get_ib_cm_logins();
+        let Ok(port) = self.port() else { return };
+        let mut state = port.lock();
         state.enabled = enable;
         if !enable {
             state.close_channels(CloseReason::Disabled);
-        } else if self.driver.rdma_cm.port() == 0 && !self.may_get_ib_cm_logins() {
+        } else if is_deaf {
             Log::Admin.print(fmt!(
                 "{} is enabled, but nothing listens on it; set the module parameter rdma_cm_port, or write to discovery_auth/rdma_cm_port",
-                PortName::of(&self.port)
+                PortName::of(&port)
             ));
         }
     }
@@ -159,6 +174,7 @@ impl Wwn for Target {
 
         let mut result = Ok(());
         tpg.for_each_acl(|other| {
+            let other = other.name;
             if other != name
                 && AclName::parse(other.to_bytes()).is_some_and(|other| other.same_as(acl))
             {
@@ -169,20 +185,38 @@ impl Wwn for Target {
         result?;
 
         let why = match acl {
-            AclName::Nobody(why) => why,
+            AclName::Nobody(why) => Some(why),
             AclName::Guid(_) if !self.may_get_ib_cm_logins() => {
-                "only InfiniBand logins have a port GUID; use the 32-digit port ID"
+                Some("only InfiniBand logins have a port GUID; use the 32-digit port ID")
             }
-            _ => return Ok(()),
+            AclName::Group(group) => {
+                Log::Admin.print(fmt!("ACL {text} admits {group}"));
+                None
+            }
+            _ => None,
         };
-        Log::Admin.print(fmt!("ACL {text} can never match: {why}"));
+        if let Some(why) = why {
+            Log::Admin.print(fmt!("ACL {text} can never match: {why}"));
+        }
+        match acl {
+            AclName::Nobody(_) => (),
+            _ if acl.survives_as_digits() => check_spelling("ACL", text, acl.port_id(), ""),
+            _ => check_spelling(
+                "ACL",
+                text,
+                acl.port_id(),
+                " if that is the initiator's port ID",
+            ),
+        }
         Ok(())
     }
 }
 
 impl Drop for Target {
     fn drop(&mut self) {
-        self.port.lock().remove_target(self.kind);
-        self.driver.devices.prune();
+        if let Ok(port) = self.port() {
+            port.lock().remove_target(self.name.kind());
+        }
+        self.driver.devices.settle();
     }
 }

@@ -45,14 +45,15 @@ impl Attribute<Driver, place::Tpg> for LoginInfo {
     const NAME: &'static CStr = c"login_info";
 
     fn show(target: &Target, out: &mut dyn Write) -> Result {
-        let Ok(hca) = target.port.owner().hca() else {
+        let port = target.port()?.clone();
+        let Ok(hca) = port.owner().hca() else {
             return Ok(());
         };
         let guid = param::srpt_service_guid();
         let mut strings = 0;
-        if hca.device.is_infiniband(target.port.number) {
-            let gid = target.port.lock().gid;
-            for pkey in Partitions::new(|| hca.device.pkeys(target.port.number)).pkeys() {
+        if hca.device.is_infiniband(port.number) {
+            let gid = port.lock().gid;
+            for pkey in Partitions::new(|| hca.device.pkeys(port.number)).pkeys() {
                 writeln!(
                     out,
                     "id_ext={guid:016x},ioc_guid={guid:016x},dgid={gid:x},pkey={pkey:04x},service_id={guid:016x}"
@@ -61,12 +62,12 @@ impl Attribute<Driver, place::Tpg> for LoginInfo {
             }
         }
 
-        let port = u16::try_from(target.driver.rdma_cm.port())?;
-        if port == 0 {
+        let cm_port = u16::try_from(target.driver.rdma_cm.port())?;
+        if cm_port == 0 {
             return Ok(());
         }
         let mut addresses = KVec::<Ipv6Addr>::with_capacity(MAX_STRINGS, GFP_KERNEL)?;
-        hca.device.ip_addresses(target.port.number, |address| {
+        hca.device.ip_addresses(port.number, |address| {
             // A link-local address is of no use without the name of the initiator's interface.
             let usable = !address.is_unicast_link_local() && !address.is_unspecified();
             if usable && !addresses.contains(&address) {
@@ -74,7 +75,7 @@ impl Attribute<Driver, place::Tpg> for LoginInfo {
             }
         })?;
         for address in addresses.iter().take(MAX_STRINGS.saturating_sub(strings)) {
-            let dest = SocketAddr::new(address.to_canonical(), port);
+            let dest = SocketAddr::new(address.to_canonical(), cm_port);
             writeln!(out, "id_ext={guid:016x},ioc_guid={guid:016x},dest={dest}")?;
         }
         Ok(())
@@ -87,7 +88,7 @@ impl Attribute<Driver, place::Tpg> for LastRefusals {
     const NAME: &'static CStr = c"last_refusals";
 
     fn show(target: &Target, out: &mut dyn Write) -> Result {
-        Ok(target.port.lock().refusals.write_last(out)?)
+        Ok(target.port()?.lock().refusals.write_last(out)?)
     }
 }
 
@@ -99,7 +100,8 @@ impl Attribute<Driver, place::Acl> for AclInfo {
     const NAME: &'static CStr = c"info";
 
     fn show((target, tpg, acl): (&Target, &Tpg, &CStr), out: &mut dyn Write) -> Result {
-        let state = target.port.lock();
+        let port = target.port()?;
+        let state = port.lock();
         let channels = state.channels.iter().filter(|channel| {
             let identity = &channel.identity;
             ptr::eq(&*identity.tpg, tpg) && *identity.acl == *acl && channel.state() == State::Live

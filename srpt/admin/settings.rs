@@ -101,12 +101,12 @@ macro_rules! size_attribute {
             const WRITABLE: bool = true;
 
             fn show(target: &Target, out: &mut dyn Write) -> Result {
-                Ok(writeln!(out, "{}", target.port.$field.load(Relaxed))?)
+                Ok(writeln!(out, "{}", target.port()?.$field.load(Relaxed))?)
             }
 
             fn store(target: &Target, text: &[u8]) -> Result {
                 let value = in_range(stringify!($field), number::parse(text).ok(), $range)?;
-                target.port.$field.store(value, Relaxed);
+                target.port()?.$field.store(value, Relaxed);
                 Ok(())
             }
         }
@@ -124,7 +124,7 @@ impl Attribute<Driver, place::Attrib> for UseSrq {
     const WRITABLE: bool = true;
 
     fn show(target: &Target, out: &mut dyn Write) -> Result {
-        Ok(writeln!(out, "{}", u8::from(target.port.uses_srq()))?)
+        Ok(writeln!(out, "{}", u8::from(target.port()?.uses_srq()))?)
     }
 
     fn store(target: &Target, text: &[u8]) -> Result {
@@ -133,8 +133,9 @@ impl Attribute<Driver, place::Attrib> for UseSrq {
             Err(NumberError::Overflow) => ERANGE,
             _ => EINVAL,
         })?;
-        set_use_srq(&target.port, &target.driver.shared, use_srq == 1).inspect_err(|error| {
-            let port = PortName::of(&target.port);
+        let port = target.port()?;
+        set_use_srq(&port, &target.driver.shared, use_srq == 1).inspect_err(|error| {
+            let port = PortName::of(&port);
             let advice = match *error {
                 ENOBUFS => "; lower srpt_srq_size, or boot with a larger swiotlb=",
                 _ => "",

@@ -10,6 +10,7 @@ use kernel::{
 };
 
 use super::{
+    flights::Leg,
     ioctx::{
         Described,
         Ioctx,
@@ -69,6 +70,7 @@ pub(super) struct Flow {
 
 impl Flow {
     pub(super) fn report(&self, flaw: Flaw) {
+        self.channel.counters.failures.add(1);
         Log::Request.print(fmt!("{}: bad request: {flaw}", *self.channel));
     }
 
@@ -80,6 +82,7 @@ impl Flow {
 
     #[cold]
     pub(super) fn answer_busy(&mut self, tag: Tag) -> Result {
+        self.channel.counters.failures.add(1);
         Log::Request.print(fmt!("{}: answering BUSY: out of memory", *self.channel));
         self.answer(tag, Brief::Status(scsi::BUSY))
     }
@@ -93,9 +96,9 @@ impl Flow {
         }
         let in_turn = unit.is_some_and(|unit| {
             // The check of a path does not wait behind commands that wait for an old channel.
-            let is_fenced = self.tasks.fence.holds(Access::Read, unit.backend.id as u64);
             unit.backend.passes_through
-                && !(is_fenced && matches!(ioctx.access(), Access::None | Access::Reserve))
+                && !(matches!(ioctx.access(), Access::None | Access::Reserve)
+                    && self.tasks.fence.holds(Access::Read, unit.backend.id as u64))
         });
         let index = self.pending.push(ioctx, unit, in_turn)?;
         self.advance(index)
@@ -160,6 +163,7 @@ impl Flow {
             .transpose()?;
 
         let ioctx = entry.take().ok_or(Shortage::Memory)?;
+        ioctx.flight.reach(Leg::Fetch);
         let job = match table {
             Some(_) => Job::FetchTable(ioctx, table),
             None if ioctx.needs_fetch() => Job::FetchData(ioctx),
@@ -204,6 +208,7 @@ impl Flow {
     fn release(&mut self, index: usize) -> Result {
         let mut entry = self.pending.remove(index)?;
         let ioctx = entry.take().ok_or(EINVAL)?;
+        ioctx.flight.reach(Leg::Core);
         if let Purpose::Management(tmf) = ioctx.purpose {
             return self.manage(ioctx, tmf, index);
         }
@@ -214,7 +219,7 @@ impl Flow {
                 now.is_some_and(|now| now.backend == then.backend && now.resets > then.resets)
             });
         if was_reset {
-            let tag = self.discard(ioctx);
+            let tag = self.cancel(ioctx);
             return self.answer(tag, Brief::Status(scsi::TASK_ABORTED));
         }
         self.tasks.submit_and_keep(ioctx)
@@ -230,9 +235,9 @@ impl Flow {
                 let held = self.pending.withdraw(earlier, |ioctx| {
                     (ioctx.task.lun, ioctx.task.tag) == (lun, victim)
                 });
-                let was_held = held.map(|ioctx| self.discard(ioctx)).is_some();
+                let was_held = held.map(|ioctx| self.cancel(ioctx)).is_some();
                 if was_held {
-                    self.transmitter.credits.defer();
+                    self.transmitter.responder.credits.defer();
                 }
                 if was_held || self.tasks.withdraw(lun, victim) {
                     self.stock.recycle(request);
@@ -245,7 +250,7 @@ impl Flow {
                     .withdraw(earlier, |ioctx| ioctx.task.lun == lun)
                 {
                     earlier -= 1;
-                    let tag = self.discard(ioctx);
+                    let tag = self.cancel(ioctx);
                     self.answer(tag, Brief::Status(scsi::TASK_ABORTED))?;
                 }
             }
@@ -261,6 +266,12 @@ impl Flow {
     fn drop_pending(&mut self, index: usize) -> Result<Tag> {
         let ioctx = self.pending.remove(index)?.take().ok_or(EINVAL)?;
         Ok(self.discard(ioctx))
+    }
+
+    /// Takes back a request that ends before LIO has seen it, and returns its tag.
+    fn cancel(&mut self, ioctx: Ioctx) -> Tag {
+        self.tasks.count_failure(&ioctx, self.channel.clock());
+        self.discard(ioctx)
     }
 
     /// Takes back a request that will not be a job, and returns its tag.

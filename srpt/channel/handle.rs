@@ -28,6 +28,7 @@ use kernel::{
 };
 
 use super::{
+    flights::STUCK_SECONDS,
     nexus::Nexus,
     seat::{
         Caller,
@@ -62,6 +63,7 @@ use crate::{
         },
         module::{
             log::Log,
+            param,
             trace, //
         },
         rdma::{
@@ -86,6 +88,10 @@ use crate::{
             },
             login::Terms,
             state::State, //
+        },
+        rules::watch::{
+            Verdict,
+            Watch, //
         }, //
     }, //
 };
@@ -116,6 +122,9 @@ pub(crate) struct Channel {
     /// Only the steward locks this.
     #[pin]
     remains: Mutex<Option<Remains>>,
+    /// Only housekeeping locks this.
+    #[pin]
+    watch: Mutex<Watch>,
     #[pin]
     worker: Work<Self, WORKER>,
     #[pin]
@@ -158,6 +167,7 @@ impl Channel {
             on_release,
             handover,
             remains <- new_mutex!(None),
+            watch <- new_mutex!(Watch::default()),
             worker <- new_work!("Channel::worker"),
             stand_by <- new_work!("Channel::stand_by"),
             steward <- new_work!("Channel::steward"),
@@ -210,7 +220,8 @@ impl Channel {
         )?;
 
         let this = self.clone();
-        let session = Session::open(&identity.tpg, &identity.acl, move |event| {
+        let member = identity.member.as_deref();
+        let session = Session::open(&identity.tpg, &identity.acl, member, move |event| {
             let this = this.as_arc_borrow();
             match event {
                 SessionEvent::Delivery if this.state() == State::Closing => this.call_steward(),
@@ -305,17 +316,44 @@ impl Channel {
         }
     }
 
-    /// This channel's part of a housekeeping round. Returns whether it needs another.
-    pub(crate) fn keep_house(self: ArcBorrow<'_, Self>) -> bool {
+    /// This channel's part of a housekeeping round.
+    pub(crate) fn keep_house(self: ArcBorrow<'_, Self>) {
         self.trim(Trim::Unused);
         if self.identity.net.as_ref().is_some_and(Net::is_abandoned) {
             self.close(CloseReason::NamespaceRemoved);
         }
-        let connecting = self.state() == State::Connecting;
-        if connecting && self.born.elapsed().as_millis() >= LOGIN_SECONDS * 1000 {
-            self.close(CloseReason::LoginTimedOut);
+        let now = self.clock();
+        if let Some(stuck) = self.flights.newly_stuck(now) {
+            Log::Channel.print(fmt!(
+                "{}: a command for LUN {} of ACL {} has been stuck for {STUCK_SECONDS} seconds, in stage {}",
+                *self.status,
+                stuck.lun,
+                &*self.identity.acl,
+                stuck.stage
+            ));
         }
-        connecting || self.identity.net.is_some()
+        match (self.state(), now / 1_000_000) {
+            (State::Connecting, LOGIN_SECONDS..) => _ = self.close(CloseReason::LoginTimedOut),
+            (State::Live, seconds) => self.watch_initiator(seconds),
+            _ => (),
+        }
+    }
+
+    fn watch_initiator(self: ArcBorrow<'_, Self>, now: u64) {
+        // A worker that has not run says nothing about the initiator.
+        if self.needs_probe.load(Relaxed) {
+            return;
+        }
+        let (completions, timeout) = (self.completions.load(Relaxed), param::initiator_timeout());
+        let verdict = self.watch.lock().round(now, completions, timeout);
+        match verdict {
+            Verdict::Wait => (),
+            Verdict::Probe => {
+                self.needs_probe.store(true, Relaxed);
+                self.wake();
+            }
+            Verdict::GiveUp => _ = self.close(CloseReason::Vanished),
+        }
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use kernel::{
 };
 
 use super::{
+    flights::Flight,
     pool::{
         Account,
         Shortage, //
@@ -69,6 +70,7 @@ pub(super) type ReadyQueue = lio::ReadyQueue<SrptSendIoctx, Payload>;
 
 /// What kind of request it is.
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub(super) enum Purpose {
     Command(Access),
     Management(Tmf),
@@ -89,6 +91,7 @@ pub(super) enum Described {
 /// The driver's own part of a request.
 pub(super) struct SrptSendIoctx {
     pub(super) channel: Arc<Status>,
+    pub(super) flight: Flight,
     pub(super) task: Task,
     pub(super) purpose: Purpose,
     /// Where things are in the initiator's memory. The room is kept for the next request.
@@ -98,8 +101,6 @@ pub(super) struct SrptSendIoctx {
     pub(super) account: Account,
     /// Finds its place among the pending requests.
     pub(super) serial: u32,
-    /// What it is on the books for, from the moment that it may reach its backend.
-    pub(super) footprint: Option<u64>,
 }
 
 #[inline]
@@ -240,7 +241,7 @@ impl SrptSendIoctx {
         self.descriptors.first().map_or(0, |table| table.len)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add_descriptors(&mut self, table: &[u8]) -> Result<(), Shortage> {
         for descriptor in Descriptor::list(table) {
             self.descriptors.quick_push(descriptor, reserves_first())?;

@@ -94,6 +94,14 @@ impl Errand<QueuePair<Ticket>> for Job {
     }
 
     #[inline]
+    fn plain_success(&self) -> Option<Tag> {
+        match self {
+            Self::Respond(ioctx) if ioctx.is_plain_success() => Some(ioctx.task.tag),
+            _ => None,
+        }
+    }
+
+    #[inline]
     fn response(&self) -> Option<(Tag, Response<'_>)> {
         match *self {
             Self::FetchTable(..) | Self::FetchData(_) => None,

@@ -2,6 +2,7 @@
 
 //! An RDMA channel, and the path of its requests.
 
+mod flights;
 mod flow;
 mod handle;
 mod ioctx;

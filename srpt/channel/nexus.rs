@@ -102,8 +102,8 @@ impl Fence {
 
     /// Tells the later channels what this one, which is closing, may still change. If there is no
     /// memory for that, they keep to what they knew.
-    pub(super) fn report(&self, footprints: impl ExactSizeIterator<Item = u64>) {
-        let Ok(mut list) = KVec::with_capacity(footprints.len(), GFP_KERNEL) else {
+    pub(super) fn report(&self, footprints: impl Iterator<Item = u64> + Clone) {
+        let Ok(mut list) = KVec::with_capacity(footprints.clone().count(), GFP_KERNEL) else {
             return;
         };
         footprints.for_each(|footprint| _ = list.push_within_capacity(footprint));

@@ -9,9 +9,12 @@ use core::mem;
 
 use kernel::prelude::*;
 
-use super::ioctx::{
-    Ioctx,
-    Purpose, //
+use super::{
+    flights::Leg,
+    ioctx::{
+        Ioctx,
+        Purpose, //
+    }, //
 };
 use crate::{
     bindings::lio::{
@@ -78,6 +81,7 @@ impl Entry {
     }
 
     pub(super) fn complete(&mut self, ioctx: Ioctx) {
+        ioctx.flight.reach(Leg::Order);
         self.whereabouts = Whereabouts::Complete(ioctx);
     }
 }
@@ -115,6 +119,7 @@ impl Pending {
     ) -> Result<usize> {
         self.next_serial = self.next_serial.wrapping_add(1);
         ioctx.serial = self.next_serial;
+        ioctx.flight.reach(Leg::Memory);
         let class = match (ioctx.purpose, ioctx.task.attribute) {
             (Purpose::Management(_), _) => Class::Management,
             _ if in_turn => Class::InTurn,

@@ -14,8 +14,7 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
-            Full,
-            Relaxed, //
+            Full, //
         },
         new_mutex,
         Arc,
@@ -41,6 +40,7 @@ use super::{
 };
 use crate::{
     bindings::kext::{
+        once::Once,
         plug::Plug,
         work::jiffies, //
     },
@@ -114,7 +114,7 @@ impl Seat {
     /// The caller has had a full barrier since the event that it wants to be seen.
     #[inline]
     pub(super) fn is_on_call(&self) -> bool {
-        self.is_on_call.load(Relaxed)
+        self.is_on_call.read_once()
     }
 
     /// The worker's turn.
@@ -150,16 +150,16 @@ impl Seat {
             };
         }
 
-        if self.channel.state() == State::Connecting {
+        if self.channel.is(State::Connecting) {
             let may_sleep = connection!().await_establishment()?;
             return Ok(if may_sleep { Next::Sleep } else { Next::Again });
         }
-        connection!().begin_turn();
+        connection!().begin_turn()?;
 
         let mut permit = None;
         let mut next = Next::Again;
         for _ in 0..ROUNDS {
-            if self.channel.state() == State::Closing {
+            if self.channel.is(State::Closing) {
                 return Ok(Next::Sleep);
             }
             let mut more = connection!().receive()?;
@@ -260,7 +260,7 @@ impl Seat {
                 .as_mut()
                 .is_some_and(|connection| connection.park_beside_one())
             {
-                self.is_on_call.store(false, Relaxed);
+                self.is_on_call.write_once(false);
                 seat.has_stand_by = true;
                 (caller.queue_stand_by)();
             }
@@ -272,7 +272,7 @@ impl Seat {
         seat.worker = Worker::Here;
         // While a run is still to come, the stand-by is not on call.
         if !seat.has_stand_by {
-            self.is_on_call.store(false, Relaxed);
+            self.is_on_call.write_once(false);
         }
         seat
     }

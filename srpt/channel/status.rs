@@ -21,9 +21,13 @@ use kernel::{
     }, //
 };
 
+use super::flights::Flights;
 use crate::{
     bindings::{
-        kext::net::Net,
+        kext::{
+            net::Net,
+            once::Once, //
+        },
         lio::Tpg,
         rdma::Fault, //
     },
@@ -34,7 +38,11 @@ use crate::{
             name::PortId,
             state::State, //
         },
-        shared::Shared, //
+        shared::Shared,
+        usage::{
+            Book,
+            Count, //
+        }, //
     }, //
 };
 
@@ -52,6 +60,7 @@ pub(crate) enum CloseReason {
     Admin,
     LoginFailed,
     LoginTimedOut,
+    Vanished,
     CreditOverrun,
     Runt,
     QpBroken,
@@ -76,6 +85,7 @@ impl CloseReason {
             Self::Admin => ("the admin closed it", true),
             Self::LoginFailed => ("the initiator did not complete the login", false),
             Self::LoginTimedOut => ("the login timed out", false),
+            Self::Vanished => ("the initiator's adapter does not answer", false),
             Self::CreditOverrun => ("the initiator overran its credits", false),
             Self::Runt => ("a request was too short to answer", false),
             Self::QpBroken => ("the adapter reported a fatal queue pair error", false),
@@ -108,22 +118,27 @@ pub(crate) struct Identity {
     pub(crate) peer: Peer,
     pub(crate) tpg: Arc<Tpg>,
     pub(crate) acl: CString,
+    /// Its own name for LIO, if the ACL is a group's.
+    pub(crate) member: Option<CString>,
+    /// Where the ACL's commands are counted.
+    pub(crate) book: Arc<Book>,
+    pub(crate) service_guid: u64,
     pub(crate) port: u32,
     pub(crate) vector: u32,
     /// The namespace that the connection keeps alive, unless that is the initial one.
     pub(crate) net: Option<Net>,
 }
 
-/// A channel's statistics. The worker counts in plain numbers, and publishes them as atomics.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Counters<T> {
-    pub(crate) commands: T,
-    pub(crate) read_bytes: T,
-    pub(crate) written_bytes: T,
-    /// Responses that report anything but success.
-    pub(crate) errors: T,
+/// A channel's statistics. Whoever has its requests writes them.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) commands: Count,
+    pub(crate) read_bytes: Count,
+    pub(crate) written_bytes: Count,
+    /// Requests that were malformed, aborted or short of memory, or that the LUN failed.
+    pub(crate) failures: Count,
     /// Times that work began to wait for the send queue or for memory.
-    pub(crate) stalls: T,
+    pub(crate) stalls: Count,
 }
 
 /// Which idle buffers to free.
@@ -140,7 +155,7 @@ pub(crate) struct Status {
     pub(crate) shared: Arc<Shared>,
     /// What its queues and receive buffers take.
     pub(crate) memory: Share,
-    pub(super) born: Instant<Monotonic>,
+    born: Instant<Monotonic>,
     /// A [`State`].
     state: Atomic<u32>,
     /// A [`Trim`] for the worker to do, or zero.
@@ -149,7 +164,14 @@ pub(crate) struct Status {
     pub(super) has_idle_buffers: Atomic<bool>,
     /// Whether a message is known to have arrived.
     pub(super) heard_from_peer: Atomic<bool>,
-    pub(crate) counters: Counters<Atomic<u64>>,
+    /// Whether the worker is to probe the initiator.
+    pub(super) needs_probe: Atomic<bool>,
+    /// Changes with each sign of life.
+    pub(super) completions: Atomic<usize>,
+    pub(crate) flights: Flights,
+    pub(crate) counters: Counters,
+    /// Responses that report anything but success.
+    pub(crate) errors: Atomic<u64>,
     pub(crate) credits: Atomic<u32>,
 }
 
@@ -159,8 +181,8 @@ impl Status {
         identity: Identity,
         credits: u32,
         bytes: usize,
-    ) -> Self {
-        Self {
+    ) -> Result<Self> {
+        Ok(Self {
             id: shared.next_channel_id.fetch_add(1, Relaxed),
             identity,
             shared: shared.clone(),
@@ -170,15 +192,25 @@ impl Status {
             trim: Atomic::new(0),
             has_idle_buffers: Atomic::new(false),
             heard_from_peer: Atomic::new(false),
-            counters: Counters {
-                commands: Atomic::new(0),
-                read_bytes: Atomic::new(0),
-                written_bytes: Atomic::new(0),
-                errors: Atomic::new(0),
-                stalls: Atomic::new(0),
-            },
+            needs_probe: Atomic::new(false),
+            completions: Atomic::new(0),
+            flights: Flights::new()?,
+            counters: Counters::default(),
+            errors: Atomic::new(0),
             credits: Atomic::new(credits),
-        }
+        })
+    }
+
+    /// The microseconds since the login.
+    #[inline]
+    pub(crate) fn clock(&self) -> u64 {
+        (self.born.elapsed().as_nanos() as u64) / 1000
+    }
+
+    /// The same as comparing [`Status::state`], but it orders nothing.
+    #[inline(always)]
+    pub(super) fn is(&self, state: State) -> bool {
+        self.state.read_once() == state as u32
     }
 
     #[inline]
@@ -205,7 +237,7 @@ impl Status {
     /// Asks housekeeping for a [`Trim::Unused`].
     #[inline]
     pub(super) fn note_idle_buffers(&self) {
-        if !self.has_idle_buffers.load(Relaxed) {
+        if !self.has_idle_buffers.read_once() {
             self.has_idle_buffers.store(true, Relaxed);
             self.shared.schedule_housekeeping();
         }
@@ -213,7 +245,7 @@ impl Status {
 
     #[inline]
     pub(super) fn take_trim(&self) -> Option<Trim> {
-        match self.trim.load(Relaxed) {
+        match self.trim.read_once() {
             0 => None,
             _ if self.trim.xchg(0, Full) == Trim::All as u32 => Some(Trim::All),
             _ => Some(Trim::Unused),
@@ -221,14 +253,8 @@ impl Status {
     }
 
     #[inline]
-    pub(super) fn publish(&self, counters: &Counters<u64>, credits: u32) {
-        let public = &self.counters;
-        public.commands.store(counters.commands, Relaxed);
-        public.read_bytes.store(counters.read_bytes, Relaxed);
-        public.written_bytes.store(counters.written_bytes, Relaxed);
-        public.errors.store(counters.errors, Relaxed);
-        public.stalls.store(counters.stalls, Relaxed);
-        self.credits.store(credits, Relaxed);
+    pub(super) fn take_probe(&self) -> bool {
+        self.needs_probe.read_once() && self.needs_probe.xchg(false, Full)
     }
 }
 

@@ -53,9 +53,20 @@ use crate::{
     }, //
 };
 
+fn without_data(tag: Tag, lun: u64) -> Task {
+    Task {
+        tag,
+        lun,
+        attribute: TaskAttribute::Simple,
+        data: None,
+    }
+}
+
 pub(super) struct Stock {
     channel: Arc<Status>,
     idle: KVec<Ioctx>,
+    /// When the requests that are being admitted arrived, on the channel's clock.
+    pub(super) now: u64,
     pub(super) pool: Pool<Device>,
 }
 
@@ -64,15 +75,15 @@ impl Stock {
         Ok(Self {
             channel: channel.clone(),
             idle: KVec::new(),
+            now: 0,
             pool: Pool::new(device.clone(), channel.shared.data_buffers.share(0))?,
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn ioctx(&mut self, task: Task, purpose: Purpose) -> Result<Ioctx, Shortage> {
-        let Some(mut ioctx) = self.idle.pop() else {
-            return self.allocate(task, purpose);
-        };
+        let mut ioctx = self.idle.pop().map_or_else(|| self.allocate(), Ok)?;
+        ioctx.flight.start(task.lun, self.now);
         ioctx.task = task;
         ioctx.purpose = purpose;
         ioctx.descriptors.clear();
@@ -82,16 +93,16 @@ impl Stock {
     }
 
     #[cold]
-    fn allocate(&self, task: Task, purpose: Purpose) -> Result<Ioctx, Shortage> {
+    fn allocate(&self) -> Result<Ioctx, Shortage> {
         let own = SrptSendIoctx {
             channel: self.channel.clone(),
-            task,
-            purpose,
+            flight: self.channel.flights.claim().ok_or(Shortage::Memory)?,
+            task: without_data(0, 0),
+            purpose: Purpose::Command(Access::None),
             descriptors: KVVec::new(),
             described: Described::Nothing,
             account: None,
             serial: 0,
-            footprint: None,
         };
         Ioctx::new(own, reserves_first()).map_err(|_| Shortage::Memory)
     }
@@ -102,18 +113,12 @@ impl Stock {
         lun: u64,
         tmf: Tmf,
     ) -> Result<Ioctx, Shortage> {
-        let task = Task {
-            tag,
-            lun,
-            attribute: TaskAttribute::Simple,
-            data: None,
-        };
-        self.ioctx(task, Purpose::Management(tmf))
+        self.ioctx(without_data(tag, lun), Purpose::Management(tmf))
     }
 
     /// Copies all that is needed out of `request`. Immediate data is copied too, unless it is to be
     /// used `in_place`. This never has to wait.
-    #[inline]
+    #[inline(always)]
     pub(super) fn command(
         &mut self,
         task: Task,
@@ -181,6 +186,7 @@ impl Stock {
     /// Takes back a request, and its buffer if that is from the pool.
     #[inline(always)]
     pub(super) fn recycle(&mut self, mut ioctx: Ioctx) {
+        ioctx.flight.end();
         match ioctx.buffer().take_pages() {
             Some(buffer) => self.pool.put(buffer, ioctx.account),
             None => ioctx.buffer().set(Payload::None),

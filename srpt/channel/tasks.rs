@@ -9,6 +9,7 @@ use kernel::{
 
 use super::{
     ioctx::{
+        data_in_len,
         pooled_bytes,
         Ioctx,
         Purpose,
@@ -33,14 +34,18 @@ use crate::{
         rdma::Payload, //
     },
     srpt::{
-        proto::wire::Tag,
+        proto::{
+            scsi,
+            wire::Tag, //
+        },
         rules::{
             fence::Access,
             tally::{
                 Sum,
                 Tally, //
             }, //
-        }, //
+        },
+        usage::Journal, //
     }, //
 };
 
@@ -51,14 +56,13 @@ pub(super) struct Tasks {
     ready: ReadyQueue,
     pub(super) session: Session<SrptSendIoctx, Payload>,
     pub(super) fence: Fence,
-    /// How many commands that may have reached a backend have each footprint.
-    footprints: Tally<KVec<Sum>>,
     /// How many commands that change reservations each LUN has.
     reserving: Tally<KVec<Sum>>,
     /// The tags that ABORT TASK is at work on.
     aborting: KVec<Tag>,
     /// The capacity of their buffers from the pool.
     bytes: usize,
+    journal: Journal,
     threads: Arc<Threads>,
     channel: Arc<Status>,
 }
@@ -71,16 +75,15 @@ impl Tasks {
         fence: Fence,
         credits: u32,
     ) -> Result<Self> {
-        let tally =
-            || KVec::from_elem(Sum::default(), credits as usize, GFP_KERNEL).map(Tally::new);
+        let room = KVec::from_elem(Sum::default(), credits as usize, GFP_KERNEL)?;
         Ok(Self {
             ready: ReadyQueue::new(),
             session,
             fence,
-            footprints: tally()?,
-            reserving: tally()?,
+            reserving: Tally::new(room),
             aborting: KVec::new(),
             bytes: 0,
+            journal: Journal::new(&channel.identity.book),
             threads: threads.clone(),
             channel: channel.clone(),
         })
@@ -161,42 +164,82 @@ impl Tasks {
         self.ready.pop()
     }
 
-    /// Takes a command that has been booked off the books, and makes it the next one.
+    /// Makes a command the next one again.
     #[cold]
-    pub(super) fn put_back(&mut self, mut ready: Ready) {
-        if let Some(footprint) = ready.footprint.take() {
-            self.footprints.subtract(footprint, 1);
-        }
+    pub(super) fn put_back(&mut self, ready: Ready) {
         self.ready.push_front(ready);
     }
 
     /// Notes what a command may change, before it can reach its backend.
     #[inline]
-    pub(super) fn book(&mut self, ready: &mut Ready) {
-        let backend = ready.backend();
-        let footprint = ready
-            .access()
-            .footprint(backend.id as u64, backend.passes_through);
-        // There is room for as many footprints as there are credits.
-        ready.footprint = footprint.filter(|&footprint| self.footprints.add(footprint, 1));
+    pub(super) fn book(&mut self, ready: &Ready) {
+        let (access, backend) = (ready.access(), ready.backend());
+        let footprint = access.footprint(backend.id as u64, backend.passes_through);
+        ready.flight.set_footprint(footprint);
     }
 
-    /// The next request that LIO has finished. What is ready for a backend is put aside.
+    /// The next request that LIO has finished. What is ready for a backend is put aside. `now` keeps
+    /// the time for the next call, since the clock is dear.
     #[inline(always)]
-    pub(super) fn next_finished(&mut self) -> Option<Ioctx> {
+    pub(super) fn next_finished(&mut self, now: &mut Option<u64>) -> Option<Ioctx> {
         loop {
             match self.session.take()? {
                 Delivery::Ready(ready) => self.ready.push_back(ready),
                 Delivery::Finished(mut ioctx) => {
                     self.bytes = self.bytes.wrapping_sub(pooled_bytes(&mut ioctx));
-                    if let Some(footprint) = ioctx.footprint.take() {
-                        self.footprints.subtract(footprint, 1);
-                    } else if !self.reserving.is_empty() && ioctx.access() == Access::Reserve {
+                    ioctx.flight.set_footprint(None);
+                    if !self.reserving.is_empty() && ioctx.access() == Access::Reserve {
                         self.reserving.subtract(ioctx.task.lun, 1);
                     }
+                    self.count(&ioctx, *now.get_or_insert_with(|| self.channel.clock()));
                     return Some(ioctx);
                 }
             }
+        }
+    }
+
+    /// Counts a request that LIO has finished.
+    #[inline(always)]
+    fn count(&mut self, ioctx: &Ioctx, now: u64) {
+        if !ioctx.is_plain_success() && self.count_unusual(ioctx, now) {
+            return;
+        }
+        let (read, written) = match data_in_len(ioctx) {
+            Some(len) => (len.into(), 0),
+            None if ioctx.is_write() && ioctx.status() == scsi::GOOD => (0, ioctx.len().into()),
+            None => (0, 0),
+        };
+        let (lun, counters) = (ioctx.task.lun, &self.channel.counters);
+        counters.read_bytes.add(read);
+        counters.written_bytes.add(written);
+        if let Some(sheet) = self.journal.sheet(lun, || self.session.unit(lun).is_some()) {
+            sheet.time(now.saturating_sub(ioctx.flight.arrival()));
+            sheet.read_bytes.add(read);
+            sheet.written_bytes.add(written);
+        }
+    }
+
+    /// Returns whether it is task management or a failure, which is all there is to count then.
+    #[cold]
+    fn count_unusual(&mut self, ioctx: &Ioctx, now: u64) -> bool {
+        if matches!(ioctx.purpose, Purpose::Management(_)) {
+            return true;
+        }
+        let has_failed = matches!(ioctx.outcome(), Outcome::Aborted)
+            || scsi::is_failure(ioctx.status(), ioctx.sense());
+        if has_failed {
+            self.count_failure(ioctx, now);
+        }
+        has_failed
+    }
+
+    #[cold]
+    pub(super) fn count_failure(&mut self, ioctx: &Ioctx, now: u64) {
+        let lun = ioctx.task.lun;
+        self.channel.counters.failures.add(1);
+        if let Some(sheet) = self.journal.sheet(lun, || self.session.unit(lun).is_some()) {
+            sheet.time(now.saturating_sub(ioctx.flight.arrival()));
+            sheet.failures.add(1);
         }
     }
 
@@ -232,13 +275,12 @@ impl Tasks {
     /// what is left. Returns the capacity of the buffers of that.
     pub(super) fn wind_down(&mut self) -> usize {
         loop {
-            while self.next_finished().is_some() {}
+            while self.next_finished(&mut None).is_some() {}
             if self.ready.pop().is_none() && self.session.park() {
                 break;
             }
         }
-        self.fence
-            .report(self.footprints.sums().iter().map(|sum| sum.0));
+        self.fence.report(self.channel.flights.footprints());
         self.bytes
     }
 }

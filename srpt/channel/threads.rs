@@ -20,9 +20,12 @@ use kernel::{
     }, //
 };
 
-use super::ioctx::{
-    Ready,
-    ReadyQueue, //
+use super::{
+    flights::Leg,
+    ioctx::{
+        Ready,
+        ReadyQueue, //
+    }, //
 };
 use crate::{
     bindings::{
@@ -50,7 +53,8 @@ use crate::{
 /// Enters the backend, unless the command's channel has been cut.
 #[inline]
 pub(super) fn execute(ready: Ready) {
-    if ready.channel.state() != State::Closing {
+    if !ready.channel.is(State::Closing) {
+        ready.flight.reach(Leg::Backend);
         ready.run();
     }
 }
@@ -187,6 +191,7 @@ impl Threads {
     /// short to start the first, the command ends with BUSY.
     pub(super) fn hand_over(self: &Arc<Self>, ready: Ready) {
         let backend = ready.backend();
+        ready.flight.reach(Leg::Thread);
         let mut lanes = self.lanes.lock();
         let index = lanes.find(backend).or_else(|| lanes.open(backend));
         let Some((index, lane)) = index.and_then(|index| Some((index, lanes.list.get_mut(index)?)))

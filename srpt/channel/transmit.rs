@@ -88,6 +88,11 @@ pub(super) trait Errand<W: Wire>: Sized {
     /// What comes back with the buffer of its READ.
     fn into_read_ticket(self) -> Option<W::Ticket>;
     fn response(&self) -> Option<(Tag, Response<'_>)>;
+
+    /// A short cut to the tag, if the response is GOOD and nothing else.
+    fn plain_success(&self) -> Option<Tag> {
+        None
+    }
 }
 
 /// How far the first job has come.
@@ -97,17 +102,50 @@ enum Phase {
     Responding,
 }
 
+/// Sends responses, with the credits that are due.
+pub(super) struct Responder {
+    /// A credit counts as returned only once its response is posted. Otherwise an initiator that
+    /// never receives could make the jobs pile up.
+    pub(super) credits: Credits,
+    /// Responses that have reported anything but success.
+    pub(super) errors: u64,
+    max_len: u32,
+    channel: u32,
+}
+
+/// Each is false if there is no room.
+impl Responder {
+    #[inline(always)]
+    fn send(&mut self, wire: &mut impl Wire, tag: Tag, response: &Response<'_>) -> Result<bool> {
+        wire.send(
+            #[inline(always)]
+            |out| {
+                let credits = self.credits.grant();
+                trace::response(self.channel, tag, response.result(), credits);
+                response.encode(tag, credits, self.max_len, out)
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn succeed(&mut self, wire: &mut impl Wire, tag: Tag) -> Result<bool> {
+        self.send(wire, tag, &Response::bare(scsi::GOOD))
+    }
+
+    #[inline(never)]
+    fn report(&mut self, wire: &mut impl Wire, tag: Tag, response: &Response<'_>) -> Result<bool> {
+        let is_sent = self.send(wire, tag, response)?;
+        let is_error = is_sent && response.result() != scsi::GOOD;
+        self.errors = self.errors.wrapping_add(is_error.into());
+        Ok(is_sent)
+    }
+}
+
 pub(super) struct Transmitter<J> {
     /// Each job stands for a credit, so this cannot overflow.
     jobs: Fifo<J>,
     phase: Phase,
-    /// A credit counts as returned only once its response is posted. Otherwise an initiator that
-    /// never receives could make `jobs` grow.
-    pub(super) credits: Credits,
-    /// Responses that have reported anything but success.
-    pub(super) errors: u64,
-    max_response_len: u32,
-    channel: u32,
+    pub(super) responder: Responder,
 }
 
 impl<J> Transmitter<J> {
@@ -115,10 +153,12 @@ impl<J> Transmitter<J> {
         Ok(Self {
             jobs: Fifo::new(credits as usize)?,
             phase: Phase::New,
-            credits: Credits::new(credits),
-            errors: 0,
-            max_response_len,
-            channel,
+            responder: Responder {
+                credits: Credits::new(credits),
+                errors: 0,
+                max_len: max_response_len,
+                channel,
+            },
         })
     }
 
@@ -175,18 +215,16 @@ impl<J> Transmitter<J> {
                 wire.end(job.write_ticket())?;
             }
 
-            let (tag, response) = job.response().ok_or(EINVAL)?;
-            let compose = |out: &mut [u8; response::MAX_LEN]| {
-                let credits = self.credits.grant();
-                trace::response(self.channel, tag, response.result(), credits);
-                response.encode(tag, credits, self.max_response_len, out)
+            let is_sent = match job.plain_success() {
+                Some(tag) => self.responder.succeed(wire, tag)?,
+                None => {
+                    let (tag, response) = job.response().ok_or(EINVAL)?;
+                    self.responder.report(wire, tag, &response)?
+                }
             };
-            if !wire.send(compose)? {
+            if !is_sent {
                 return Ok(false);
             }
-            self.errors = self
-                .errors
-                .wrapping_add((response.result() != scsi::GOOD).into());
             self.phase = Phase::New;
             if let Some(job) = self.jobs.pop() {
                 retire(job);

@@ -18,6 +18,7 @@ use kernel::{
 };
 
 use super::{
+    flights::Leg,
     flow::Flow,
     ioctx::{
         self,
@@ -32,7 +33,6 @@ use super::{
     pending::Pending,
     status::{
         CloseReason,
-        Counters,
         Status,
         Trim, //
     },
@@ -42,8 +42,10 @@ use super::{
 };
 use crate::{
     bindings::{
-        kext::work::Deferred,
-        lio::Outcome,
+        kext::{
+            once::Once,
+            work::Deferred, //
+        },
         module::{
             log::Log,
             trace, //
@@ -66,7 +68,6 @@ use crate::{
                 TaskManagement, //
             },
             response::ResponseCode,
-            scsi,
             wire::Tag, //
         },
         rules::order::Stage, //
@@ -89,7 +90,6 @@ pub(crate) struct Connection {
     /// Whether a completion has been asked for in this turn. If it has come, another turn follows.
     is_armed: bool,
     is_stalled: bool,
-    counters: Counters<u64>,
     /// Wakes the worker, where DMA bounces.
     retry: Option<Deferred>,
 }
@@ -118,7 +118,6 @@ impl Connection {
             immediate_offset: terms.immediate_offset,
             is_armed: false,
             is_stalled: false,
-            counters: Counters::default(),
             retry: device.bounces().then(|| Deferred::new(wake)).transpose()?,
         };
         Ok(KBox::new(connection, GFP_KERNEL)?)
@@ -149,7 +148,7 @@ impl Connection {
 
     /// What a worker does first after it has been woken.
     #[inline]
-    pub(super) fn begin_turn(&mut self) {
+    pub(super) fn begin_turn(&mut self) -> Result {
         self.is_armed = false;
         self.flow.needs_review = true;
         if let Some(trim) = self.flow.channel.take_trim() {
@@ -165,6 +164,10 @@ impl Connection {
                 self.flow.stock.free_idle_requests();
             }
         }
+        match self.flow.channel.take_probe() {
+            true => self.flow.qp.probe(),
+            false => Ok(()),
+        }
     }
 
     /// What it does last.
@@ -173,10 +176,11 @@ impl Connection {
         if self.flow.stock.pool.has_idle_buffers() {
             self.flow.channel.note_idle_buffers();
         }
-        self.counters.errors = self.flow.transmitter.errors;
-        self.flow
-            .channel
-            .publish(&self.counters, self.flow.transmitter.credits.held());
+        let (channel, transmitter) = (&self.flow.channel, &self.flow.transmitter);
+        channel.errors.write_once(transmitter.responder.errors);
+        channel
+            .credits
+            .write_once(transmitter.responder.credits.held());
     }
 
     /// Asks to be woken by the next event. False if one may have come already.
@@ -208,7 +212,12 @@ impl Connection {
         let before = self.flow.qp.backlog();
         let more = self.flow.qp.poll().map_err(CloseReason::Completion)?;
         let arrived = self.flow.qp.backlog().wrapping_sub(before) as u32;
-        match self.flow.transmitter.credits.spend(arrived) {
+        let channel = &self.flow.channel;
+        channel.completions.write_once(self.flow.qp.completions());
+        if arrived > 0 {
+            self.flow.stock.now = channel.clock();
+        }
+        match self.flow.transmitter.responder.credits.spend(arrived) {
             true => Ok(more),
             false => Err(CloseReason::CreditOverrun),
         }
@@ -228,7 +237,7 @@ impl Connection {
     }
 
     /// Ends a round: posts fetches and responses. Returns whether another is due without a wake-up.
-    #[inline]
+    #[inline(always)]
     pub(super) fn transmit(&mut self) -> Result<bool, CloseReason> {
         self.collect()?;
         let has_room = self.flow.transmitter.run(&mut self.flow.qp, |job| {
@@ -243,7 +252,7 @@ impl Connection {
 
         let is_stalled = !has_room || self.flow.pending.has(Stage::NeedsMemory);
         if is_stalled && !self.is_stalled {
-            self.counters.stalls = self.counters.stalls.wrapping_add(1);
+            self.flow.channel.counters.stalls.add(1);
         }
         self.is_stalled = is_stalled;
         Ok(self.flow.tasks.has_ready() || self.flow.needs_review && self.flow.pending.has_held())
@@ -264,7 +273,7 @@ impl Connection {
     /// Moves one request along, the furthest advanced first.
     #[inline]
     pub(super) fn step(&mut self) -> Result<Step, CloseReason> {
-        let mut step = match self.flow.tasks.next_ready() {
+        let step = match self.flow.tasks.next_ready() {
             Some(ready) => Step::Ready(ready),
             None if self.flow.pending.len() > 0
                 && (self.flow.resume()? || self.flow.review()?) =>
@@ -273,7 +282,7 @@ impl Connection {
             }
             None => self.admit()?,
         };
-        if let Step::Ready(ready) = &mut step {
+        if let Step::Ready(ready) = &step {
             self.flow.tasks.book(ready);
         }
         Ok(step)
@@ -309,7 +318,7 @@ impl Connection {
             request.opcode(),
             task.data.map_or(0, |data| data.1),
         );
-        self.counters.commands = self.counters.commands.wrapping_add(1);
+        self.flow.channel.counters.commands.add(1);
 
         let in_place = match request.data {
             Data::Immediate { offset, .. } if self.flow.qp.can_keep_from(offset) => Some(offset),
@@ -369,25 +378,29 @@ impl Connection {
     /// Queues the responses of the requests that LIO has finished.
     #[inline(always)]
     fn collect(&mut self) -> Result {
-        while let Some(mut ioctx) = self.flow.tasks.next_finished() {
+        let mut now = None;
+        while let Some(mut ioctx) = self.flow.tasks.next_finished(&mut now) {
             self.flow.needs_review = true;
-            if let Some(len) = data_in_len(&ioctx) {
-                self.counters.read_bytes = self.counters.read_bytes.wrapping_add(len.into());
-            } else if self.flow.tasks.is_to_be_answered(&ioctx) {
-                if ioctx.is_write()
-                    && matches!(ioctx.outcome(), Outcome::Status)
-                    && ioctx.status() == scsi::GOOD
-                {
-                    let written = &mut self.counters.written_bytes;
-                    *written = written.wrapping_add(ioctx.len().into());
+            if data_in_len(&ioctx).is_none() {
+                let is_plain = ioctx.is_plain_success();
+                if !is_plain && !self.flow.tasks.is_to_be_answered(&ioctx) {
+                    self.flow.transmitter.responder.credits.defer();
+                    self.flow.discard(ioctx);
+                    continue;
                 }
                 // A receive buffer has to be back before the credit for it is.
                 self.flow.return_buffer(&mut ioctx);
-            } else {
-                self.flow.transmitter.credits.defer();
-                self.flow.discard(ioctx);
-                continue;
+                // Most writes need not queue.
+                let (transmitter, qp) = (&mut self.flow.transmitter, &mut self.flow.qp);
+                if is_plain
+                    && transmitter.is_idle()
+                    && transmitter.responder.succeed(qp, ioctx.task.tag)?
+                {
+                    self.flow.stock.recycle(ioctx);
+                    continue;
+                }
             }
+            ioctx.flight.reach(Leg::Response);
             self.flow.transmitter.queue(Job::Respond(ioctx))?;
         }
         Ok(())

@@ -53,6 +53,8 @@ pub(crate) struct SrptDevice {
     /// `None` while the adapter is gone.
     #[pin]
     hca: Mutex<Option<Hca>>,
+    /// Whether it only stands in for an adapter that has not been seen, with one port.
+    pub(crate) is_awaited: bool,
     logins: Atomic<u32>,
 }
 
@@ -95,8 +97,23 @@ impl Hca {
 impl SrptDevice {
     /// A device without hardware, whose ports have the given addresses.
     pub(crate) fn new(addresses: &[PortAddress]) -> Result<DeviceRef> {
+        Self::with_ports(addresses, false)
+    }
+
+    /// A place for the targets of a port that is not there yet.
+    pub(super) fn awaited(gid: PortId) -> Result<DeviceRef> {
+        let address = PortAddress {
+            lid: 0,
+            sm_lid: 0,
+            gid: gid.to_bytes(),
+        };
+        Self::with_ports(&[address], true)
+    }
+
+    fn with_ports(addresses: &[PortAddress], is_awaited: bool) -> Result<DeviceRef> {
         let header = try_pin_init!(Self {
             hca <- new_mutex!(None),
+            is_awaited,
             logins: Atomic::new(0),
         });
         Flex::new(header, addresses, SrptPort::new)
@@ -117,7 +134,11 @@ impl SrptDevice {
     }
 
     pub(crate) fn name(&self) -> DeviceName {
-        DeviceName(self.hca().ok().map(|hca| hca.device.name()))
+        match self.hca() {
+            Ok(hca) => DeviceName::Present(hca.device.name()),
+            Err(_) if self.is_awaited => DeviceName::Absent("waiting"),
+            Err(_) => DeviceName::Absent("removed"),
+        }
     }
 
     /// The shared receive queue, which is made if there is none.
@@ -165,7 +186,7 @@ impl SrptDevice {
             // the low half of a GID is zero.
             old == new || (old.guid() == new.guid() && new.guid().0 != 0)
         };
-        !this.is_present()
+        !(this.is_present() || this.is_awaited)
             && ports.len() == addresses.len()
             && ports.iter().zip(addresses).any(is_same)
     }
@@ -173,21 +194,18 @@ impl SrptDevice {
 
 /// A device's name at one moment.
 #[derive(Clone, Copy)]
-pub(crate) struct DeviceName(Option<[u8; 64]>);
-
-impl From<[u8; 64]> for DeviceName {
-    fn from(name: [u8; 64]) -> Self {
-        Self(Some(name))
-    }
+pub(crate) enum DeviceName {
+    Present([u8; 64]),
+    Absent(&'static str),
 }
 
 impl fmt::Display for DeviceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self
-            .0
-            .as_ref()
-            .and_then(|name| name.split(|&byte| byte == 0).next());
-        fmt::Display::fmt(BStr::from_bytes(name.unwrap_or(b"removed")), f)
+        let name = match self {
+            Self::Present(name) => name.split(|&byte| byte == 0).next().unwrap_or(name),
+            Self::Absent(word) => word.as_bytes(),
+        };
+        fmt::Display::fmt(BStr::from_bytes(name), f)
     }
 }
 
@@ -210,10 +228,10 @@ impl fmt::Display for PortName {
 pub(crate) fn set_use_srq(port: &PortRef, shared: &Shared, use_srq: bool) -> Result {
     let mut state = port.lock();
     let device = port.owner();
-    if use_srq {
-        device.srq(shared)?;
-    } else {
-        device.hca()?;
+    match use_srq {
+        _ if device.is_awaited => (),
+        true => drop(device.srq(shared)?),
+        false => drop(device.hca()?),
     }
     if port.switch_srq(&mut state, use_srq) {
         state.close_channels(CloseReason::SrqChanged);

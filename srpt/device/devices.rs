@@ -1,43 +1,82 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The list of adapters.
+//! The list of adapters, and which of their ports each target directory belongs to.
+
+use core::ops::Deref;
 
 use kernel::{
     prelude::*,
     sync::{
         new_mutex,
         Arc,
-        Mutex, //
+        Mutex,
+        MutexGuard, //
     }, //
 };
 
 use super::{
+    services::ServiceGuids,
+    set_use_srq,
     DeviceRef,
     Hca,
+    PortName,
     PortRef,
     SrptDevice, //
 };
 use crate::{
-    bindings::rdma::PortAddress,
+    bindings::{
+        module::log::Log,
+        rdma::PortAddress, //
+    },
     srpt::{
         channel::Threads,
+        proto::name::TargetName,
         shared::Shared, //
     }, //
 };
 
-/// The devices that are present, and those that are gone but still have a target directory.
+/// The port of a target directory. No directory moves to another port while this exists.
+pub(crate) struct TargetPort<'a> {
+    port: PortRef,
+    _list: MutexGuard<'a, KVec<DeviceRef>>,
+}
+
+impl Deref for TargetPort<'_> {
+    type Target = PortRef;
+
+    fn deref(&self) -> &PortRef {
+        &self.port
+    }
+}
+
+fn find_map<R>(list: &[DeviceRef], visit: &mut dyn FnMut(PortRef) -> Option<R>) -> Option<R> {
+    list.iter()
+        .find_map(|device| device.references().find_map(&mut *visit))
+}
+
+fn find(list: &[DeviceRef], select: impl Fn(&PortRef) -> bool) -> Option<PortRef> {
+    find_map(list, &mut |port| select(&port).then_some(port))
+}
+
+/// The devices that are present, and those that are gone or awaited but have a target directory.
 #[pin_data]
 pub(crate) struct Devices {
     pub(crate) shared: Arc<Shared>,
     pub(crate) threads: Arc<Threads>,
+    #[pin]
+    pub(crate) service_guids: ServiceGuids,
     #[pin]
     list: Mutex<KVec<DeviceRef>>,
 }
 
 impl Devices {
     pub(crate) fn new(shared: &Arc<Shared>) -> Result<Arc<Self>> {
-        let init = try_pin_init!(Self { shared: shared.clone(),
-            threads: Threads::new()?, list <- new_mutex!(KVec::new()), });
+        let init = try_pin_init!(Self {
+            shared: shared.clone(),
+            threads: Threads::new()?,
+            service_guids <- ServiceGuids::new(),
+            list <- new_mutex!(KVec::new()),
+        });
         Arc::pin_init(init, GFP_KERNEL)
     }
 
@@ -59,15 +98,64 @@ impl Devices {
         Ok(device)
     }
 
-    /// Forgets the devices that are gone and have no target directory.
-    pub(crate) fn prune(&self) {
-        self.list.lock().retain(|device| {
-            device.is_present()
-                || device
-                    .elements()
-                    .iter()
-                    .any(|port| port.lock().has_targets())
+    /// The port that has the directory `name`.
+    pub(crate) fn port_of(&self, name: TargetName) -> Result<TargetPort<'_>> {
+        let list = self.list.lock();
+        let port = find(&list, |port| port.lock().targets().any(|own| own == name));
+        Ok(TargetPort {
+            port: port.ok_or(ENODEV)?,
+            _list: list,
+        })
+    }
+
+    /// The port that a new directory `name` belongs to. If there is none, one stands in for it.
+    pub(crate) fn port_for(&self, name: TargetName) -> Result<TargetPort<'_>> {
+        let mut list = self.list.lock();
+        let is_named = |port: &PortRef| name.names(port.lock().gid);
+        let found = find(&list, |port| port.lock().targets().any(|own| own == name))
+            .or_else(|| find(&list, |port| port.owner().is_present() && is_named(port)))
+            .or_else(|| find(&list, |port| port.owner().is_awaited && is_named(port)));
+        let port = match found {
+            Some(port) => port,
+            None => {
+                let device = SrptDevice::awaited(name.gid())?;
+                list.push(device.clone(), GFP_KERNEL)?;
+                device.reference(0).ok_or(EINVAL)?
+            }
+        };
+        Ok(TargetPort { port, _list: list })
+    }
+
+    /// Moves waiting targets to the ports that have turned up for them, and forgets the devices
+    /// that have neither hardware nor a target.
+    pub(crate) fn settle(&self) {
+        let mut list = self.list.lock();
+        let awaited = list.iter().filter(|device| device.is_awaited);
+        for waiting in awaited.filter_map(|device| device.reference(0)) {
+            let is_home = |port: &PortRef| port.owner().is_present() && port.is_home_of(&waiting);
+            if let Some(home) = find(&list, is_home) {
+                self.move_targets(&waiting, &home);
+            }
+        }
+        list.retain(|device| {
+            device.is_present() || device.references().any(|port| port.lock().has_targets())
         });
+    }
+
+    fn move_targets(&self, waiting: &PortRef, home: &PortRef) {
+        let (port, names) = (PortName::of(home), waiting.lock().targets());
+        if waiting.uses_srq() {
+            if let Err(error) = set_use_srq(home, &self.shared, true) {
+                Log::Admin.print(fmt!("cannot set use_srq on {port}: {error:?}"));
+            }
+        }
+        let result = home.adopt(waiting);
+        for name in names {
+            match result {
+                Ok(()) => Log::Admin.print(fmt!("target {name} has found its port, {port}")),
+                Err(error) => Log::Admin.print(fmt!("cannot use {port} for {name}: {error:?}")),
+            }
+        }
     }
 
     /// Calls `visit` for every port, until it returns something. It may lock the port.
@@ -75,15 +163,7 @@ impl Devices {
         &self,
         mut visit: impl FnMut(PortRef) -> Option<R>,
     ) -> Option<R> {
-        let devices = self.list.lock();
-        for device in &*devices {
-            for port in device.references() {
-                if let Some(found) = visit(port) {
-                    return Some(found);
-                }
-            }
-        }
-        None
+        find_map(&self.list.lock(), &mut visit)
     }
 
     /// Calls `visit` for every port. It may lock the port.

@@ -3,9 +3,11 @@
 //! Adapters and their ports, as the configuration knows them.
 
 mod adapter;
+mod books;
 mod devices;
 mod port;
 mod refusals;
+mod services;
 #[cfg(CONFIG_KUNIT = "y")]
 mod tests;
 
@@ -19,6 +21,9 @@ pub(super) use self::{
         PortRef,
         SrptDevice, //
     },
-    devices::Devices,
+    devices::{
+        Devices,
+        TargetPort, //
+    },
     port::PortState, //
 };

@@ -2,6 +2,8 @@
 
 //! A port of an adapter: its addresses, its settings, and who is connected to it.
 
+use core::mem;
+
 use kernel::{
     prelude::*,
     sync::{
@@ -16,7 +18,10 @@ use kernel::{
     }, //
 };
 
-use super::refusals::Refusals;
+use super::{
+    books::Books,
+    refusals::Refusals, //
+};
 use crate::{
     bindings::{
         lio::Tpg,
@@ -34,6 +39,10 @@ use crate::{
         }, //
     }, //
 };
+
+const DEFAULT_MAX_RDMA_SIZE: u32 = 65536;
+const DEFAULT_MAX_RSP_SIZE: u32 = 256;
+const DEFAULT_SQ_SIZE: u32 = 4096;
 
 /// One port. All its TPGs share these settings, which outlive them.
 #[pin_data]
@@ -64,6 +73,7 @@ pub(crate) struct PortState {
     pub(crate) tpgs: KVec<(TargetKind, Arc<Tpg>)>,
     /// Oldest first. A channel stays here until it has been released.
     pub(crate) channels: KVVec<Arc<Channel>>,
+    pub(crate) books: Books,
     pub(crate) refusals: Refusals,
     pub(crate) warned_of_target_address: bool,
 }
@@ -73,9 +83,9 @@ impl SrptPort {
     pub(crate) fn new(index: usize, address: &PortAddress) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {
             number: (index + 1).try_into()?,
-            srp_max_rdma_size: Atomic::new(65536),
-            srp_max_rsp_size: Atomic::new(256),
-            srp_sq_size: Atomic::new(4096),
+            srp_max_rdma_size: Atomic::new(DEFAULT_MAX_RDMA_SIZE),
+            srp_max_rsp_size: Atomic::new(DEFAULT_MAX_RSP_SIZE),
+            srp_sq_size: Atomic::new(DEFAULT_SQ_SIZE),
             use_srq: Atomic::new(false),
             state <- new_mutex!(PortState::new(address)),
         })
@@ -93,6 +103,55 @@ impl SrptPort {
     pub(super) fn switch_srq(&self, _state: &mut PortState, use_srq: bool) -> bool {
         self.use_srq.xchg(use_srq, Relaxed) != use_srq
     }
+
+    /// Whether the targets of `waiting` are named after this port, and it has room for them.
+    pub(super) fn is_home_of(&self, waiting: &Self) -> bool {
+        let mut names = waiting.lock().targets();
+        let state = self.lock();
+        names.all(|name| {
+            name.names(state.gid) && state.targets().all(|own| own.kind() != name.kind())
+        })
+    }
+
+    /// Takes over the targets of `waiting`, and its settings but `use_srq`. Nothing else may change
+    /// the targets of either port meanwhile.
+    pub(super) fn adopt(&self, waiting: &Self) -> Result {
+        let count = waiting.lock().tpgs.len();
+        self.lock().tpgs.reserve(count, GFP_KERNEL)?;
+        for (to, from, default) in [
+            (
+                &self.srp_max_rdma_size,
+                &waiting.srp_max_rdma_size,
+                DEFAULT_MAX_RDMA_SIZE,
+            ),
+            (
+                &self.srp_max_rsp_size,
+                &waiting.srp_max_rsp_size,
+                DEFAULT_MAX_RSP_SIZE,
+            ),
+            (&self.srp_sq_size, &waiting.srp_sq_size, DEFAULT_SQ_SIZE),
+        ] {
+            // The port's other name may have waited apart, with settings of its own.
+            if from.load(Relaxed) != default {
+                to.store(from.load(Relaxed), Relaxed);
+            }
+        }
+
+        let mut old = waiting.lock();
+        let (names, tpgs) = (mem::take(&mut old.targets), mem::take(&mut old.tpgs));
+        let enabled = old.enabled;
+        drop(old);
+
+        let mut state = self.lock();
+        for name in names.into_iter().flatten() {
+            let _ = state.add_target(name);
+        }
+        for tpg in tpgs {
+            let _ = state.tpgs.push_within_capacity(tpg);
+        }
+        state.enabled |= enabled;
+        Ok(())
+    }
 }
 
 impl PortState {
@@ -105,6 +164,7 @@ impl PortState {
             targets: [None; 2],
             tpgs: KVec::new(),
             channels: KVVec::new(),
+            books: Books::default(),
             refusals: Refusals::default(),
             warned_of_target_address: false,
         }

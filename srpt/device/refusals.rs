@@ -4,6 +4,11 @@
 
 use core::fmt;
 
+use kernel::time::{
+    Instant,
+    Monotonic, //
+};
+
 use crate::srpt::proto::{
     acl::Peer,
     login::Refusal,
@@ -18,6 +23,7 @@ pub(crate) struct Refusals {
     counts: [u64; Refusal::NAMES.len()],
     /// Newest last.
     last: [Option<(Refusal, Peer, PortId)>; REMEMBERED],
+    latest: Option<Instant<Monotonic>>,
 }
 
 impl Refusals {
@@ -29,6 +35,12 @@ impl Refusals {
         self.last.copy_within(1.., 0);
         let [.., newest] = &mut self.last;
         *newest = Some((why, peer, initiator));
+        self.latest = Some(Instant::now());
+    }
+
+    /// The seconds since the last refusal.
+    pub(crate) fn age(&self) -> Option<i64> {
+        self.latest.map(|then| then.elapsed().as_millis() / 1000)
     }
 
     /// Writes ` NAME=COUNT` for each reason.

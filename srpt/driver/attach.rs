@@ -8,6 +8,7 @@ use kernel::{
 };
 
 use super::{
+    ib_cm::Listening,
     mad,
     Driver, //
 };
@@ -23,7 +24,6 @@ use crate::{
             Device,
             DeviceEvent,
             EventHandler,
-            Listener,
             MadAgent, //
         }, //
     },
@@ -36,8 +36,7 @@ use crate::{
             Hca,
             PortName,
             PortRef, //
-        },
-        login, //
+        }, //
     }, //
 };
 
@@ -70,7 +69,7 @@ impl Drop for Plugged {
             port.lock().close_channels(CloseReason::DeviceRemoved);
         }
         drop(hca);
-        self.devices.prune();
+        self.devices.settle();
     }
 }
 
@@ -89,7 +88,7 @@ fn refresh(port: &PortRef, device: &Device) {
     }
     for name in state.targets().filter(|name| !name.names(state.gid)) {
         Log::Admin.print(fmt!(
-            "the GID of {} has changed; target {name} still serves, but cannot be restored; remove it, and create {}",
+            "the GID of {} has changed; target {name} still serves, but will not after a reboot; remove it, and create {}",
             PortName::of(port),
             name.of(state.gid)
         ));
@@ -99,7 +98,7 @@ fn refresh(port: &PortRef, device: &Device) {
 /// All that is registered with one adapter. The fields are dropped in this order when it is
 /// removed, and the removal then waits for the channels.
 pub(crate) struct Attachment {
-    _ib_cm: Option<Listener>,
+    _ib_cm: Option<Listening>,
     _agents: KVec<MadAgent>,
     _events: EventHandler,
     _plugged: Plugged,
@@ -110,20 +109,18 @@ impl Attachment {
         let wants_ib_cm =
             |port| device.is_infiniband(port) || (param::ib_cm_on_roce() && device.has_ib_cm(port));
         let listens_for_ib_cm = device.ports().any(wants_ib_cm);
-        param::default_service_guid(device.node_guid());
+        driver.devices.service_guids.learn(device.node_guid())?;
 
         let plugged = Plugged::new(&driver.devices, Hca::new(device, listens_for_ib_cm))?;
-        let events = Self::watch_ports(&plugged.device, device)?;
+        let events = Self::watch_ports(&plugged, device)?;
         let agents = mad::register_agents(&driver.shared, &plugged.device, device)?;
 
-        let context = driver.devices.clone();
-        let ib_cm = listens_for_ib_cm.then(|| {
-            Listener::ib_cm(device, param::srpt_service_guid(), move |request| {
-                login::handle(&context, request)
-            })
-        });
+        let ib_cm = listens_for_ib_cm.then(|| driver.ib_cm.listen(device));
+        let ib_cm = ib_cm.transpose()?;
+        driver.ib_cm.catch_up();
+        driver.devices.settle();
         Ok(Self {
-            _ib_cm: ib_cm.transpose()?,
+            _ib_cm: ib_cm,
             _agents: agents,
             _events: events,
             _plugged: plugged,
@@ -131,11 +128,16 @@ impl Attachment {
     }
 
     /// Keeps the cached addresses of each port up to date, from a work item of that port.
-    fn watch_ports(sdev: &DeviceRef, device: &Device) -> Result<EventHandler> {
+    fn watch_ports(plugged: &Plugged, device: &Device) -> Result<EventHandler> {
+        let sdev = &plugged.device;
         let mut watched = KVec::new();
         for port in sdev.references() {
             let (context, device) = (port.clone(), device.clone());
-            let work = Deferred::new(move || refresh(&context, &device))?;
+            let devices = plugged.devices.clone();
+            let work = Deferred::new(move || {
+                refresh(&context, &device);
+                devices.settle();
+            })?;
             watched.push((port, work), GFP_KERNEL)?;
         }
         let handler = EventHandler::new(device, move |event| {
@@ -165,6 +167,6 @@ impl Client for Driver {
     }
 
     fn add_failed(name: [u8; 64], error: Error) {
-        Log::Admin.print(fmt!("cannot use {}: {error:?}", DeviceName::from(name)));
+        Log::Admin.print(fmt!("cannot use {}: {error:?}", DeviceName::Present(name)));
     }
 }

@@ -36,7 +36,8 @@ fn round(driver: &Driver) {
     again |= driver.devices.threads.keep_house();
     driver.devices.for_each_port(|port| {
         for channel in &port.lock().channels {
-            again |= channel.as_arc_borrow().keep_house();
+            channel.as_arc_borrow().keep_house();
+            again = true;
         }
     });
     if again {

@@ -4,6 +4,7 @@
 
 mod attach;
 mod housekeeping;
+mod ib_cm;
 mod listener;
 mod mad;
 mod running;

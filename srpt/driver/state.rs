@@ -7,7 +7,10 @@ use kernel::{
     sync::Arc, //
 };
 
-use super::listener::RdmaCm;
+use super::{
+    ib_cm::IbCm,
+    listener::RdmaCm, //
+};
 use crate::srpt::{
     device::Devices,
     shared::Shared, //
@@ -18,13 +21,20 @@ use crate::srpt::{
 pub(crate) struct Driver {
     pub(crate) shared: Arc<Shared>,
     pub(crate) devices: Arc<Devices>,
+    pub(super) ib_cm: Arc<IbCm>,
     #[pin]
     pub(crate) rdma_cm: RdmaCm,
 }
 
 impl Driver {
     pub(super) fn new(shared: Arc<Shared>) -> Result<Arc<Self>> {
-        let init = try_pin_init!(Self { devices: Devices::new(&shared)?, shared, rdma_cm <- RdmaCm::new(), });
+        let devices = Devices::new(&shared)?;
+        let init = try_pin_init!(Self {
+            ib_cm: IbCm::new(&devices)?,
+            devices,
+            shared,
+            rdma_cm <- RdmaCm::new(),
+        });
         Arc::pin_init(init, GFP_KERNEL)
     }
 }

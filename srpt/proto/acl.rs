@@ -13,13 +13,16 @@ use core::{
     }, //
 };
 
-use super::name::{
-    parse_ipv4,
-    parse_ipv6,
-    without_prefix,
-    Guid,
-    PortId,
-    TargetKind, //
+use super::{
+    group::Group,
+    name::{
+        parse_ipv4,
+        parse_ipv6,
+        without_prefix,
+        Guid,
+        PortId,
+        TargetKind, //
+    }, //
 };
 
 /// Whom an ACL admits.
@@ -32,10 +35,11 @@ pub(crate) enum AclName {
     /// An initiator chooses its port ID freely, so one that equals the address proves nothing.
     Address(Ipv6Addr),
     /// Either of those. GIDs, port IDs and link-local addresses look alike when written with
-    /// colons.
+    /// colons, as do port IDs and routable addresses without them.
     PortIdOrAddress(PortId),
     /// Whoever connects over IB/CM from the port with this GUID.
     Guid(Guid),
+    Group(Group),
     /// Nobody, for the reason given. `ib_srpt` accepts the name, so saved configurations have it.
     Nobody(&'static str),
 }
@@ -70,6 +74,8 @@ pub(crate) enum Match {
     PortId,
     /// The source address, GID or GUID in any spelling, under either name.
     Source,
+    /// A group that the source belongs to, with its rank.
+    Group(u8),
 }
 
 /// A login that is looking for its ACL.
@@ -85,9 +91,11 @@ impl AclName {
     /// Reads a directory name. `None` is a name that `ib_srpt` refuses too.
     pub(crate) fn parse(text: &[u8]) -> Option<Self> {
         if let Some(id) = PortId::from_hex(without_prefix(text)) {
-            return Some(match id.to_address().to_ipv4_mapped() {
-                Some(_) => Self::from_address(id.to_address()),
-                None => Self::PortId(id),
+            let address = id.to_address();
+            return Some(match address.to_ipv4_mapped() {
+                None if is_routable(address) => Self::PortIdOrAddress(id),
+                None if Group::parse(id).is_none() => Self::PortId(id),
+                _ => Self::from_address(address),
             });
         }
         parse_ipv4(text)
@@ -99,11 +107,14 @@ impl AclName {
     }
 
     fn from_address(address: Ipv6Addr) -> Self {
-        let [first, ..] = address.octets();
-        let routable = matches!(first, 0x20..=0x3f | 0xfc | 0xfd);
-        if address.to_canonical().is_unspecified() {
-            Self::Nobody("no connection comes from the unspecified address; there is no wildcard")
-        } else if routable || address.is_loopback() || address.to_ipv4_mapped().is_some() {
+        if let Some(group) = Group::parse(PortId::from_address(address)) {
+            group.map_or_else(Self::Nobody, Self::Group)
+        } else if address.to_canonical().is_unspecified() {
+            Self::Nobody("no connection comes from the unspecified address; \"srptctl acl everyone\" names the wildcard")
+        } else if is_routable(address)
+            || address.is_loopback()
+            || address.to_ipv4_mapped().is_some()
+        {
             Self::Address(address)
         } else {
             Self::PortIdOrAddress(PortId::from_address(address))
@@ -116,7 +127,20 @@ impl AclName {
             Self::PortId(id) | Self::PortIdOrAddress(id) => id,
             Self::Address(address) => PortId::from_address(address),
             Self::Guid(guid) => PortId::from_halves(0, guid.0),
+            Self::Group(group) => group.name(),
             Self::Nobody(_) => PortId::default(),
+        }
+    }
+
+    /// Whether the 32 digits of [`AclName::port_id`] admit all whom this name does.
+    pub(crate) fn survives_as_digits(self) -> bool {
+        let address = self.port_id().to_address();
+        match self {
+            Self::PortId(_) | Self::Group(_) => true,
+            Self::Address(_) | Self::PortIdOrAddress(_) => {
+                is_routable(address) || address.to_ipv4_mapped().is_some()
+            }
+            Self::Guid(_) | Self::Nobody(_) => false,
         }
     }
 
@@ -128,6 +152,11 @@ impl AclName {
             _ => self.port_id() == other.port_id(),
         }
     }
+}
+
+/// Whether it is in `2000::/3` or `fc00::/7`.
+fn is_routable(address: Ipv6Addr) -> bool {
+    matches!(address.octets(), [0x20..=0x3f | 0xfc | 0xfd, ..])
 }
 
 /// Why `text` cannot match, if it is among what `ib_srpt`'s loose checks let through.
@@ -219,6 +248,10 @@ impl Claim {
                 false,
                 matches!(self.peer, Peer::IbCm { gid } if gid.guid() == guid),
             ),
+            AclName::Group(group) => {
+                let is_member = group.contains(self.peer.source());
+                return is_member.then(|| Match::Group(group.rank()));
+            }
             AclName::Nobody(_) => return None,
         };
 

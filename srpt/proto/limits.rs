@@ -8,8 +8,10 @@ pub(crate) const MAX_TRANSFER: u32 = 64 << 20;
 pub(crate) const MAX_DESCRIPTORS: u32 = 4096;
 /// Logins on one port that were accepted but are not yet established.
 pub(crate) const MAX_LOGINS: usize = 128;
+/// Hosts under the group ACLs of one TPG that are logged in, or have a reservation key.
+pub(crate) const MAX_MEMBERS: usize = 4096;
 /// Seconds that an accepted login has to become established.
-pub(crate) const LOGIN_SECONDS: i64 = 30;
+pub(crate) const LOGIN_SECONDS: u64 = 30;
 /// Requests that a channel may have outstanding.
 pub(crate) const MAX_CREDITS: u32 = 128;
 /// RDMA READs that a channel has on the wire at once, in each direction.

@@ -10,7 +10,10 @@ use zerocopy::{
 };
 
 use super::{
-    limits::MAX_LOGINS,
+    limits::{
+        MAX_LOGINS,
+        MAX_MEMBERS, //
+    },
     name::PortId,
     wire::{
         self,
@@ -70,6 +73,7 @@ pub(crate) enum Refusal {
     WrongTarget { service_guid: u64 },
     NoAcl,
     TooManyChannels { max: u32 },
+    TooManyMembers,
     NoChannelMemory,
     NoMappings,
     TooManyLogins,
@@ -103,6 +107,11 @@ impl LoginRequest {
             target: PortId::from_bytes(req.target),
             initiator: PortId::from_bytes(req.initiator),
         })
+    }
+
+    /// The service GUID that the initiator asks for.
+    pub(crate) fn service_guid(&self) -> u64 {
+        self.target.guid().0
     }
 
     /// Whether the initiator's other channels on this port are to be closed.
@@ -196,7 +205,7 @@ impl Refusal {
             Self::Disabled => "disabled",
             Self::WrongTarget { .. } => "wrong_target",
             Self::NoAcl => "no_acl",
-            Self::TooManyChannels { .. } => "too_many_channels",
+            Self::TooManyChannels { .. } | Self::TooManyMembers => "too_many_channels",
             Self::TooManyLogins => "too_many_logins",
             Self::NoChannelMemory | Self::NoMappings | Self::NoResources { .. } => "no_resources",
         }
@@ -214,7 +223,7 @@ impl Refusal {
             Self::IuLength { .. } => 0x0001_0002,
             Self::WrongTarget { .. } => 0x0001_0003,
             // SRP has no code for "not allowed", and initiators know this one from ib_srpt.
-            Self::NoAcl | Self::TooManyChannels { .. } => 0x0001_0006,
+            Self::NoAcl | Self::TooManyChannels { .. } | Self::TooManyMembers => 0x0001_0006,
         }
     }
 }
@@ -236,6 +245,10 @@ impl fmt::Display for Refusal {
             Self::TooManyChannels { max } => {
                 write!(f, "the port is at its limit of {max} channels (max_channels)")
             }
+            Self::TooManyMembers => write!(
+                f,
+                "groups have admitted {MAX_MEMBERS} hosts; clear the keys of those that are gone"
+            ),
             Self::NoChannelMemory => f.write_str(
                 "channels take a quarter of the machine's memory; set use_srq, or lower srp_max_req_size",
             ),

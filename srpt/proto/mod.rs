@@ -18,6 +18,7 @@
 pub(crate) mod acl;
 pub(crate) mod dm;
 pub(crate) mod flaw;
+pub(crate) mod group;
 pub(crate) mod limits;
 pub(crate) mod login;
 pub(crate) mod name;

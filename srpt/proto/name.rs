@@ -95,6 +95,13 @@ pub(super) fn without_prefix(text: &[u8]) -> &[u8] {
     strip_hex_prefix(text).unwrap_or(text)
 }
 
+/// Whether targetcli can handle a directory of this name. Any other makes all its commands fail.
+pub(crate) fn suits_targetcli(text: &[u8]) -> bool {
+    text.strip_prefix(b"0x").is_some_and(|digits| {
+        PortId::from_hex(digits).is_some() && !digits.iter().any(u8::is_ascii_uppercase)
+    })
+}
+
 /// Reads exactly four numbers of `bits` bits each, and joins them.
 fn fields(text: &[u8], separator: u8, radix: u32, bits: u32) -> Option<u64> {
     let mut parts = text.split(|&byte| byte == separator);
@@ -158,6 +165,14 @@ impl TargetName {
         match self {
             Self::Guid(_) => Self::Guid(gid.guid()),
             Self::Gid(_) => Self::Gid(gid),
+        }
+    }
+
+    /// The first GID of its port. For a GUID that is a guess, with the default prefix.
+    pub(crate) fn gid(self) -> PortId {
+        match self {
+            Self::Guid(guid) => PortId::from_halves(0xfe80 << 48, guid.0),
+            Self::Gid(gid) => gid,
         }
     }
 

@@ -113,7 +113,7 @@ pub(crate) enum Function {
 
 impl<'a> Request<'a> {
     /// Reads the bytes of one IU. `immediate_offset` is what the login agreed on.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(iu: &'a [u8], immediate_offset: Option<u16>) -> Self {
         let Ok((header, _)) = wire::Header::read_from_prefix(iu) else {
             return Self::Runt;
@@ -164,7 +164,7 @@ impl<'a> Command<'a> {
         self.cdb.first().copied().unwrap_or(0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse(iu: &'a [u8], immediate_offset: Option<u16>) -> Result<Self, Flaw> {
         let (cmd, rest) = take::<wire::Cmd>(iu)?;
         let cdb_len = FIXED_CDB_LEN.saturating_add(usize::from(cmd.additional_cdb_len & !3));
@@ -217,7 +217,7 @@ impl<'a> Data<'a> {
     }
 
     /// `rest` is what follows the CDB in `iu`.
-    #[inline]
+    #[inline(always)]
     fn immediate(iu: &'a [u8], rest: &[u8], offset: Option<u16>) -> Result<Self, Flaw> {
         let offset = usize::from(offset.ok_or(Flaw::ImmediateNotAgreed)?);
         let (len, rest) = take::<U32>(rest)?;
@@ -233,7 +233,7 @@ impl<'a> Data<'a> {
     }
 
     /// `listed` is how many descriptors the request says it holds.
-    #[inline]
+    #[inline(always)]
     fn remote(direction: Direction, format: u8, rest: &'a [u8], listed: u32) -> Result<Self, Flaw> {
         let (len, table) = match format {
             FORMAT_DIRECT => {

@@ -88,7 +88,7 @@ impl Response<'_> {
     /// Writes the IU to `out` and returns its length. Sense data is cut to fit `max_len`.
     ///
     /// Every byte up to that length is written.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encode(
         &self,
         tag: Tag,
@@ -109,7 +109,7 @@ impl Response<'_> {
                 residual,
             } => {
                 let room = (max_len as usize).min(MAX_LEN).saturating_sub(HEADER_LEN);
-                let sense = sense.get(..room).unwrap_or(sense);
+                let (sense, _) = sense.split_at(sense.len().min(room));
                 rsp.status = status;
                 if !sense.is_empty() {
                     rsp.flags |= SNSVALID;

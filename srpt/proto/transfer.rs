@@ -33,8 +33,8 @@ impl Descriptor {
     pub(crate) fn list(table: &[u8]) -> impl Iterator<Item = Self> + '_ {
         table
             .chunks_exact(DESCRIPTOR_LEN)
-            .filter_map(|entry| wire::DirectBuf::read_from_bytes(entry).ok())
-            .map(|buf| Self::from_wire(&buf))
+            .filter_map(|entry| wire::DirectBuf::ref_from_bytes(entry).ok())
+            .map(Self::from_wire)
     }
 }
 

@@ -12,7 +12,8 @@ use zerocopy::byteorder::big_endian::{
 use zerocopy_derive::{
     FromBytes,
     Immutable,
-    IntoBytes, //
+    IntoBytes,
+    KnownLayout, //
 };
 
 pub(super) const SRP_LOGIN_REQ: u8 = 0x00;
@@ -134,7 +135,7 @@ pub(super) struct Cmd {
 }
 
 /// A memory descriptor.
-#[derive(FromBytes)]
+#[derive(FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub(super) struct DirectBuf {
     pub(super) address: U64,

@@ -26,7 +26,7 @@ impl SizeClass {
     /// and at most 128 KiB.
     // None of this can overflow for such arguments.
     #[allow(clippy::arithmetic_side_effects)]
-    #[inline]
+    #[inline(always)]
     pub(crate) const fn of(len: usize, page_size: usize) -> Self {
         if len <= page_size {
             return Self {

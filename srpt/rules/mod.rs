@@ -19,3 +19,4 @@ pub(crate) mod memory;
 pub(crate) mod order;
 pub(crate) mod tally;
 pub(crate) mod threads;
+pub(crate) mod watch;

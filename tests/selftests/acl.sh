@@ -97,6 +97,14 @@ test_ipv6_spellings() {
 	expect_refusal 0x00010006 from=rxe6
 }
 
+test_ipv6_as_digits() {
+	expect_each_admits "0x$gid" "$ip6_dest" 0x20010db8000000000000000000000007
+	expect_refusal 0x00010006 from=rxe6
+	# As under the C driver, it is a port ID too.
+	target "0x$gid" 0x20010db800000000000000fffe000007
+	expect_admitted 0x20010db800000000000000fffe000007 initiator_ext=20010db800000000
+}
+
 # targetcli takes only 32 digits.
 test_ipv4_mapped_name() {
 	expect_each_admits "0x$gid" ch_count=1 "::ffff:$peer_ipv4" 0x00000000000000000000ffffc0000207

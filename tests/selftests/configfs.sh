@@ -94,8 +94,7 @@ test_attributes_belong_to_the_port() {
 test_bad_target_names() {
 	local name
 
-	for name in junk 0x "0x${gid%?}" "0x${gid%?}f" "0x${gid}00" 0000:00ff:fe00:0009 \
-		"${ipv4[0]}"; do
+	for name in junk 0x "0x${gid%?}" "0x${gid}00" "${ipv4[0]}"; do
 		expect_errno EINVAL mkdir "$srpt/$name"
 		[[ ! -e $srpt/$name ]]
 	done
@@ -149,6 +148,26 @@ test_acls_that_never_match() {
 		expect_log "ACL $name can never match: .+"
 		remove_acl
 	done
+}
+
+# expect_respelling DIRECTORY REGEX-OF-THE-NAME-TO-USE
+expect_respelling() {
+	mark_log
+	mkdir "$1"
+	expect_log "${1##*/} breaks targetcli.* create ib\\.$2\$"
+	rmdir "$1"
+}
+
+test_spellings_that_break_targetcli() {
+	expect_respelling "$tpg/acls/10.0.5.7" 00000000000000000000ffff0a000507
+	expect_respelling "$tpg/acls/2001:db8::7" 20010db8000000000000000000000007
+	expect_respelling "$tpg/acls/0x0000000000000000000000FFFE00000A" 0000000000000000000000fffe00000a
+	expect_respelling "$tpg/acls/0002:c903:0000:0001" "0{16}0002c90300000001 if that is .*"
+	expect_respelling "$srpt/0000:00ff:fe00:0001" "$gid"
+	mark_log
+	add_acl 0x00000000000000000000ffff0a000507
+	remove_acl
+	expect_no_log targetcli
 }
 
 test_hint_when_nothing_listens() {

@@ -21,7 +21,7 @@ test_two_devices() {
 	finish_io
 
 	remove_device rxe0
-	has_channels 4
+	wait_for has_channels 4
 	round_trip
 }
 
@@ -51,8 +51,9 @@ test_gid_change() {
 	start_driver
 	port_gid rxe0
 	ip link set srpt0 address 02:00:00:00:00:42
-	wait_for mkdir "$srpt/0xfe80000000000000000000fffe000042" 2>/dev/null
-	expect_errno EINVAL mkdir "$srpt/0x$gid"
+	wait_for grep -q gid=0xfe80000000000000000000fffe000042 "$debugfs/ports"
+	mkdir "$srpt/0x$gid"
+	expect_log "target 0x$gid waits for its port"
 	add_ramdisk ram 1
 	export_backstores rxe0 "$backstore"
 	login

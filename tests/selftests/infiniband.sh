@@ -196,6 +196,29 @@ test_ipoib() {
 	expect_failure grep dest= "$tpg/login_info"
 }
 
+# At boot the port has the default prefix, and the other adapter may have been the first.
+test_boot_before_the_manager() {
+	local other
+
+	use_adapter mlx5
+	load_driver
+	add_fileio disk0
+	add_tpg 0xfec00000000000070002c90300000101
+	add_lun 0 "$backstore"
+	add_acl 0x00000000000000000002c90300000701
+	put "$tpg/enable" 1
+	add_devices_of_pair
+	expect_no_log 'has found its port'
+	start_manager 1 --subnet_prefix 0xfec0000000000007
+	expect_log 'has found its port, rxe0/1'
+
+	service_guid
+	other=$(tr -d : </sys/class/infiniband/rxe6/node_guid)
+	login_with "$(sed "s/$guid/$other/g" "$tpg/login_info")"
+	expect_match "$(<"$debugfs/channels")" "transport=ib_cm .* service_guid=0x$other "
+	round_trip
+}
+
 test_lost_rtu() {
 	start_subnet
 	put "$wire/lose_cm" "$rtu"

@@ -58,7 +58,8 @@ prepare_machine() {
 	[[ -d /sys/kernel/debug/block ]] || mount -t debugfs none /sys/kernel/debug
 	used=("$lio"/core/*_*/ "$srpt"/*/*/enable "$rports"/* /sys/class/infiniband/{rxe,siw}[0-26])
 	((${#used[@]} == 0)) || skip "this machine is in use: ${used[*]}"
-	mkdir -p /{var,etc}/target/{pr,alua}
+	# rtslib moves LIO's files to the last of these.
+	mkdir -p {/var/target,/etc/target,/etc/rtslib-fb-target}/{pr,alua}
 }
 
 # Undoes all that the library can set up, and what was passed to "defer".

@@ -4,37 +4,12 @@
 # Reservations and ALUA, and their saved state when the other driver takes over.
 
 . "$(dirname "$0")/lib.sh"
-
-# sg3_utils' exit status for RESERVATION CONFLICT.
-conflict=24
+. "$selftests/lib/reserve.sh"
 
 # Logs in, and takes whatever unit attentions are pending.
 attach() {
 	login_as "$1"
 	clear_attentions "$sg"
-}
-
-has_no_attention() {
-	[[ $(sg_raw "$1" 0 0 0 0 0 0 2>&1 || :) != *'Unit Attention'* ]]
-}
-
-clear_attentions() {
-	wait_for has_no_attention "$1"
-}
-
-# expect_write SG STATUS
-expect_write() {
-	local status=0
-
-	sg_raw -s 512 -i /dev/zero "$1" 2a 0 0 0 0 0 0 0 1 0 &>"$tmp/output" || status=$?
-	expect_equal "$status" "$2" "the status of a write to $1 ($(<"$tmp/output"))"
-}
-
-# reserve SG KEY [OPTION...]
-# Registers, and takes a Write Exclusive reservation.
-reserve() {
-	sg_persist -n --out --register "--param-sark=$2" "${@:3}" "$1"
-	sg_persist -n --out --reserve "--param-rk=$2" --prout-type=1 "$1"
 }
 
 test_persistent_reservation() {
@@ -46,20 +21,20 @@ test_persistent_reservation() {
 	attach 2
 	reserve "$first" a1
 	expect_write "$first" 0
-	expect_write "$sg" $conflict
+	expect_write "$sg" "$conflict"
 	expect_match "$(sg_persist -n --read-full-status "$sg" | tr -s ' \n' ' ')" \
 		'Key=0xa1 .*holder.* 00 00 00 00 00 00 00 01 00 00 00 ff fe 00 00 01'
 
 	sg_persist -n --out --register --param-sark=b2 "$sg"
 	sg_persist -n --out --preempt-abort --param-rk=b2 --param-sark=a1 --prout-type=1 "$sg"
 	clear_attentions "$first"
-	expect_write "$first" $conflict
+	expect_write "$first" "$conflict"
 
 	# The reservation belongs to the initiator, not to its connection.
 	logout
 	attach 2
 	expect_write "$sg" 0
-	expect_write "$first" $conflict
+	expect_write "$first" "$conflict"
 }
 
 test_reserve_6_ends_with_the_session() {
@@ -70,7 +45,7 @@ test_reserve_6_ends_with_the_session() {
 	first=$sg
 	attach 2
 	sg_raw "$sg" 16 0 0 0 0 0 2>/dev/null
-	expect_write "$first" $conflict
+	expect_write "$first" "$conflict"
 	logout
 	wait_for grep -q '^No SPC' "$backstore/pr/res_holder"
 	expect_write "$first" 0
@@ -134,7 +109,7 @@ expect_handover() {
 	expect_write "$sg" 0
 	expect_match "$(sg_persist -n --read-reservation "$sg")" 'Key=0xa1.*Write Exclusive'
 	attach 2
-	expect_write "$sg" $conflict
+	expect_write "$sg" "$conflict"
 }
 
 test_aptpl_from_c() {

@@ -169,7 +169,7 @@ impl Channel {
     /// One whose initiator has spent all its credits.
     fn new() -> Result<Self> {
         let mut transmitter = Transmitter::new(0, CREDITS, RESPONSE_LEN)?;
-        if !transmitter.credits.spend(CREDITS) {
+        if !transmitter.responder.credits.spend(CREDITS) {
             return Err(EINVAL);
         }
         Ok(Self {
@@ -224,7 +224,7 @@ impl Channel {
     }
 
     fn credits(&self) -> u32 {
-        self.transmitter.credits.held()
+        self.transmitter.responder.credits.held()
     }
 }
 
@@ -322,11 +322,11 @@ mod suite {
     #[test]
     fn sends_deferred_credits_once_with_the_next_response() -> Result {
         let mut channel = Channel::new()?;
-        channel.transmitter.credits.defer();
+        channel.transmitter.responder.credits.defer();
         channel.answer(1, Response::bare(scsi::GOOD))?;
         channel.answer(2, Response::bare(scsi::GOOD))?;
         assert!(!channel.run(0)?);
-        channel.transmitter.credits.defer();
+        channel.transmitter.responder.credits.defer();
         assert_eq!(channel.credits(), 0);
 
         assert!(channel.run(2)?);
@@ -346,9 +346,9 @@ mod suite {
         channel.answer(1, Response::bare(scsi::GOOD))?;
         channel.answer(2, failure)?;
         assert!(!channel.run(1)?);
-        assert_eq!(channel.transmitter.errors, 0);
+        assert_eq!(channel.transmitter.responder.errors, 0);
         assert!(channel.run(1)?);
-        assert_eq!(channel.transmitter.errors, 1);
+        assert_eq!(channel.transmitter.responder.errors, 1);
         assert_eq!(channel.queue.last_response_len, RESPONSE_LEN as usize);
         Ok(())
     }

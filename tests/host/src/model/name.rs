@@ -98,6 +98,8 @@ fn check_admission(text: &[u8], name: AclName) {
         AclName::PortId(_) => (true, false),
         AclName::Address(_) | AclName::Guid(_) => (false, true),
         AclName::PortIdOrAddress(_) => (true, true),
+        // Whatever a host calls itself, only its address counts.
+        AclName::Group(_) => return assert_eq!(admits(id, other), admits(other, other)),
         AclName::Nobody(why) => {
             check_printable(why);
             (false, false)

@@ -163,6 +163,18 @@ fn addresses_match_the_source_and_never_a_chosen_port_id() {
 }
 
 #[test]
+fn a_routable_address_works_as_32_digits() {
+    for (source, matched) in [("2001:db8::7", true), ("fd00::7", true), ("fe80::7", false)] {
+        let claim = over_ip(source, "::1");
+        let text = port_id(claim.peer.source().to_bits()).to_string();
+        assert_eq!(
+            matches(&claim, &text),
+            [matched.then_some(Match::Source); 2]
+        );
+    }
+}
+
+#[test]
 fn the_targets_own_address_matches_only_as_under_ib_srpt() {
     let expanded = "2001:0db8:0000:0000:0000:0000:0000:0001";
     for (mut claim, exact, respelled) in [

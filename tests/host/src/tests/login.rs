@@ -149,7 +149,8 @@ fn refusals_have_a_counter_a_code_and_a_cause() {
         (Refusal::NoMappings, 1, "swiotlb"),
     ];
     assert_eq!(shortages.map(|(why, ..)| why.name()), [no_memory.name(); 2]);
-    for (why, code, words) in refusals.into_iter().chain(shortages) {
+    let group = [(Refusal::TooManyMembers, 6, "4096 hosts")];
+    for (why, code, words) in refusals.into_iter().chain(shortages).chain(group) {
         assert_eq!(why.code(), 0x1_0000 + code);
         assert!(why.to_string().contains(words), "{why}");
     }

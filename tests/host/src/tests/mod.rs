@@ -6,6 +6,8 @@ use fastrand::Rng;
 
 mod acl;
 mod channel;
+mod failure;
+mod group;
 mod limits;
 mod login;
 mod mad;

@@ -8,6 +8,7 @@ mod memory;
 mod order;
 mod tally;
 mod threads;
+mod watch;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

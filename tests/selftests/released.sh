@@ -1,0 +1,42 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# What has been released stays: parameters, files, their keys, and tracepoints with their fields.
+# Add what is new to data/released.txt, and never take a line out.
+
+. "$(dirname "$0")/lib.sh"
+
+# keys PREFIX FILE
+keys() {
+	grep -oP '(^| )\K\w+(?==)' "$2" | sed "s|^|$1 |"
+}
+
+list_interface() {
+	local path
+
+	stat -c 'parameter %n %a' "/sys/module/$driver/parameters"/* | sed 's| /.*/| |'
+	stat -c 'configfs %n %a' "$srpt"/{version,discovery_auth/*} "$acl"/{info,auth/*} \
+		"$tpg"/{enable,login_info,last_refusals,attrib/*} |
+		sed "s|$acl|ACL|; s|$tpg|TPG|; s|$srpt/||"
+	keys 'key last_refusals' "$tpg/last_refusals"
+	for path in "$debugfs"/*; do
+		echo "debugfs ${path##*/}"
+		[[ $path == */close ]] || keys "key ${path##*/}" "$path"
+	done
+	for path in /sys/kernel/tracing/events/srpt/*/format; do
+		awk -F '[:;] ?' '$1 == "name" { name = $2 }
+			$1 ~ /field/ && $2 !~ /common_/ { print "tracepoint", name, $2 }' "$path"
+	done
+}
+
+test_nothing_goes_away() {
+	start_target
+	login
+	expect_refusal 0x00010006 initiator_ext=bad
+	list_interface | sort -u >"$tmp/now"
+	grep -v '^#' "$selftests/data/released.txt" | sort >"$tmp/released"
+	expect_equal "$(comm -13 "$tmp/now" "$tmp/released")" '' "what has gone away"
+	expect_equal "$(comm -23 "$tmp/now" "$tmp/released")" '' "what data/released.txt lacks"
+}
+
+run_cases "$@"

@@ -1,0 +1,55 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Initiators that go without a word. SRPT_TIMEOUT=60 runs this with the default time-out.
+
+. "$(dirname "$0")/lib.sh"
+
+timeout=${SRPT_TIMEOUT:-4}
+# Housekeeping comes every two seconds, and takes three rounds.
+longest=$((timeout + 6))
+
+# expect_noticed COMMAND...
+# An initiator that is only idle stays. After COMMAND it is gone.
+expect_noticed() {
+	local before start
+
+	start_target "initiator_timeout=$timeout"
+	login
+	put "$rports/port-$host:1/reconnect_delay" off
+	round_trip 4
+	before=$(cut -d ' ' -f 1-12 "$debugfs/channels")
+	pause $((longest - 1))
+	expect_equal "$(cut -d ' ' -f 1-12 "$debugfs/channels")" "$before" "the idle channel"
+	round_trip
+
+	"$@"
+	start=$SECONDS
+	wait_for has_channels 0
+	echo "It was closed after $((SECONDS - start)) s."
+	expect_log "closed: (the initiator's adapter does not answer|a work request failed)"
+	# A busy machine is late.
+	expect_that "$((SECONDS - start)) <= $longest + 20"
+}
+
+# The frames go to nobody, and neither end sees its link go down.
+lose_frames() {
+	ip neighbour replace "$peer_ipv4" lladdr 02:00:00:00:00:99 dev srpt0
+}
+
+test_roce() {
+	use_adapter bnxt_re
+	expect_noticed in_peer ip link set srpt6 down
+}
+
+test_iwarp() {
+	use_adapter cxgb4
+	expect_noticed lose_frames
+}
+
+test_infiniband() {
+	use_adapter mlx5
+	expect_noticed set_cable 1 down
+}
+
+run_cases "$@"
