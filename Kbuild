@@ -5,11 +5,15 @@ srpt-mode := $(if $(KBUILD_EXTMOD),m,$(CONFIG_INFINIBAND_SRPT_RS))
 srpt-drop-in := $(filter 1 y,$(if $(KBUILD_EXTMOD),$(SRPT_DROP_IN),$(CONFIG_INFINIBAND_SRPT_RS_DROP_IN)))
 srpt-name := $(if $(srpt-drop-in),ib_srpt,ib_srpt_rs)
 
+# The package and DKMS read this line too.
+srpt-version := 0.2.0
+
 obj-$(srpt-mode) += $(srpt-name).o
 $(srpt-name)-y := srpt_crate.o bindings/helpers.o bindings/module/param.o \
 	bindings/module/trace.o
 
 ccflags-y += -I$(src)/bindings
+CFLAGS_bindings/module/param.o := -DSRPT_VERSION='"$(srpt-version)"'
 CFLAGS_REMOVE_bindings/helpers.o := -Wmissing-prototypes -Wmissing-declarations
 RUSTFLAGS_srpt_crate.o := $(if $(srpt-drop-in),--cfg srpt_drop_in)
 
@@ -40,3 +44,5 @@ quiet_cmd_srpt_bindgen = BINDGEN $@
 targets += bindings/generated.rs
 $(obj)/bindings/generated.rs: $(src)/bindings/helpers.c $(src)/bindings/bindgen_parameters FORCE
 	$(call if_changed_dep,srpt_bindgen)
+
+include $(src)/bindings/compat/Makefile

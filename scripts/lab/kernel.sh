@@ -12,8 +12,10 @@
 . "$(dirname "${BASH_SOURCE[0]}")/root.sh"
 # shellcheck source=scripts/lab/arm64.sh
 . "$(dirname "${BASH_SOURCE[0]}")/arm64.sh"
-
-series=7.3
+# shellcheck source=scripts/lab/rustc.sh
+. "$(dirname "${BASH_SOURCE[0]}")/rustc.sh"
+# shellcheck source=scripts/packaging/series.sh
+. "$top/scripts/packaging/series.sh"
 
 # in_apt DIRECTORY ARCHITECTURE PROGRAM ARGUMENT...
 # Runs one of apt's programs in DIRECTORY, which also holds its state.
@@ -21,6 +23,31 @@ in_apt() {
 	mkdir -p "$1/lists/partial"
 	in_root --chdir "$1" "$3" -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1" \
 		-o "APT::Architecture=$2" -o "APT::Architectures=$2" -o APT::Sandbox::User=root "${@:4}"
+}
+
+fill_series() {
+	local candidate
+
+	in_apt "$1" amd64 apt-get update
+	for candidate in "${known_series[@]}"; do
+		[[ $(in_apt "$1" amd64 apt-cache madison "linux-source-$candidate") ]] || continue
+		echo "$candidate" >"$1/series"
+		rm -r "$1/lists" "$1"/*.bin
+		return
+	done
+	die "$suite-backports has none of Linux ${known_series[*]}; try another with SRPT_SERIES="
+}
+
+# Sets $series to $SRPT_SERIES, or else to the newest known one that Debian has.
+choose_series() {
+	series=${SRPT_SERIES-}
+	if [[ -z $series ]]; then
+		series=$(cached "series-$(digest <<<"${known_series[*]}")" "Choosing a kernel" fill_series)
+		series=$(<"$series/series")
+	fi
+	[[ $series =~ ^[0-9]+\.[0-9]+$ ]] ||
+		die "SRPT_SERIES must be a series such as ${known_series[0]}, not '$series'"
+	check_series "$series" || die "SRPT_SERIES is $series, and the driver needs ${known_series[-1]} or later"
 }
 
 # Downloads the newest stock kernel of which Debian has source, headers, modules and image.
@@ -50,6 +77,7 @@ fill_source() {
 # Sets $packages, $stock_release and $source.
 need_source() {
 	need_root
+	choose_series
 	packages=$(cached "packages-$series" "Downloading Debian's Linux $series" fill_packages)
 	stock_release=$(<"$packages/release")
 	source=$(cached "source-$stock_release" "Unpacking the kernel source" fill_source)
@@ -101,7 +129,7 @@ need_stock_kernel() {
 		"Preparing the stock kernel (about 3 minutes)" fill_stock)
 }
 
-# need_kernel stock|debug|arm64
+# need_kernel stock|debug|arm64|rustc
 # Sets $kernel to the cache entry, $kernel_flags to what make needs for it, and $guest_root.
 # shellcheck disable=SC2034 # The callers use them.
 need_kernel() {
@@ -120,12 +148,16 @@ need_kernel() {
 		} | digest)" "Building the debug kernel (30 to 70 CPU-minutes)" fill_debug)
 		kernel_flags=(LLVM=1)
 		;;
+	rustc)
+		need_kernel debug
+		need_rustc_kernel
+		;;
 	"$cache"/*)
 		# An entry that the caller laid out, as the in-tree check does.
 		kernel=$1
 		;;
 	*)
-		die "no kernel is called '$1': choose stock or debug, or arm64"
+		die "no kernel is called '$1': choose stock or debug, or arm64 or rustc"
 		;;
 	esac
 }

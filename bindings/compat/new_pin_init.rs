@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `pin_init` crate, with what an older one lacks.
+
+pub use pin_init::*;
+
+/// Runs `init` on `slot`.
+///
+/// # Safety
+///
+/// As for [`PinInit::__pinned_init`].
+#[cfg(lacks_raw_try_init)]
+#[inline]
+pub unsafe fn raw_try_init<T, E>(slot: *mut T, init: impl PinInit<T, E>) -> Result<(), E> {
+    // SAFETY: By the function's requirements.
+    unsafe { init.__pinned_init(slot) }
+}
