@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What is wrong with names in configfs, and the shell commands that mend them."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from shlex import quote
+from typing import NamedTuple
+
+import names
+from machine import Driver, read
+from targets import Target, linked
+
+SAVABLE_TPG = re.compile(r"tpgt_(0|[1-9]\d*)")
+
+
+class Finding(NamedTuple):
+    problem: str
+    fix: str
+
+
+def removal(directory: Path) -> str:
+    """Works where targetcli does not. LIO's own subdirectories go with their parents."""
+    path = quote(str(directory))
+    return f"find {path} -type l -delete; find {path} -depth -type d -delete 2>/dev/null"
+
+
+def renaming(acl: Path, number: str) -> str:
+    """Keeps the ACL's LUNs as they are."""
+    new = acl.with_name(f"0x{number}")
+    steps = [f"mkdir {quote(str(new))}"]
+    for mapped in sorted(acl.glob("lun_*")):
+        if lun := linked(mapped):
+            path = quote(str(new / mapped.name))
+            steps += [f"mkdir {path}", f"ln -s {quote(str(lun))} {path}/lun"]
+            steps += [f"echo {read(mapped / 'write_protect')} >{path}/write_protect"]
+    return f"{removal(acl)}; {' && '.join(steps)}"
+
+
+def is_unsavable(target: Target) -> bool:
+    directories = [target.path, *target.acls]
+    return not all(names.suits_targetcli(path.name) for path in directories) or not all(
+        SAVABLE_TPG.fullmatch(tpg.name) for tpg in target.tpgs
+    )
+
+
+def recreation(target: Target) -> str:
+    create = f"targetcli /srpt create ib.{target.port['gid'][2:]}"
+    return f"{removal(target.path)}; {create}  # then add its LUNs and ACLs again"
+
+
+def target_findings(target: Target) -> Iterator[Finding]:
+    name = target.path.name
+    if not names.suits_targetcli(name):
+        yield Finding(f"The spelling of target {name} breaks targetcli.", recreation(target))
+    elif not target.port["gid"].endswith(target.number):
+        yield Finding(
+            f"The GID of {target.title} has changed, so target {name} would not survive a reboot.",
+            recreation(target),
+        )
+    for tpg in target.tpgs:
+        if not SAVABLE_TPG.fullmatch(tpg.name):
+            yield Finding(f"targetcli cannot save {tpg.name} of target {name}.", recreation(target))
+
+
+def is_own_address(target: Target, number: str) -> bool:
+    strings = read(target.tpgs[0] / "login_info")
+    return number in map(names.digits, re.findall(r"dest=\[?([^]\s]+)\]?:\d+", strings))
+
+
+def acl_findings(driver: Driver, target: Target, acl: Path) -> Iterator[Finding]:
+    title = f"ACL {acl.name} of {target.title}"
+    number = names.digits(acl.name) or ""
+    needs_ib_cm = len(number) == 16 and driver.parameters.get("ib_cm_on_roce") != "Y"
+    if names.matches_nobody(acl.name) or (
+        needs_ib_cm and target.is_present and not target.is_infiniband
+    ):
+        yield Finding(f"{title} never matches.", removal(acl))
+        return
+
+    if not names.suits_targetcli(acl.name):
+        fix = renaming(acl, number.zfill(32))
+        yield Finding(f"The spelling of {title} breaks targetcli.", fix)
+    if not driver.is_rust:
+        if names.is_for_rust_only(number, target.is_infiniband):
+            yield Finding(f"{title} never matches under the C driver.", "srptctl switch rust")
+    elif number == names.EVERYONE:
+        yield Finding(f"{title} admits everyone.", removal(acl))
+    elif (
+        len(target.number) == 16
+        and driver.parameters["match_target_address"] == "Y"
+        and is_own_address(target, number)
+    ):
+        yield Finding(
+            f"{title} is the target's own address, and so admits everyone.",
+            f"echo N >/sys/module/{driver.module}/parameters/match_target_address",
+        )

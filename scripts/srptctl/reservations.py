@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What becomes of reservations when the srpt fabric is taken down and made again."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from machine import FABRIC, read
+from targets import Target, linked
+
+
+def backstores_of(targets: list[Target]) -> set[Path]:
+    return {backstore for target in targets for lun in target.luns if (backstore := linked(lun))}
+
+
+def state(backstore: Path, name: str) -> str:
+    """Empty for a device that keeps its own reservations."""
+    with suppress(OSError):
+        return read(backstore / "pr" / name)
+    return ""
+
+
+def saved_keys(backstore: Path) -> list[str]:
+    """The srpt registrations that LIO has stored for APTPL, in the form that it takes back."""
+    if not state(backstore, "res_aptpl_active").endswith(": Activated"):
+        return []
+    serial = read(backstore / "wwn/vpd_unit_serial").partition(": ")[2]
+    file = Path(read(FABRIC.parent / "dbroot"), "pr", f"aptpl_{serial}")
+    text = read(file) if file.exists() else ""
+    entries = re.findall(r"^PR_REG_START:.*?\n(.*?)\nPR_REG_END:", text, re.MULTILINE | re.DOTALL)
+    return [entry.replace("\n", ",") for entry in entries if "initiator_fabric=srpt\n" in entry]
+
+
+def is_exported_elsewhere(backstore: Path) -> bool:
+    """LIO takes stored registrations only for a device that has no LUN."""
+    luns = FABRIC.parent.glob("*/*/*/lun/lun_*")
+    return any(not lun.is_relative_to(FABRIC) and linked(lun) == backstore for lun in luns)
+
+
+def holders(backstore: Path) -> list[str]:
+    """The ACLs that have a key."""
+    return re.findall(
+        r"^srpt Node: (\S+)", state(backstore, "res_pr_registered_i_pts"), re.MULTILINE
+    )
+
+
+def losses(backstores: set[Path]) -> Iterator[str]:
+    for backstore in sorted(backstores):
+        name, keys = backstore.name, holders(backstore)
+        if re.match("SPC-2 Reservation: srpt ", state(backstore, "res_holder")):
+            yield f"the RESERVE on {name} would be lost"
+        if keys and is_exported_elsewhere(backstore):
+            yield f"the keys and the reservation on {name} would be lost: another fabric has it too"
+        elif keys and not saved_keys(backstore):
+            yield f"the keys and the reservation on {name} would be lost: they are without APTPL"
+        elif any("/" in key for key in keys):
+            yield f"the keys of a group's hosts on {name} would be lost"
+
+
+class Keys:
+    """Hands stored keys back to LIO, which keeps each until its ACL gets its LUN."""
+
+    def __init__(self, backstores: set[Path]) -> None:
+        self.backstores = [path for path in backstores if not is_exported_elsewhere(path)]
+        self.handed: set[tuple[Path, str, str]] = set()
+
+    def restore(self, acls: set[tuple[str, str]]) -> None:
+        """For these pairs of a target and an ACL, while the fabric has no LUN."""
+        for backstore in self.backstores:
+            for entry in saved_keys(backstore):
+                fields = dict(re.findall(r"(\w+)=([^,]*)", entry))
+                key = backstore, fields["initiator_node"], entry
+                if (fields["target_node"], key[1]) in acls and key not in self.handed:
+                    (backstore / "pr/res_aptpl_metadata").write_text(entry)
+                    self.handed.add(key)
+
+    def note_losses(self) -> None:
+        """Before the fabric is taken down, and with it the keys that ACLs have taken."""
+        self.handed = {key for key in self.handed if key[1] not in holders(key[0])}

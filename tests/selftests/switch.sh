@@ -1,0 +1,122 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# srptctl switch, reload and drain, under verified I/O.
+
+. "$(dirname "$0")/lib.sh"
+. "$selftests/lib/multipath.sh"
+. "$selftests/lib/reserve.sh"
+
+parameters=/sys/module/ib_srpt_rs/parameters
+
+# Leaves an emulated machine time for srptctl.
+start_light_io() {
+	start_io --bsrange=4k-16k --iodepth=4 --thinktime=40ms --thinktime_blocks=4 --verify_backlog=4
+}
+
+# change ARGUMENT...
+change() {
+	srptctl "$@"
+	wait_for_io
+}
+
+report_pause() {
+	finish_io
+	echo "The longest waits of a read and a write:" \
+		"$(sed -nE 's/^ +lat (\(.sec\)).* max=([^,]*),.*/\2 \1/p' "$tmp/fio-${disk##*/}.log" | xargs)"
+}
+
+start_tools() {
+	defer rm -rf /run/srptctl
+}
+
+test_switch_and_reload() {
+	local conf=/etc/modprobe.d/srpt-selftest.conf other
+
+	start_tools
+	start_target srpt_srq_size=77 max_channels=99
+	put "$tpg/attrib/srp_sq_size" 512
+	need_modules tcm_loop
+	other=$lio/loopback/naa.5001405000000001
+	mkdir -p "$other"
+	defer rmdir "$other" "$lio/loopback"
+	login
+	clear_attentions "$sg"
+	reserve "$sg" a1 --param-aptpl
+	defer rm "$(<"$lio/dbroot")/pr/aptpl_srpt-disk0"
+	reconnect_quickly
+	start_light_io
+
+	change switch C
+	[[ ! -e $debugfs ]]
+	expect_file /sys/module/ib_srpt/parameters/srpt_srq_size 77
+
+	# A step that fails.
+	put "$conf" 'options ib_srpt_rs initiator_timeout=soon'
+	defer rm -f "$conf"
+	expect_failure srptctl switch rust
+	expect_match "$output" 'Invalid argument; rolled back, and the c driver serves$'
+	rm "$conf"
+
+	change switch rust
+	change reload
+	report_pause
+	expect_file "$parameters/max_channels" 99
+	expect_file "$tpg/attrib/srp_sq_size" 512
+	expect_match "$(sg_persist -n --read-reservation "$sg")" 'Key=0xa1.*Write Exclusive'
+	[[ -d $other ]]
+}
+
+test_warnings_come_first() {
+	local id
+
+	start_tools
+	start_target
+	add_acl 0x00000000000000000000ffff0a000507
+	login
+	clear_attentions "$sg"
+	reserve "$sg" a1
+	id=$(field id "$(<"$debugfs/channels")")
+	expect_failure srptctl switch c
+	expect_match "$output" 'disk0 would be lost: .*without APTPL.*not match ACL 0x0*ffff0a.*--force'
+	expect_equal "$(field id "$(<"$debugfs/channels")")" "$id" "the channel"
+
+	mkdir "$srpt/0xfe800000000000000000000000000001"
+	expect_match "$(srptctl switch c --force 2>&1)" 'ib.fe80*1 is gone until'
+	expect_match "$(<"$backstore/pr/res_holder")" '^No SPC'
+	srptctl switch rust
+	[[ -d $srpt/0xfe800000000000000000000000000001 ]]
+}
+
+# The guide's test has ALUA groups and multipathd.
+test_drain() {
+	local first_tpg first_host first_disk
+
+	start_tools
+	start_target
+	login
+	put "$rports/port-$host:1/reconnect_delay" 1
+	first_tpg=$tpg first_host=$host first_disk=$disk
+	add_link 1
+	export_backstores rxe1 "$backstore"
+	expect_failure srptctl drain rxe0/1
+	expect_match "$output" 'last path to disk0'
+	login from=rxe1
+	add_multipath "$first_disk" "$disk"
+	start_light_io
+
+	change drain ' RXE0:1 '
+	expect_file "$first_tpg/enable" 0
+	wait_for has_paths F A
+	expect_failure srptctl drain "ib.$gid"
+	expect_match "$output" 'rxe1/1 is the last path'
+
+	srptctl resume rxe0
+	reinstate_path "$first_host" "$first_disk"
+	change drain rxe1
+	wait_for has_paths A F
+	wait_for_io
+	report_pause
+}
+
+run_cases "$@"
