@@ -15,21 +15,25 @@ In a guest, with a toolchain and kernels that are fetched and cached on first us
   make soak [SOAK_SECONDS=1800] [SEED=N]
                             verified I/O under random disruption, on the debug kernel
   make check-sweep [SEED=N] send every opcode to every kind of LUN, on the debug kernel
+  make check-debug          run more of the selftests on the debug kernel
   make check-adapters       run the I/O tests with the limits of each kind of adapter
   make check-arm64          run the I/O and protocol tests on arm64, with 16 KiB pages
+  make check-kernels        serve LUNs on each kernel series, and with the newest rustc
   make bench                compare the cost with that of the C driver
   make fuzz                 fuzz the protocol parsers
   make blktests BLKTESTS=DIR
                             run the srp group of a built blktests checkout
   make iscsi-test-cu        compare libiscsi's SCSI results with those of the C driver
   make check-in-tree        build the driver in a kernel tree, as m and y, and serve a LUN
-  make check-deb            install the package in a clean root, and serve a LUN
+  make check-deb            upgrade to the package, fall back to C, and remove it
+  SERIES=7.2                with any of these: that kernel series, and not the newest
 
 For your own kernel (KDIR defaults to the running kernel's tree):
   make [KDIR=DIR] [LLVM=1]  build ib_srpt_rs.ko
     SRPT_DROP_IN=1            name it ib_srpt.ko instead
   make install [DESTDIR=DIR], make uninstall
-                            add or remove the module and its modprobe.d file
+                            add or remove the module, srptctl and the modprobe.d file
+  make install-tools        add only the last two, for a module from "dkms add scripts/dkms"
   make deb                  build a DKMS package for Debian 13
   make in-tree KSRC=DIR     put the driver, its manual and its selftests into a kernel source tree
 
@@ -41,15 +45,19 @@ endef
 # The scripts start their own makes.
 unexport MAKEFLAGS MAKELEVEL
 
+ifdef SERIES
+export SRPT_SERIES = $(SERIES)
+endif
+
 SOAK_SECONDS ?= 1800
 kernel_option = $(if $(KERNEL),--kernel "$$KERNEL")
 demo_options = $(kernel_option) $(if $(IMAGE),--image "$$IMAGE") $(if $(LINK),--link "$$LINK")
 
-.PHONY: modules install uninstall rust-analyzer help demo shell test lint soak bench fuzz \
-	blktests iscsi-test-cu check-sweep check-adapters check-arm64 check-in-tree check-deb deb \
-	in-tree clean distclean
+.PHONY: modules install install-tools uninstall rust-analyzer help demo shell test lint soak bench \
+	fuzz blktests iscsi-test-cu check-sweep check-debug check-adapters check-arm64 \
+	check-kernels check-in-tree check-deb deb in-tree clean distclean
 
-modules install uninstall rust-analyzer:
+modules install install-tools uninstall rust-analyzer:
 	@scripts/module $@ $(MAKEOVERRIDES)
 
 help:
@@ -75,7 +83,7 @@ check-sweep:
 	@scripts/vm --kernel debug --append 'nr_cpus=1 mem=1G' -- \
 		env SRPT_SWEEP=100 $(if $(SEED),SRPT_SEED=$(SEED)) tests/selftests/sweep.sh
 
-check-adapters check-arm64: check-%:
+check-debug check-adapters check-arm64: check-%:
 	@scripts/test --suite $* $(addprefix --case ,$(CASE)) $(TEST)
 
 bench:
@@ -90,7 +98,7 @@ blktests:
 iscsi-test-cu:
 	@scripts/vm -- tests/conformance/iscsi-test-cu $(TEST)
 
-check-in-tree check-deb: check-%:
+check-kernels check-in-tree check-deb: check-%:
 	@tests/packaging/$*-slow.sh
 
 deb:

@@ -22,7 +22,9 @@ refused() {
 check_unusable_trees_are_explained() {
 	refused 'not a kernel tree' '' Makefile
 	refused 'not prepared' '' include/config/auto.conf
-	refused 'is Linux 7.30.*needs Linux 7.3' '/UTS_RELEASE/s/7\.3/7.30/'
+	refused 'is Linux 6.30.*needs Linux 7.2 or later' '/UTS_RELEASE/s/"[0-9]*\.[0-9]*/"6.30/'
+	refused 'tested up to Linux .* Trying 7.30.*lacks Module.symvers' \
+		'/UTS_RELEASE/s/"[0-9]*\.[0-9]*/"7.30/' Module.symvers
 	refused 'lacks CONFIG_RUST CONFIG_TARGET_CORE' '/^CONFIG_\(RUST\|TARGET_CORE\)=/d'
 	refused 'lacks the Rust metadata' '' rust/libkernel.rmeta
 	refused 'lacks Module.symvers' '' Module.symvers
@@ -41,20 +43,12 @@ installed() {
 	"${make[@]}" install
 	with_root "$1"
 	"${make[@]}" uninstall
-	expect 0 '^$' find "$scratch/root" -name 'ib_srpt*'
+	expect 0 '^$' find "$scratch/root" -name '*srpt*'
 	expect 1 '^$' grep updates/ "$scratch/root/lib/modules/$release/modules.dep"
 }
 
-# shellcheck disable=SC2016 # The guest expands these.
-check_own_name_takes_the_options_of_ib_srpt() {
-	installed 'echo options ib_srpt srpt_srq_size=77 >/etc/modprobe.d/local.conf
-		modprobe ib_srpt srp_max_req_size=4096
-		cd /sys/module/ib_srpt_rs/parameters
-		[[ ! -e /sys/module/ib_srpt && $(<srpt_srq_size) == 77 && $(<srp_max_req_size) == 4096 ]]
-		cd -
-		modprobe -r ib_srpt
-		[[ ! -e /sys/module/ib_srpt_rs ]]
-		'"$serves_a_lun"
+check_own_name() {
+	installed '[[ -s /usr/local/share/man/man8/srptctl.8 ]]; tests/packaging/guest/installed.sh'
 }
 
 check_drop_in_name() {
@@ -62,6 +56,18 @@ check_drop_in_name() {
 		[[ -d /sys/module/ib_srpt/parameters && -d /sys/kernel/debug/ib_srpt_rs ]]
 		rmmod ib_srpt
 		SRPT_DRIVER=ib_srpt '"$serves_a_lun" SRPT_DROP_IN=1
+}
+
+# The build is in deb-slow.sh.
+check_dkms_add() {
+	local version
+
+	version=$(sed -n 's/^srpt-version := //p' Kbuild)
+	mkdir "$scratch"/{src,dkms}
+	in_root --unshare-user --uid 0 --tmpfs /var/lib/dkms \
+		dkms add scripts/dkms --sourcetree "$scratch/src" --dkmstree "$scratch/dkms"
+	diff -r srpt "$scratch/dkms/ib-srpt-rs/$version/source/srpt"
+	grep -q "_MIN=\"${known_series[-1]}\"" scripts/dkms/dkms.conf
 }
 
 check_in_tree_files() {
@@ -76,6 +82,7 @@ check_in_tree_files() {
 	[[ $(find "$tree" -type f -exec cksum {} + | sort) == "$before" ]]
 
 	diff -r srpt "$tree/drivers/infiniband/ulp/srpt_rs/srpt"
+	expect 1 '^$' grep -rlw compat "$tree/drivers/infiniband/ulp/srpt_rs"
 	grep -q ulp/srpt_rs/Kconfig "$tree/drivers/infiniband/Kconfig"
 	grep -q 'CONFIG_INFINIBAND_SRPT_RS.*srpt_rs/' "$tree/drivers/infiniband/ulp/Makefile"
 	in_root make -C "$tree/tools/testing/selftests" TARGETS=$tests INSTALL_PATH="$scratch/out" \

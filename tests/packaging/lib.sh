@@ -39,8 +39,8 @@ copy_kernel_skeleton() {
 # Runs a shell script in a guest that has no Rust driver but what was put into $scratch/root.
 with_root() {
 	mkdir "$scratch/share"
-	(cd "$scratch/root" && find . -type f | tar -cf "$scratch/share/root.tar" -T -)
-	SRPT_MODULE=none guest --share "$scratch/share" -- bash -exc \
+	(cd "$scratch/root" && find . -type f -o -path '*/sbin/*' | tar -cf "$scratch/share/root.tar" -T -)
+	SRPT_MODULE=none guest --append nr_cpus=1 --share "$scratch/share" -- bash -exc \
 		"tar -xf ${scratch@Q}/share/root.tar -C /; $1"
 }
 

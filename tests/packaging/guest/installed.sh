@@ -1,0 +1,91 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# In a guest on which the driver is installed: the modprobe.d rules, and the README's steps.
+
+. "$(dirname "$0")/../../selftests/lib.sh"
+
+conf=/etc/modprobe.d/local.conf
+
+# expect_parameter MODULE NAME VALUE
+expect_parameter() {
+	expect_file "/sys/module/$1/parameters/$2" "$3"
+}
+
+hide_the_module() {
+	local file
+
+	file=$(modinfo -n ib_srpt_rs)
+	mv "$file" "$tmp/hidden"
+	defer mv "$tmp/hidden" "$file"
+}
+
+test_options_apply_under_either_name() {
+	local name
+
+	defer rm "$conf"
+	put "$conf" $'options ib_srpt srpt_service_guid=1234 srpt_srq_size=77 srp_max_req_size=2000
+options ib_srpt_rs srpt_srq_size=88 max_channels=5'
+	for name in ib_srpt ib_srpt_rs; do
+		modprobe "$name" srp_max_req_size=4096
+		[[ ! -e /sys/module/ib_srpt ]]
+		expect_parameter ib_srpt_rs srpt_service_guid 0x0000000000001234
+		expect_parameter ib_srpt_rs srpt_srq_size 88
+		expect_parameter ib_srpt_rs srp_max_req_size 4096
+		modprobe -r "$name"
+		[[ ! -e /sys/module/ib_srpt_rs ]]
+	done
+
+	hide_the_module
+	expect_failure modprobe ib_srpt_rs
+	modprobe ib_srpt
+	expect_parameter ib_srpt srpt_service_guid 0x0000000000001234
+	expect_parameter ib_srpt srpt_srq_size 88
+	modprobe -r ib_srpt
+	[[ ! -e /sys/module/ib_srpt ]]
+}
+
+# All that a reboot would lose.
+shut_down() {
+	logout_all
+	targetctl clear
+	unload_driver
+	remove_links
+}
+
+test_readme_survives_reboots() {
+	local string
+
+	need_dbus
+	export TARGETCLI_HOME=$tmp/targetcli
+	add_link_pair
+	sed -n '/^Then, as root/,/^On the initiator/p' README.md | sed '1,/^```/d; /^```/,$d' |
+		sed 's/mlx5_0/rxe0/' | bash -e >"$tmp/shown"
+	string=$(grep -m 1 -o 'id_ext=.*dest=.*' "$tmp/shown")
+	port_gid rxe0
+	targetcli "/srpt/ib.$gid/acls" create ib.0000000000000000000000fffe000001 >/dev/null
+	targetcli saveconfig >/dev/null
+	shut_down
+
+	targetctl restore
+	add_link_pair
+	add_target rxe6 "$string"
+	find_lun 0
+	round_trip
+	expect_match "$(srptctl switch c --force 2>&1)" 'The c driver serves'
+	shut_down
+
+	hide_the_module
+	add_link_pair
+	targetctl restore
+	expect_log 'falling back to the C driver'
+	expect_log 'the C driver will not match ACL ib.00000000000000000000ffffc0000207'
+	expect_equal "$(log_count 'will not match')" 1 "the number of ACLs named"
+	add_target rxe0 "$string"
+	find_lun 0
+	cmp -n 64K "$disk" "$tmp/sent"
+	expect_failure srptctl doctor
+	expect_match "$output" 'ffffc0000207 of rxe0/1 never matches under the C driver'
+}
+
+run_cases "$@"
