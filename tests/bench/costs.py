@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attribution import Profile
-from figures import WORKLOADS, Figure, Row, read_iops, verdict
+from figures import WORKLOADS, Figure, Row, read_iops, read_jobs, verdict
 
 DISKS = {"fabric": "null_blk", "nvme": "NVMe"}
 DEEP = ("read-4k", "write-4k")
@@ -29,8 +29,7 @@ EVENTS = {
 
 
 def commands(path: Path) -> int:
-    read_iops(path)
-    job = json.loads(path.read_text())["jobs"][0]
+    job = read_jobs(path)[0]
     return int(job["read"]["total_ios"] + job["write"]["total_ios"])
 
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 WORKLOADS = {
     "read-4k-depth-1": "4 KiB read, depth 1",
@@ -43,13 +43,17 @@ class Row:
     goal: str
 
 
-def read_iops(path: Path) -> dict[str, float]:
-    iops = {}
-    for job in json.loads(path.read_text())["jobs"]:
-        iops[job["jobname"]] = job["read"]["iops"] + job["write"]["iops"]
-        if job["error"] or not iops[job["jobname"]]:
+def read_jobs(path: Path) -> list[dict[str, Any]]:
+    """The jobs of a fio report, all of which have done I/O without an error."""
+    jobs: list[dict[str, Any]] = json.loads(path.read_text())["jobs"]
+    for job in jobs:
+        if job["error"] or not job["read"]["iops"] + job["write"]["iops"]:
             raise SystemExit(f"{path}: {job['jobname']} failed")
-    return iops
+    return jobs
+
+
+def read_iops(path: Path) -> dict[str, float]:
+    return {job["jobname"]: job["read"]["iops"] + job["write"]["iops"] for job in read_jobs(path)}
 
 
 def verdict(figure: Figure, ratio: float) -> str:

@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import costs
-from figures import WORKLOADS, Figure, Row, compare, read_iops
+from figures import WORKLOADS, Figure, Row, compare, read_iops, read_jobs
 
 SETUPS = {"null": "", "srq": ", SRQ", "fileio": ", fileio"}
 MUST_BE_FASTER = {"read-4k-depth-1", "read-4k", "read-128k"}
@@ -55,8 +55,7 @@ def fragmented(run: Path) -> Iterator[Figure]:
 
 def percentiles(run: Path) -> Iterator[Figure]:
     for case, title in LATENCY_CASES.items():
-        read_iops(run / f"{case}.json")
-        job = json.loads((run / f"{case}.json").read_text())["jobs"][0]
+        job = read_jobs(run / f"{case}.json")[0]
         times = job["read"]["lat_ns"]["percentile"]
         yield Figure(f"Median, {title}", times["50.000000"])
         yield Figure(f"99.9 %, {title}", times["99.900000"], 1.0, 0.5)
