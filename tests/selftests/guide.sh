@@ -5,22 +5,62 @@
 
 . "$(dirname "$0")/lib.sh"
 
-# A kernel tree has a copy of the guide among the tests.
-guide=$selftests/admin-guide.rst
-[[ -e $guide ]] || guide=$selftests/../../Documentation/admin-guide.rst
+# A kernel tree has copies of the pages among the tests.
+pages=$selftests
+[[ -e $pages/admin-guide.rst ]] || pages=$selftests/../../Documentation
+guide=$pages/admin-guide.rst
 
+unit=/etc/systemd/system/srp-login.service
 # The guide writes these, and must not overwrite anyone's own.
-written=(/srv/disk0.img /mnt/srp /etc/modprobe.d/srp-port.conf
-	/etc/{target,rtslib-fb-target}/saveconfig.json)
+written=(/srv/disk0.img /mnt/srp /etc/modprobe.d/srp-port.conf /run/srptctl /etc/multipath/wwids
+	/etc/{target,rtslib-fb-target}/saveconfig.json /var/lib/prometheus/node-exporter/srpt.prom
+	"$unit" "${unit%/*}/multi-user.target.wants/${unit##*/}")
 
-# Puts each "sh" block in a file of its own. Those for InfiniBand are a sequence apart.
+# Puts each "sh" block in a file of its own. Two sections are sequences apart.
 extract_blocks() {
 	awk -v directory="$tmp" '
-		/^==/ { sequence = previous == "On InfiniBand" ? "infiniband" : "general" }
+		/^==/ { sequence = "general" }
+		/^==/ && previous == "On InfiniBand" { sequence = "infiniband" }
+		/^==/ && previous ~ /^Two ports/ { sequence = "multipath" }
 		{ previous = $0 }
 		$0 == ".. code-block:: sh" { file = sprintf("%s/%s%02d", directory, sequence, ++n); next }
 		/^[^ ]/ { file = "" }
-		file { print substr($0, 4) >file }' "$guide"
+		file { print substr($0, 4) >file }' "$guide" "$pages/operation.rst"
+}
+
+# The guests have no systemd, so this runs the unit's commands in its place.
+boot_the_initiator() {
+	systemd-analyze verify --man=no "$unit"
+	[[ -L ${written[-1]} ]]
+	rmmod ib_srp
+	bash -ec "$(sed -n 's/^ExecStart=//p' "$unit")"
+	find_host
+	find_lun 0
+	reconnect_quickly
+}
+
+find_both_paths() {
+	local port known=()
+
+	for port in "$rports"/*; do
+		find_host "${known[@]}"
+		known+=("$rports/port-$host:1")
+		find_lun 0
+		put "$rports/port-$host:1/reconnect_delay" 1
+	done
+	udevadm settle
+}
+
+start_multipathd() {
+	disk=/dev/$(dmsetup info --columns --noheadings -o blkdevname --select 'uuid=~^mpath')
+	multipathd -d -s &>/dev/null &
+	defer multipath -F
+	start_io --bsrange=4k-16k --iodepth=4 --thinktime=40ms --thinktime_blocks=4 --verify_backlog=4
+}
+
+# has_good_paths COUNT
+has_good_paths() {
+	[[ $(dmsetup status --target multipath | grep -oE ':[0-9]+ A ' | wc -l) == "$1" ]]
 }
 
 # Does between two blocks what a reader would: waits for the result, and looks at it.
@@ -31,6 +71,12 @@ review() {
 		;;
 	*'srp_daemon -o -c'*)
 		expect_match "$(<"$tmp/shown")" "dgid=$GID,"
+		;;
+	*systemctl*)
+		boot_the_initiator
+		;;
+	*scsi_dh_alua*)
+		find_both_paths
 		;;
 	*add_target* | *'srp_daemon -e -o'*)
 		find_host
@@ -46,15 +92,25 @@ review() {
 		wait_for test ! -e "/sys/class/scsi_host/host$host"
 		expect_equal "$(debugfs -R 'cat greeting' /srv/disk0.img 2>/dev/null)" hello greeting
 		;;
-	*'rmmod ib_srpt_rs'*)
-		[[ ! -e $debugfs ]]
-		driver=ib_srpt login
-		logout
+	*'srptctl metrics'*)
+		expect_match "$(</var/lib/prometheus/node-exporter/srpt.prom)" 'srpt_lun_commands_total\{'
 		;;
-	*'rmmod ib_srpt'*)
-		login
-		has_channels 1
-		logout
+	*'srptctl reload'* | *'srptctl switch'*)
+		expect_match "$(<"$tmp/shown")" 'driver serves, after'
+		round_trip 4
+		;;
+	*'multipath -ll'*)
+		expect_match "$(<"$tmp/shown")" "hwhandler='1 alua'.*prio=50.*prio=10"
+		start_multipathd
+		;;
+	*'srptctl drain'*)
+		wait_for has_good_paths 1
+		wait_for_io
+		;;
+	*'srptctl resume'*)
+		wait_for has_good_paths 2
+		wait_for_io
+		finish_io
 		;;
 	*) return 0 ;;
 	esac
@@ -87,7 +143,7 @@ follow() {
 test_commands() {
 	add_link 0
 	remove_device rxe0
-	NETDEV=srpt0 follow general 6
+	NETDEV=srpt0 follow general 9
 }
 
 test_infiniband() {
@@ -96,6 +152,15 @@ test_infiniband() {
 	HCA=rxe0 HOST_HCA=rxe6 follow infiniband 3
 	round_trip
 	cmp -n 64K /srv/disk0.img "$tmp/sent"
+}
+
+test_multipath() {
+	add_link 0
+	add_link 1
+	need_programs multipathd udevadm
+	/usr/lib/systemd/systemd-udevd --daemon 2>/dev/null
+	defer udevadm control --exit
+	follow multipath 4
 }
 
 test_troubleshooting_quotes_the_driver() {
