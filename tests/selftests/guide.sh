@@ -48,6 +48,7 @@ find_both_paths() {
 		find_lun 0
 		put "$rports/port-$host:1/reconnect_delay" 1
 	done
+	wait_for grep -qx active/non-optimized /sys/class/scsi_device/"$host":0:0:0/device/access_state
 	udevadm settle
 }
 
