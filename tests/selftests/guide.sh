@@ -12,7 +12,8 @@ guide=$pages/admin-guide.rst
 
 unit=/etc/systemd/system/srp-login.service
 # The guide writes these, and must not overwrite anyone's own.
-written=(/srv/disk0.img /mnt/srp /etc/modprobe.d/srp-port.conf /run/srptctl /etc/multipath/wwids
+written=(/srv/disk0.img /mnt/srp /etc/modprobe.d/srp-port.conf /run/srptctl
+	/etc/multipath/{bindings,wwids}
 	/etc/{target,rtslib-fb-target}/saveconfig.json /var/lib/prometheus/node-exporter/srpt.prom
 	"$unit" "${unit%/*}/multi-user.target.wants/${unit##*/}")
 
@@ -48,7 +49,7 @@ find_both_paths() {
 		find_lun 0
 		put "$rports/port-$host:1/reconnect_delay" 1
 	done
-	wait_for grep -qx active/non-optimized /sys/class/scsi_device/"$host":0:0:0/device/access_state
+	wait_for grep -qx active/non-optimized /sys/class/scsi_device/*/device/access_state
 	udevadm settle
 }
 
