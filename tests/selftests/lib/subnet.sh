@@ -82,7 +82,8 @@ ipoib_interface() {
 
 	gid=$(port_attribute "$1" "$2" gids/0)
 	gid=$(sed -E 's/://g; s/^.{16}//; s/../:&/g' <<<"$gid")
-	ip -o link show type ipoib | awk -F '[:@] ?' -v guid="$gid " 'index($0, guid) { print $2; exit }'
+	ip -o link show type ipoib |
+		awk -F '[:@] ?' -v guid="$gid " 'index($0, guid) && !n++ { print $2 }'
 }
 
 # answers_peer ADDRESS
