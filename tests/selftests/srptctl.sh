@@ -18,7 +18,9 @@ test_bad_input() {
 	expect_one_line 'invalid choice' srptctl stats
 	expect_one_line 'invalid seconds' srptctl drain --timeout soon rxe0
 	expect_one_line 'no SRP target driver is loaded' srptctl status
-	expect_one_line 'as root' setpriv --reuid=65534 srptctl doctor
+	# The checkout may be in a directory that only its owner can read.
+	expect_one_line 'as root' setpriv --reuid=65534 --{inh,ambient}-caps=+dac_read_search \
+		srptctl doctor
 	expect_one_line 'not an IP address' srptctl acl host.example
 	start_target
 	expect_one_line "'mlx5_0/1' is no port .*: rxe0/1" srptctl drain mlx5_0/1
