@@ -123,8 +123,7 @@ impl Flow {
     fn advance(&mut self, index: usize) -> Result {
         if self.pending.get(index)?.stage() == Stage::NeedsMemory {
             match self.equip(index) {
-                Ok(()) => (),
-                Err(Shortage::Limit) => self.pending.get(index)?.was_held = true,
+                Ok(()) | Err(Shortage::Limit) => (),
                 Err(Shortage::Memory) => {
                     let tag = self.drop_pending(index)?;
                     return self.answer_busy(tag);
@@ -143,7 +142,6 @@ impl Flow {
             .ok_or(EINVAL)?;
         let unit = entry.unit.or_else(|| self.tasks.session.unit(lun));
         if !is_its_turn || unit.is_some_and(|unit| self.tasks.holds(access, lun, unit.backend)) {
-            entry.was_held = true;
             return Ok(());
         }
         self.release(index)
@@ -213,11 +211,10 @@ impl Flow {
             return self.manage(ioctx, tmf, index);
         }
         // LIO could not show a command to a reset that came through another channel while it waited.
-        let was_reset = entry.was_held
-            && entry.unit.is_some_and(|then| {
-                let now = self.tasks.session.unit(ioctx.task.lun);
-                now.is_some_and(|now| now.backend == then.backend && now.resets > then.resets)
-            });
+        let was_reset = entry.unit.is_some_and(|then| {
+            let now = self.tasks.session.unit(ioctx.task.lun);
+            now.is_some_and(|now| now.backend == then.backend && now.resets > then.resets)
+        });
         if was_reset {
             let tag = self.cancel(ioctx);
             return self.answer(tag, Brief::Status(scsi::TASK_ABORTED));

@@ -43,8 +43,6 @@ pub(super) struct Entry {
     whereabouts: Whereabouts,
     /// What the LUN led to on arrival.
     pub(super) unit: Option<Unit>,
-    /// Whether it has had to wait for more than its own fetch.
-    pub(super) was_held: bool,
 }
 
 impl Entry {
@@ -134,7 +132,6 @@ impl Pending {
             class,
             whereabouts: Whereabouts::NeedsMemory(ioctx),
             unit,
-            was_held: false,
         })?;
         Ok(index)
     }

@@ -51,7 +51,8 @@ test_task_attributes() {
 }
 
 test_task_management() {
-	srp-initiator run overlap::{abort,reset}_of_waiting_commands overlap::reset_from_another_initiator
+	srp-initiator run overlap::{abort,reset}_of_waiting_commands \
+		overlap::reset_{from_another_initiator,during_fetches}
 }
 
 test_cuts() {

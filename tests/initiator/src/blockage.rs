@@ -361,7 +361,10 @@ impl<'a> Backlog<'a> {
         let held = channel.send_all(&gate::writes(obstacle.lun(), DEVICE_THREADS + 1))?;
         blockage.wait_for(DEVICE_THREADS)?;
         let waiting = Writes::send(target, channel, obstacle.lun(), waiting)?;
-        catch_up(channel)?;
+        // Fetches end in order, so theirs have once this one has.
+        channel
+            .round_trip(lun::RAM)
+            .context("another LUN is not served")?;
         Ok(Self {
             blockage,
             held,

@@ -11,7 +11,8 @@ use crate::{
     gate,
     request::{function::*, offset, Request, BLOCK},
     response::Outcome,
-    target::{lun, Initiator, Target, CREDITS},
+    target::{field, lun, Initiator, Target, CREDITS},
+    wait,
 };
 use anyhow::{ensure, Context, Result};
 
@@ -26,6 +27,7 @@ cases![
     abort_of_waiting_commands,
     reset_of_waiting_commands,
     reset_from_another_initiator,
+    reset_during_fetches,
 ];
 
 fn head_of_queue(request: Request) -> Request {
@@ -236,4 +238,35 @@ fn reset_from_another_initiator(target: &Target) -> Result<()> {
         let other = target.channel_of(Initiator::Neighbour)?;
         reset(target, obstacle, Some(other))
     })
+}
+
+/// LIO does not know a write until its data is there.
+fn reset_during_fetches(target: &Target) -> Result<()> {
+    const LEN: usize = 256 << 10;
+    const COUNT: usize = 32;
+
+    let (mut channel, mut other) = (target.channel()?, target.channel_of(Initiator::Neighbour)?);
+    let blockage = Blockage::new(target, Frozen)?;
+    let held = blockage.hold_writes(&mut channel, 1)?;
+    let memory = target.memory(&[LEN])?;
+    let write = Request::write(lun::FILE, 0, LEN, &memory.direct());
+    let tags = channel.send_all(&vec![write; COUNT])?;
+    let all = (held.len() + COUNT).to_string();
+    wait::until("the driver has all the writes", || {
+        let has_all = |line: &String| field(line, "inflight").is_ok_and(|count| count == all);
+        Ok(target.channels()?.iter().any(has_all))
+    })?;
+    let reset = other.send(&Request::task(lun::FILE, LUN_RESET, 0))?;
+    gate::wait_for_abort()?;
+    drop(blockage);
+    other.receive(reset)?.expect(Outcome::COMPLETE)?;
+    channel.receive_all(&held, Outcome::TASK_ABORTED)?;
+    let mut missed = 0;
+    for tag in tags {
+        missed += usize::from(channel.receive(tag)?.outcome != Outcome::TASK_ABORTED);
+    }
+    // The worker can be on its way to LIO with one as the reset begins.
+    ensure!(missed <= 1, "the reset missed {missed} writes");
+    channel.clear_attention(lun::FILE)?;
+    channel.finish(lun::FILE)
 }
