@@ -117,13 +117,18 @@ expect_refusal() {
 	expect_match "$(kernel_log)" "$expected"
 }
 
+# ib_srp refuses a new login until it has finished, which is after the SCSI host has gone.
+is_logged_out() {
+	[[ ! -e /sys/class/scsi_host/host$1 ]] && ! grep -qsF +srp_remove /proc/[0-9]*/comm
+}
+
 # logout [HOST]
 logout() {
 	local number=${1:-$host}
 
 	# The port may be going away already, with its device.
 	put "$rports/port-$number:1/delete" 1 2>/dev/null || :
-	wait_for test ! -e "/sys/class/scsi_host/host$number"
+	wait_for is_logged_out "$number"
 }
 
 logout_all() {
