@@ -4,6 +4,7 @@
 # The initiator's side: the kernel's ib_srp, and I/O through it.
 
 rports=/sys/class/srp_remote_ports
+kernel_release=$(</proc/sys/kernel/osrelease)
 
 # load_initiator [PARAMETER...]
 # Has ib_srp loaded with just these parameters. "login" loads it with none if it is absent.
@@ -122,10 +123,18 @@ is_logged_out() {
 	[[ ! -e /sys/class/scsi_host/host$1 ]] && ! grep -qsF +srp_remove /proc/[0-9]*/comm
 }
 
+# is_settled REMOTE-PORT
+# A port is blocked from the loss of its connection until it fails its I/O, if it ever does.
+is_settled() {
+	! grep -qsx blocked "$1/state" || grep -qsx off "$1/fast_io_fail_tmo"
+}
+
 # logout [HOST]
 logout() {
 	local number=${1:-$host}
 
+	# The ib_srp of Linux 7.2 oopses when a port is deleted while it is blocked.
+	[[ $kernel_release != 7.2.* ]] || wait_for is_settled "$rports/port-$number:1"
 	# The port may be going away already, with its device.
 	put "$rports/port-$number:1/delete" 1 2>/dev/null || :
 	wait_for is_logged_out "$number"
