@@ -219,7 +219,7 @@ test_hung_handler() {
 	write_blocks 0 64 &
 	wait_for holds "/sys/class/scsi_device/$host:0:0:$user_disk/device/device_busy" 1
 	find_lun "$scsi_disk"
-	expect_good sg_turs "$sg"
+	expect_good unit_is_ready "$sg"
 	expect_failure cmp -n 32K "$image" "$tmp/noise"
 	resume_handler
 	wait $!

@@ -69,15 +69,17 @@ has_generic_node() {
 	((${#nodes[@]})) && sg=/dev/${nodes[0]##*/} && [[ -c $sg ]]
 }
 
+# unit_is_ready SG-DEVICE
+# The sg_turs of sg3_utils 1.48 sends no command, and reports success.
 unit_is_ready() {
-	sg_turs "$sg" &>/dev/null
+	sg_raw "$1" 0 0 0 0 0 0 &>/dev/null
 }
 
 # find_generic HOST LUN
 # Sets $sg like find_lun, for a device of any type, and takes its unit attentions.
 find_generic() {
 	wait_for has_generic_node "$1:0:0:$2"
-	wait_for unit_is_ready
+	wait_for unit_is_ready "$sg"
 }
 
 # add_scsi_device TYPE
