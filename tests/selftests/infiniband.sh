@@ -80,29 +80,38 @@ export_on_port_2() {
 	start_manager 2
 }
 
+# pull_cable PORT SG-DEVICE
+# The initiator notices only when its adapter gives up on something that it has sent since. The login
+# must limit "tl_retry_count", because rxe takes the default of 7 to mean forever.
+pull_cable() {
+	set_cable "$1" down
+	# The command may fail with its path.
+	{ unit_is_ready "$2" || :; } &
+}
+
 test_multipath_with_a_cable_pulled() {
-	local first_host first_disk port
+	local first_host first_disk first_sg port
 
 	start_subnet
-	login
+	login tl_retry_count=2
 	put "$rports/port-$host:1/reconnect_delay" 1
-	first_host=$host first_disk=$disk
+	first_host=$host first_disk=$disk first_sg=$sg
 	export_on_port_2
 	expect_login_info_as_discovered 2
-	login port=2
+	login port=2 tl_retry_count=2
 	for port in 1 2; do
 		expect_match "$(<"$debugfs/channels")" "port=rxe0/$port "
 	done
 
 	add_multipath "$first_disk" "$disk"
 	start_io --bsrange=4k-32k
-	set_cable 1 down
+	pull_cable 1 "$first_sg"
 	wait_for has_paths F A
 	wait_for_io
 
 	set_cable 1 up
 	reinstate_path "$first_host" "$first_disk"
-	set_cable 2 down
+	pull_cable 2 "$sg"
 	wait_for has_paths A F
 	wait_for_io
 	finish_io
@@ -110,10 +119,10 @@ test_multipath_with_a_cable_pulled() {
 
 test_cable_pulled_under_io() {
 	start_subnet
-	login
+	login tl_retry_count=2
 	reconnect_quickly
 	start_io --bsrange=4k-32k
-	set_cable 1 down
+	pull_cable 1 "$sg"
 	expect_log 'ib_srp: .*(failed|reconnect)'
 	set_cable 1 up
 	wait_for_io
