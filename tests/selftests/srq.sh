@@ -74,6 +74,7 @@ test_switch_under_io() {
 }
 
 test_device_removal_under_io() {
+	spare_the_initiator
 	start_srq_target
 	login
 	start_doomed_io

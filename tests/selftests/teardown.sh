@@ -71,6 +71,7 @@ test_disable() {
 }
 
 test_device_removal() {
+	spare_the_initiator
 	start_busy_session
 	remove_device rxe0
 	wait_for has_channels 0

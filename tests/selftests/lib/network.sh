@@ -51,9 +51,9 @@ remove_device() {
 }
 
 # add_link N [rxe|siw]
-# One device that serves as both ends, unless it is the test adapter.
+# One device that serves as both ends, unless the initiator is to have one of its own.
 add_link() {
-	if [[ $adapter && $1 == 0 ]]; then
+	if [[ $initiator_device == rxe6 && $1 == 0 ]]; then
 		add_link_pair
 		return
 	fi
