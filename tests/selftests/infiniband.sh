@@ -81,8 +81,8 @@ export_on_port_2() {
 }
 
 # pull_cable PORT SG-DEVICE
-# The initiator notices only when its adapter gives up on something that it has sent since. The login
-# must limit "tl_retry_count", because rxe takes the default of 7 to mean forever.
+# The initiator notices only when its adapter gives up on something that it has sent since. The
+# login must limit "tl_retry_count", because rxe takes the default of 7 to mean forever.
 pull_cable() {
 	set_cable "$1" down
 	# The command may fail with its path.

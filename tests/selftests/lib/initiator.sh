@@ -129,8 +129,8 @@ is_settled() {
 	! grep -qsx blocked "$1/state" || grep -qsx off "$1/fast_io_fail_tmo"
 }
 
-# For a case that removes rxe0 during a login. That deletes the initiator's port on it just after the
-# target has disconnected, which the ib_srp of Linux 7.2 does not survive.
+# For a case that removes rxe0 during a login. That deletes the initiator's port on it just after
+# the target has disconnected, which the ib_srp of Linux 7.2 does not survive.
 spare_the_initiator() {
 	[[ $kernel_release != 7.2.* ]] || initiator_device=rxe6
 }
