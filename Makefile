@@ -14,6 +14,7 @@ In a guest, with a toolchain and kernels that are fetched and cached on first us
   make lint                 only the linters
   make soak [SOAK_SECONDS=1800] [SEED=N]
                             verified I/O under random disruption, on the debug kernel
+  make check-all            the same as make test, with the long cases that it leaves out
   make check-sweep [SEED=N] send every opcode to every kind of LUN, on the debug kernel
   make check-debug          run more of the selftests on the debug kernel
   make check-adapters       run the I/O tests with the limits of each kind of adapter
@@ -54,7 +55,7 @@ kernel_option = $(if $(KERNEL),--kernel "$$KERNEL")
 demo_options = $(kernel_option) $(if $(IMAGE),--image "$$IMAGE") $(if $(LINK),--link "$$LINK")
 
 .PHONY: modules install install-tools uninstall rust-analyzer help demo shell test lint soak bench \
-	fuzz blktests iscsi-test-cu check-sweep check-debug check-adapters check-arm64 \
+	fuzz blktests iscsi-test-cu check-all check-sweep check-debug check-adapters check-arm64 \
 	check-kernels check-in-tree check-deb deb in-tree clean distclean
 
 modules install install-tools uninstall rust-analyzer:
@@ -78,6 +79,9 @@ lint:
 soak:
 	@scripts/vm --kernel debug --timeout $$(($(SOAK_SECONDS) + 1800)) -- \
 		env SOAK_SECONDS=$(SOAK_SECONDS) $(if $(SEED),SEED=$(SEED)) tests/selftests/soak.sh
+
+check-all:
+	@scripts/test --all $(kernel_option)
 
 check-sweep:
 	@scripts/vm --kernel debug --append 'nr_cpus=1 mem=1G' -- \

@@ -7,6 +7,8 @@
 . "$(dirname "$0")/lib.sh"
 # shellcheck source=scripts/lab/results.sh
 . "$top/scripts/lab/results.sh"
+# shellcheck source=scripts/lab/long_cases.sh
+. "$top/scripts/lab/long_cases.sh"
 
 # write_test NAME LINE...
 write_test() {
@@ -77,6 +79,24 @@ check_only_the_initiators_race_is_excused() {
 	crash 1 'RIP: 0010:rxe_req_notify_cq+0x1c/0x80 [rdma_rxe]' ' poll+0x1/0x9 [ib_srpt_rs]'
 	crash 1 'RIP: 0010:srp_recv_done+0x1c/0x80 [ib_srp]' 'Call Trace:' " $handler"
 	crash 1 "$ours" "RIP: 0010:$handler"
+}
+
+# leaves STATUS PATTERN KERNEL TEST
+leaves() {
+	expect "$1" "$2" without_long_cases "$scratch/list" "$3" "$4" "$scratch/script"
+}
+
+check_only_the_listed_cases_are_left_out() {
+	printf 'test_%s() { :; }\n' read read_back write >"$scratch/script"
+	printf '%s\n' 'stock io:read' 'debug io' 'stock typo:raed' >"$scratch/list"
+
+	leaves 0 '^io:read_back,write$' stock io
+	leaves 0 '^io:write$' stock io:read,write
+	leaves 0 '^$' stock io:read
+	leaves 0 '^$' debug io:write
+	leaves 0 '^i$' stock i
+	leaves 0 '^io:read$' arm64 io:read
+	leaves 1 "names 'raed', which is no case of typo" stock typo
 }
 
 need_kernel stock
