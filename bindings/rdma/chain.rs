@@ -110,7 +110,11 @@ impl Chain {
         let mut next = ptr::null_mut();
         for staged in requests.iter_mut().rev() {
             staged.request.wr.next = next;
-            staged.request.wr.sg_list = staged.sges.as_mut_ptr();
+            // `irdma_uk_rdma_write()` copies the first SGE of any list, whatever `num_sge` says.
+            staged.request.wr.sg_list = match staged.request.wr.num_sge {
+                0 => ptr::null_mut(),
+                _ => staged.sges.as_mut_ptr(),
+            };
             next = (&raw mut staged.request).cast();
         }
         // SAFETY: By the function's requirements, and the provider copies the chain.

@@ -32,28 +32,34 @@ pub(super) enum Cookie {
     None,
     /// The index of the buffer.
     Receive(u32),
-    /// The number of the request. Its 62 bits last for millennia.
+    /// The number of the request. Its 61 bits last for millennia.
     Send(u64),
     Read(u64),
 }
 
 impl Cookie {
+    /// Set in every ID, as it is in the pointers that other drivers use. Providers take small
+    /// numbers for their own: bnxt_re drops the completion of `BNXT_QPLIB_FENCE_WRID`.
+    const MARK: u64 = 1 << 63;
+
     #[inline]
     pub(super) fn pack(self) -> u64 {
-        match self {
-            Self::None => 0,
-            Self::Receive(index) => (u64::from(index) << 2) | 1,
-            Self::Send(number) => (number << 2) | 2,
-            Self::Read(number) => (number << 2) | 3,
-        }
+        Self::MARK
+            | match self {
+                Self::None => 0,
+                Self::Receive(index) => (u64::from(index) << 2) | 1,
+                Self::Send(number) => (number << 2) | 2,
+                Self::Read(number) => (number << 2) | 3,
+            }
     }
 
     #[inline]
     pub(super) fn unpack(id: u64) -> Self {
+        let number = (id & !Self::MARK) >> 2;
         match id & 3 {
-            1 => Self::Receive((id >> 2) as u32),
-            2 => Self::Send(id >> 2),
-            3 => Self::Read(id >> 2),
+            1 => Self::Receive(number as u32),
+            2 => Self::Send(number),
+            3 => Self::Read(number),
             _ => Self::None,
         }
     }

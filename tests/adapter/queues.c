@@ -31,6 +31,10 @@ static int add(struct rig_queue *queue, u64 id, bool is_signalled, const struct 
 {
 	struct request *request;
 
+	/* bnxt_re drops the completion of one such ID. The core leaves unsignalled ones at zero. */
+	if (rig_breach(id <= U32_MAX && (id || is_signalled), "the ID %#llx fits in 32 bits", id))
+		return -EINVAL;
+
 	guard(spinlock_irqsave)(&rig_lock);
 	if (rig_breach(queue->count == queue->size, "a work queue of %u overflows", queue->size))
 		return -ENOMEM;
@@ -83,6 +87,9 @@ static int add_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 	int count = wr->num_sge;
 	u32 length = 0;
 
+	/* irdma copies the first SGE of any list. */
+	if (rig_breach(wr->sg_list && !count, "a list of no SGEs"))
+		return -EINVAL;
 	for (int i = 0; i < count; i++)
 		length += wr->sg_list[i].length;
 	if (rig_breach(is_read && count > qp->device->attrs.max_sge_rd, "a READ of %d SGEs", count))

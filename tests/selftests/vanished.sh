@@ -38,7 +38,7 @@ lose_frames() {
 }
 
 test_roce() {
-	use_adapter bnxt_re
+	use_adapter irdma_roce
 	expect_noticed in_peer ip link set srpt6 down
 }
 

@@ -19,6 +19,8 @@ declare -A adapter_profiles=(
 	[hfi1]='infiniband 16383 3145727 131071 96 96 16 255 4294967295'
 	# The X722, whose I40IW_MAX_* are the lowest. It has no shared receive queues.
 	[irdma]='iwarp 895 1048574 0 3 1 63 127 262144'
+	# The E810 in its default mode: ICRDMA_MAX_* and IRDMA_MAX_QP_WRS. It has none either.
+	[irdma_roce]='roce 4063 1048574 0 13 13 127 255 262144'
 	# t4_max_qp_depth, t4_max_cq_depth, c4iw_max_read_depth and T4_MAX_FR_DSGL_DEPTH.
 	[cxgb4]='iwarp 8189 65518 8189 17 1 32 32 128'
 	# BNXT_VAR_MAX_*, BNXT_QPLIB_MAX_OUT_RD_ATOM and MAX_PBL_LVL_1_PGS.
