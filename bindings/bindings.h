@@ -5,6 +5,7 @@
 #define SRPT_RS_BINDINGS_H
 
 #include <linux/blkdev.h>
+#include <linux/crc-t10dif.h>
 #include <linux/if_arp.h>
 #include <linux/inetdevice.h>
 #include <linux/module.h>
@@ -16,6 +17,7 @@
 #include <rdma/ib_cm.h>
 #include <rdma/ib_mad.h>
 #include <rdma/rdma_cm.h>
+#include <scsi/scsi_common.h>
 #include <scsi/scsi_proto.h>
 #include <target/target_core_base.h>
 #include <target/target_core_backend.h>
@@ -33,7 +35,6 @@ struct srpt_rs_parameters {
 	u64 srpt_service_guid;
 	unsigned int initiator_timeout;
 	bool ib_cm_on_roce;
-	bool match_target_address;
 };
 
 extern struct srpt_rs_parameters srpt_rs_parameters;

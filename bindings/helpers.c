@@ -160,6 +160,16 @@ void srpt_rs_percpu_ref_put(struct percpu_ref *ref)
 	percpu_ref_put(ref);
 }
 
+void srpt_rs_percpu_ref_get(struct percpu_ref *ref)
+{
+	percpu_ref_get(ref);
+}
+
+bool srpt_rs_percpu_ref_tryget_live(struct percpu_ref *ref)
+{
+	return percpu_ref_tryget_live(ref);
+}
+
 unsigned long srpt_rs_spin_lock_irqsave(spinlock_t *lock)
 {
 	unsigned long flags;
@@ -173,9 +183,53 @@ void srpt_rs_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
 	spin_unlock_irqrestore(lock, flags);
 }
 
-void srpt_rs_schedule_work(struct work_struct *work)
+void srpt_rs_init_completion(struct completion *completion)
 {
-	schedule_work(work);
+	init_completion(completion);
+}
+
+/* A disk may take any time, which is no hung task. */
+void srpt_rs_wait_for_completion_idle(struct completion *completion)
+{
+	wait_for_completion_state(completion, TASK_IDLE);
+}
+
+struct se_dev_entry_io_stats __percpu *srpt_rs_alloc_dev_entry_stats(void)
+{
+	return alloc_percpu(struct se_dev_entry_io_stats);
+}
+
+void srpt_rs_init_dev_entry(struct se_dev_entry *entry)
+{
+	spin_lock_init(&entry->ua_lock);
+	INIT_LIST_HEAD(&entry->ua_list);
+	kref_init(&entry->pr_kref);
+	init_completion(&entry->pr_comp);
+}
+
+void srpt_rs_hlist_add_head_rcu(struct hlist_node *node, struct hlist_head *head)
+{
+	hlist_add_head_rcu(node, head);
+}
+
+void srpt_rs_list_add_tail(struct list_head *node, struct list_head *head)
+{
+	list_add_tail(node, head);
+}
+
+void srpt_rs_list_del_init(struct list_head *node)
+{
+	list_del_init(node);
+}
+
+struct file *srpt_rs_bdev_open_to_read(u32 major, u32 minor)
+{
+	return bdev_file_open_by_dev(MKDEV(major, minor), BLK_OPEN_READ, NULL, NULL);
+}
+
+bool srpt_rs_bdev_file_has_fua(struct file *file)
+{
+	return bdev_fua(file_bdev(file));
 }
 
 bool srpt_rs_mutex_is_locked(struct mutex *lock)
@@ -427,11 +481,10 @@ struct ib_mad_agent *srpt_rs_ib_register_gsi_agent(struct ib_device *device, u32
 				     0);
 }
 
-/* A buffer for one whole MAD, to the sender of the request that @wc completed. */
-struct ib_mad_send_buf *srpt_rs_ib_create_device_mgmt_reply(struct ib_mad_agent *agent,
-							    const struct ib_wc *wc)
+struct ib_mad_send_buf *srpt_rs_ib_create_device_mgmt_mad(struct ib_mad_agent *agent, u32 qpn,
+							  u16 pkey_index)
 {
-	return ib_create_send_mad(agent, wc->src_qp, wc->pkey_index, 0, IB_MGMT_DEVICE_HDR,
+	return ib_create_send_mad(agent, qpn, pkey_index, 0, IB_MGMT_DEVICE_HDR,
 				  IB_MGMT_DEVICE_DATA, GFP_KERNEL, IB_MGMT_BASE_VERSION);
 }
 

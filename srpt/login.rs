@@ -56,7 +56,6 @@ use crate::bindings::{
     lio::Tpg,
     module::{
         log::Log,
-        param,
         trace, //
     },
     rdma::{
@@ -113,16 +112,7 @@ pub(super) fn handle(devices: &Devices, cm: &mut ConnectRequest<'_>) {
             let gid = PortId::from_bytes(gid);
             (Peer::IbCm { gid }, LoginRequest::from_ib_cm(data))
         }
-        Origin::RdmaCm {
-            source,
-            destination,
-        } => {
-            let peer = Peer::RdmaCm {
-                source,
-                destination,
-            };
-            (peer, LoginRequest::from_rdma_cm(data))
-        }
+        Origin::RdmaCm { source } => (Peer::RdmaCm { source }, LoginRequest::from_rdma_cm(data)),
     };
 
     let state = &mut *port.lock();
@@ -231,7 +221,6 @@ impl Login<'_> {
         let claim = Claim {
             initiator: self.request.initiator,
             peer: self.peer,
-            match_target_address: param::match_target_address(),
         };
         let mut best: Option<(_, _)> = None;
         for (index, (kind, tpg)) in self.state.tpgs.iter().enumerate() {
@@ -291,6 +280,7 @@ impl Login<'_> {
             book: self.state.books.open(acl.serial, tpgs)?,
             service_guid: self.request.service_guid(),
             port: self.port.number,
+            is_iwarp: hca.device.is_iwarp(self.port.number),
             vector: device.next_vector(&hca),
             net: cm.net().filter(|net| !net.is_initial()),
         };
@@ -319,15 +309,6 @@ impl Login<'_> {
         channel.accept(connection, cm, reply.as_bytes())?;
         let _ = self.state.channels.push_within_capacity(channel.clone());
         shared.schedule_housekeeping();
-
-        if acl.how == Match::TargetAddress
-            && !core::mem::replace(&mut self.state.warned_of_target_address, true)
-        {
-            Log::Admin.print(fmt!(
-                "ACL {} matched the target's own address, so it admits every initiator; name the ACL after the initiator, and set match_target_address=0",
-                &*channel.identity.acl
-            ));
-        }
         Ok(())
     }
 

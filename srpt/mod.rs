@@ -3,7 +3,7 @@
 //! The driver.
 //!
 //! Imports point down this list: `admin`, `driver`, `login`, `device`, `channel`, `shared`,
-//! `usage`, `meter`, and the two that need no kernel, `rules` and `proto`.
+//! `backstore`, `usage`, `meter`, and the two that need no kernel, `rules` and `proto`.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -14,6 +14,7 @@
 )]
 
 mod admin;
+mod backstore;
 mod channel;
 mod device;
 mod display;

@@ -13,7 +13,10 @@ use kernel::{
     time::msecs_to_jiffies, //
 };
 
-use super::meter::Meter;
+use super::{
+    backstore::Backstores,
+    meter::Meter, //
+};
 use crate::bindings::kext::{
     slab::SlabCache,
     work::{
@@ -51,6 +54,8 @@ pub(crate) struct Shared {
     /// The bytes of them that were freed because memory was short.
     pub(super) reclaimed: Atomic<u64>,
     #[pin]
+    pub(super) backstores: Backstores,
+    #[pin]
     housekeeping: Mutex<Option<Deferred>>,
 }
 
@@ -67,6 +72,7 @@ impl Shared {
             channels: Meter::new()?,
             data_buffers: Meter::new()?,
             reclaimed: Atomic::new(0),
+            backstores <- Backstores::new(),
             housekeeping <- new_mutex!(None),
         });
         Arc::pin_init(init, GFP_KERNEL)

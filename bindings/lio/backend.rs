@@ -2,17 +2,12 @@
 
 //! What a fabric may need to know of the device behind a LUN.
 
-use kernel::sync::{
-    atomic::{
-        atomic_load,
-        Relaxed, //
-    },
-    rcu, //
-};
+use kernel::sync::rcu;
 
 use crate::bindings::raw;
 
-/// Tells one `struct se_device` from all others that exist, whichever LUNs lead to it.
+/// Tells one `struct se_device` from all others, also from those that have gone, whichever LUNs lead
+/// to it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Backend {
     /// Never zero.
@@ -23,15 +18,21 @@ pub(crate) struct Backend {
 }
 
 impl Backend {
+    /// The ID of the device with this `dev_index`, which LIO allocates cyclically.
+    #[inline]
+    pub(super) fn id_of(index: u32) -> usize {
+        (index as usize).wrapping_add(1)
+    }
+
     /// # Safety
     ///
     /// `device` is valid.
     #[inline]
     pub(super) unsafe fn of(device: *const raw::se_device) -> Self {
-        // SAFETY: By the function's requirements, and this bit never changes.
-        let flags = u32::from(unsafe { (*device).transport_flags });
+        // SAFETY: By the function's requirements, and neither the index nor this bit changes.
+        let (index, flags) = unsafe { ((*device).dev_index, u32::from((*device).transport_flags)) };
         Self {
-            id: device.addr(),
+            id: Self::id_of(index),
             passes_through: flags & raw::TRANSPORT_FLAG_PASSTHROUGH != 0,
         }
     }
@@ -50,6 +51,7 @@ impl Unit {
     /// # Safety
     ///
     /// `acl` is valid.
+    #[inline(always)]
     pub(super) unsafe fn find(acl: *mut raw::se_node_acl, lun: u64) -> Option<Self> {
         let _rcu = rcu::read_lock();
         // SAFETY: By the function's requirements, and we are in a read-side section.
@@ -58,7 +60,7 @@ impl Unit {
             return None;
         }
         // SAFETY: An entry has its LUN from the start, and both are freed after a grace period.
-        let device = unsafe { atomic_load(&raw mut (*(*entry).se_lun).lun_se_dev, Relaxed) };
+        let device = unsafe { (&raw const (*(*entry).se_lun).lun_se_dev).read_volatile() };
         if device.is_null() {
             return None;
         }

@@ -22,6 +22,10 @@ use kernel::{
 };
 
 use super::{
+    amend::{
+        lost_residual,
+        Amendment, //
+    },
     header::{
         deliver,
         this_thread,
@@ -34,16 +38,18 @@ use super::{
         Link, //
     },
     quirks::{
-        self,
         Prepared,
         Refusal, //
     },
     task::{
+        Admission,
         Direction,
         Outcome,
         Residual,
+        Route,
         Task,
-        Tmf, //
+        Tmf,
+        TmfResponse, //
     }, //
 };
 use crate::bindings::{
@@ -85,15 +91,9 @@ impl<T, B: Default> SeCmd<T, B> {
     pub(crate) fn new(data: T, flags: Flags) -> Result<Self> {
         let mut slot = KBox::<Slot<T, B>>::new_uninit(flags)?;
         let ptr = slot.as_mut_ptr();
-        // SAFETY: The slot is ours. All zeroes is valid for each field of the header but those that
-        // are then written.
+        // SAFETY: The slot is ours.
         // INVARIANT: LIO does not have the command, and it is in no inbox.
-        unsafe {
-            (&raw mut (*ptr).header).write_bytes(0, 1);
-            (&raw mut (*ptr).header.outcome).write(Outcome::Aborted);
-            (&raw mut (*ptr).header.execution).write(None);
-            (&raw mut (*ptr).header.to_copy).write(None);
-        }
+        unsafe { Header::init(&raw mut (*ptr).header) };
         // SAFETY: These are the other two fields.
         unsafe {
             (&raw mut (*ptr).buffer).write(B::default());
@@ -131,6 +131,11 @@ impl<T, B> SeCmd<T, B> {
         self.0.header.outcome
     }
 
+    /// Replaces the outcome of task management.
+    pub(crate) fn set_tmf_response(&mut self, response: TmfResponse) {
+        self.0.header.outcome = Outcome::TaskManagement(response);
+    }
+
     #[inline]
     pub(crate) fn status(&self) -> u8 {
         self.0.header.cmd.scsi_status
@@ -148,6 +153,10 @@ impl<T, B> SeCmd<T, B> {
     #[inline]
     pub(crate) fn sense(&self) -> &[u8] {
         let header = &self.0.header;
+        // `target_handle_abort()` replaces the status of a failed command, and leaves its sense.
+        if raw::sam_status::from(header.cmd.scsi_status) == raw::SAM_STAT_TASK_ABORTED {
+            return &[];
+        }
         let len = usize::from(header.cmd.scsi_sense_length);
         header.sense.get(..len).unwrap_or(&header.sense)
     }
@@ -156,7 +165,7 @@ impl<T, B> SeCmd<T, B> {
     pub(crate) fn residual(&self) -> Option<Residual> {
         let cmd = &self.0.header.cmd;
         if cmd.scsi_sense_length != 0 && matches!(self.outcome(), Outcome::Status) {
-            if let Some(residual) = quirks::lost_residual(cmd, self.sense()) {
+            if let Some(residual) = lost_residual(cmd, self.sense()) {
                 return Some(residual);
             }
         }
@@ -187,6 +196,7 @@ impl<T, B> SeCmd<T, B> {
         (WORDS * 2 / 3..WORDS).for_each(clear);
         header.cmd.tag = tag;
         header.outcome = Outcome::Aborted;
+        header.amendment = Amendment::None;
         header.to_copy = None;
         // INVARIANT: The callers submit to the session of this inbox.
         header.inbox = inbox;
@@ -236,23 +246,49 @@ impl<T, B> SeCmd<T, B> {
     }
 }
 
+/// Copies from `offset` in a list, and returns how many bytes it could.
+///
+/// # Safety
+///
+/// `list` has `entries` entries of initialised memory.
+pub(super) unsafe fn copy_from_list(
+    list: *mut raw::scatterlist,
+    entries: u32,
+    offset: usize,
+    to: &mut [u8],
+) -> usize {
+    let (Ok(offset), 1..) = (raw::off_t::try_from(offset), entries) else {
+        return 0;
+    };
+    // SAFETY: By the function's requirements. The list and `to` bound `sg_pcopy_to_buffer()`.
+    unsafe { raw::sg_pcopy_to_buffer(list, entries, to.as_mut_ptr().cast(), to.len(), offset) }
+}
+
 const GFP: raw::gfp_t = kernel::bindings::GFP_KERNEL;
 
 impl<T, B: Segments> SeCmd<T, B> {
+    /// Copies from `offset` in the first `len` bytes of the buffer, and returns how many it could.
+    pub(crate) fn read_data(&mut self, len: u32, offset: usize, to: &mut [u8]) -> usize {
+        let list = self.0.buffer.segments(len);
+        // SAFETY: By the contract of `Segments`, the list is valid until the buffer is next used.
+        list.map_or(0, |list| unsafe {
+            copy_from_list(list.first, list.entries, offset, to)
+        })
+    }
+
     /// Starts a SCSI command. Unless this fails, the command turns up in `inbox`. If LIO clears it
     /// for its backend at once, its link is returned in place of the first delivery.
     ///
     /// # Safety
     ///
-    /// `session` is live and not stopped. `inbox` is its inbox, takes commands of this type, and
+    /// The session of `route` is live and not stopped. `inbox` is its inbox, takes commands of this type, and
     /// outlives the wait for the session's commands. Nothing takes from it during the call.
     #[inline(always)]
     pub(super) unsafe fn submit(
         self,
-        session: *mut raw::se_session,
+        route: Route,
         inbox: &Inbox,
         task: &Task,
-        is_member: bool,
     ) -> Result<Option<NonNull<Link>>, Self> {
         let (direction, len) = match task.data {
             None => (raw::DMA_NONE, 0),
@@ -267,7 +303,8 @@ impl<T, B: Segments> SeCmd<T, B> {
         // Without `TARGET_SCF_ACK_KREF` the command has one reference, which LIO drops at its end.
         let error = unsafe {
             let sense = (&raw mut (*slot).header.sense).cast();
-            raw::target_init_cmd(cmd, session, sense, task.lun, len, attribute, direction, 0)
+            let Route { session, lun, .. } = route;
+            raw::target_init_cmd(cmd, session, sense, lun, len, attribute, direction, 0)
         };
         if error != 0 {
             // SAFETY: After an error LIO has kept nothing of the command.
@@ -283,7 +320,7 @@ impl<T, B: Segments> SeCmd<T, B> {
             return Ok(None);
         }
         // SAFETY: The command is prepared.
-        if let Err(reason) = unsafe { Self::equip(slot, len, is_member) } {
+        if let Err(reason) = unsafe { Self::equip(slot, len, route.admission) } {
             // SAFETY: It still is.
             unsafe { raw::transport_generic_request_failure(cmd, reason) };
             return Ok(None);
@@ -318,24 +355,37 @@ impl<T, B: Segments> SeCmd<T, B> {
     ///
     /// `target_submit_prep()` has succeeded for `slot`, and it has not been submitted.
     #[inline(always)]
-    unsafe fn equip(slot: *mut Slot<T, B>, len: u32, is_member: bool) -> Result<(), Refusal> {
+    unsafe fn equip(slot: *mut Slot<T, B>, len: u32, admission: Admission) -> Result<(), Refusal> {
         // SAFETY: By the function's requirements. The other fields are apart from the `se_cmd`, and
         // the buffer is not touched again until the release.
-        let (mut prepared, buffer, to_copy, execution) = unsafe {
+        let (mut prepared, buffer, to_copy, execution, amendment) = unsafe {
             (
                 Prepared::new(slot.cast()),
                 &mut (*slot).buffer,
                 &mut (*slot).header.to_copy,
                 &mut (*slot).header.execution,
+                &mut (*slot).header.amendment,
             )
         };
-        let stage_callback = prepared.take_stage_callback();
+        prepared.drop_stage_callback();
+        let is_read_only_member = match admission {
+            Admission::ByLio => false,
+            Admission::OutOfMemory => return Err(raw::TCM_LUN_BUSY),
+            // The LUN has been replaced since.
+            Admission::Member { backend, .. } if backend != prepared.backend() => {
+                return Err(raw::TCM_NON_EXISTENT_LUN)
+            }
+            Admission::Member { is_read_only, .. } => is_read_only,
+        };
+        if is_read_only_member && prepared.raw().data_direction == raw::DMA_TO_DEVICE {
+            return Err(raw::TCM_WRITE_PROTECTED);
+        }
         prepared.vet(len)?;
 
         let list = buffer
             .segments(prepared.list_len(len))
             .ok_or(raw::TCM_INVALID_CDB_FIELD)?;
-        if is_member {
+        if let Admission::Member { .. } = admission {
             // SAFETY: The list is from the command's buffer.
             unsafe { prepared.vet_for_member(list) }?;
         }
@@ -352,16 +402,19 @@ impl<T, B: Segments> SeCmd<T, B> {
             return Err(raw::TCM_INVALID_CDB_FIELD);
         }
 
+        let kind;
+        (kind, *amendment) = prepared.classify(is_read_only_member);
         if let (false, Some(backend)) = (
             prepared.is_answered_from_memory(),
             prepared.raw().execute_cmd,
         ) {
-            let is_full_status = prepared.is_emulated_full_status();
+            let is_read_only = prepared.backend().passes_through
+                && (is_read_only_member || prepared.is_read_only());
             // INVARIANT: If the command gets to the inbox with this, then from `deliver`.
             *execution = Some(Execution {
                 backend,
-                stage_callback,
-                is_full_status,
+                kind,
+                is_read_only,
             });
             prepared.raw().execute_cmd = Some(deliver);
         }

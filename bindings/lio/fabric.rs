@@ -16,7 +16,11 @@ use kernel::{
 
 use super::{
     attribute::Attributes,
+    backend::Backend,
+    disk::Disk,
     header,
+    mapping,
+    member,
     owner::{
         instance,
         wwn_of,
@@ -100,12 +104,14 @@ impl<F: Fabric> Registration<F> {
             fabric_drop_tpg: Some(Self::drop_tpg),
             fabric_enable_tpg: Some(Self::enable_tpg),
             fabric_init_nodeacl: Some(Self::init_acl),
+            fabric_post_link: Some(Self::add_lun),
             fabric_pre_unlink: Some(Self::begin_lun_removal),
             fabric_post_unlink: Some(Self::end_lun_removal),
             tpg_get_wwn: Some(Self::tpg_wwn),
             tpg_get_tag: Some(Self::tpg_tag),
             tpg_check_demo_mode: Some(Self::has_dynamic_acls),
             tpg_check_demo_mode_cache: Some(Self::keeps_dynamic_acl),
+            tpg_check_demo_mode_login_only: Some(Self::is_in_login),
             close_session: Some(session::close_session),
             // SAFETY: All zeroes leaves a callback or a limit to LIO's default.
             ..unsafe { core::mem::zeroed() }
@@ -198,7 +204,8 @@ impl<F: Fabric> Registration<F> {
         let (tpg, name) = unsafe { ((*acl).se_tpg, acl_name(acl)) };
         // SAFETY: An ACL's directory keeps that of its group.
         let (wwn, tpg) = unsafe { (wwn_of::<F>(tpg), Tpg::from_raw(tpg)) };
-        let result = wwn.check_acl(tpg, name);
+        // SAFETY: By the function's requirements.
+        let result = unsafe { mapping::init(acl) }.and_then(|()| wwn.check_acl(tpg, name));
         if result.is_err() {
             // SAFETY: By the function's requirements.
             unsafe { quirks::free_acl_name(acl) };
@@ -233,17 +240,43 @@ impl<F: Fabric> Registration<F> {
     /// # Safety
     ///
     /// Only LIO calls this, with a group of this fabric.
-    unsafe extern "C" fn begin_lun_removal(tpg: *mut raw::se_portal_group, _: *mut raw::se_lun) {
+    unsafe extern "C" fn is_in_login(tpg: *mut raw::se_portal_group) -> c_int {
         // SAFETY: By the function's requirements.
-        unsafe { Tpg::from_raw(tpg) }.begin_lun_removal();
+        unsafe { Tpg::from_raw(tpg) }.is_in_login().into()
     }
 
     /// # Safety
     ///
-    /// Only LIO calls this, with a group of this fabric.
-    unsafe extern "C" fn end_lun_removal(tpg: *mut raw::se_portal_group, _: *mut raw::se_lun) {
+    /// Only LIO calls this, with a group of this fabric and a LUN that has just been linked.
+    unsafe extern "C" fn add_lun(tpg: *mut raw::se_portal_group, lun: *mut raw::se_lun) -> c_int {
+        // SAFETY: By the function's requirements, and the fabric is registered.
+        let (fabric, tpg, disk) = unsafe { (instance::<F>(), Tpg::from_raw(tpg), Disk::get(lun)) };
+        let caching = disk.caching();
+        let added = caching.and_then(|it| fabric.add_lun(lun.addr(), disk.backend(), it));
+        if let Err(error) = added.and(member::restore(tpg, &disk)) {
+            F::report_lun(error);
+        }
+        0
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, with a group of this fabric and a LUN that it is about to unlink.
+    unsafe extern "C" fn begin_lun_removal(tpg: *mut raw::se_portal_group, lun: *mut raw::se_lun) {
         // SAFETY: By the function's requirements.
-        unsafe { Tpg::from_raw(tpg) }.end_lun_removal();
+        unsafe { Tpg::from_raw(tpg).begin_lun_removal(lun) };
+    }
+
+    /// # Safety
+    ///
+    /// Only LIO calls this, with a group of this fabric and a LUN that it has just unlinked.
+    unsafe extern "C" fn end_lun_removal(tpg: *mut raw::se_portal_group, lun: *mut raw::se_lun) {
+        // SAFETY: By the function's requirements, and the fabric is registered. `lun_index` is still
+        // the `dev_index` of the device.
+        let (fabric, tpg, index) =
+            unsafe { (instance::<F>(), Tpg::from_raw(tpg), (*lun).lun_index) };
+        tpg.end_lun_removal();
+        fabric.remove_lun(lun.addr(), Backend::id_of(index));
     }
 
     extern "C" fn tpg_tag(_: *mut raw::se_portal_group) -> u16 {

@@ -15,13 +15,13 @@ use kernel::{
 };
 
 use super::{
+    amend::{
+        amend,
+        Amendment, //
+    },
     inbox::{
         Inbox,
         Link, //
-    },
-    quirks::{
-        self,
-        StageCallback, //
     },
     task::{
         Outcome,
@@ -37,17 +37,34 @@ pub(super) const SENSE_LEN: usize = raw::TRANSPORT_SENSE_BUFFER as usize;
 /// LIO reads as much of a CDB as the CDB says, which is at most 8 + 255 bytes.
 const CDB_LEN: usize = 272;
 
+pub(super) type Execute = unsafe extern "C" fn(*mut raw::se_cmd) -> raw::sense_reason_t;
+
 /// What LIO would have done, had it not been told to deliver the command instead.
 #[derive(Clone, Copy)]
 pub(super) struct Execution {
-    pub(super) backend: unsafe extern "C" fn(*mut raw::se_cmd) -> raw::sense_reason_t,
-    pub(super) stage_callback: StageCallback,
-    pub(super) is_full_status: bool,
+    pub(super) backend: Execute,
+    pub(super) kind: Kind,
+    /// Whether the LUN of a passed-through device is mapped read-only.
+    pub(super) is_read_only: bool,
+}
+
+/// The commands that are not just given to their `backend`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Plain,
+    /// READ FULL STATUS, which `reservation` answers.
+    FullStatus,
+    /// It has lost the callback that its backend needs.
+    CompareAndWrite,
+    /// PREEMPT AND ABORT, which LIO emulates.
+    Preempt,
+    /// It is for pSCSI, and has data-in.
+    DeviceRead,
 }
 
 /// # Invariants
 ///
-/// - While LIO has the command, `inbox` is that of its session.
+/// - While LIO has the command, `inbox` is that of its session, or null for an internal command.
 /// - In the inbox, a command that has an `execution` is waiting for it. Any other is released.
 #[repr(C)]
 pub(super) struct Header {
@@ -56,6 +73,7 @@ pub(super) struct Header {
     pub(super) inbox: *const Inbox,
     pub(super) outcome: Outcome,
     pub(super) execution: Option<Execution>,
+    pub(super) amendment: Amendment,
     /// The thread that is inside `target_submit()`, if any. [`deliver`] leaves the command to that
     /// thread, without the inbox. Other threads may read this meanwhile, so accesses are volatile.
     pub(super) submitter: *mut c_void,
@@ -68,6 +86,22 @@ pub(super) struct Header {
 }
 
 impl Header {
+    /// Makes a header of a command that LIO does not have.
+    ///
+    /// # Safety
+    ///
+    /// `this` can be written.
+    pub(super) unsafe fn init(this: *mut Self) {
+        // SAFETY: All zeroes is valid for each field but those that are then written.
+        unsafe {
+            this.write_bytes(0, 1);
+            (&raw mut (*this).outcome).write(Outcome::Aborted);
+            (&raw mut (*this).execution).write(None);
+            (&raw mut (*this).amendment).write(Amendment::None);
+            (&raw mut (*this).to_copy).write(None);
+        }
+    }
+
     /// # Safety
     ///
     /// `link` is that of a header.
@@ -110,7 +144,7 @@ unsafe fn conclude(cmd: *mut raw::se_cmd, outcome: Outcome) -> c_int {
     0
 }
 
-/// Takes the place of the backend, in process context. By now the command is in the task set, it is its turn, and it
+/// Takes the place of the backend, in process context. By now the command is in the task set, and it
 /// has passed the checks for unit attentions, ALUA and reservations.
 ///
 /// # Safety
@@ -173,8 +207,14 @@ unsafe extern "C" fn write_pending(cmd: *mut raw::se_cmd) -> c_int {
 ///
 /// Only LIO calls this, for a command that was submitted here.
 unsafe extern "C" fn queue_data_in(cmd: *mut raw::se_cmd) -> c_int {
-    // SAFETY: By the function's requirements.
-    unsafe { conclude(cmd, Outcome::DataIn((*cmd).data_length)) }
+    // SAFETY: By the function's requirements, the command has been executed, and is in a header.
+    unsafe {
+        let outcome = match (*cmd.cast::<Header>()).amendment {
+            Amendment::None => Outcome::DataIn((*cmd).data_length),
+            amendment => amend(cmd, amendment),
+        };
+        conclude(cmd, outcome)
+    }
 }
 
 /// # Safety
@@ -182,10 +222,7 @@ unsafe extern "C" fn queue_data_in(cmd: *mut raw::se_cmd) -> c_int {
 /// Only LIO calls this, for a command that was submitted here.
 unsafe extern "C" fn queue_status(cmd: *mut raw::se_cmd) -> c_int {
     // SAFETY: By the function's requirements.
-    unsafe {
-        quirks::end_task(cmd);
-        conclude(cmd, Outcome::Status)
-    }
+    unsafe { conclude(cmd, Outcome::Status) }
 }
 
 /// # Safety
@@ -203,14 +240,7 @@ unsafe extern "C" fn queue_tm_rsp(cmd: *mut raw::se_cmd) {
 }
 
 /// A command starts out as [`Outcome::Aborted`].
-///
-/// # Safety
-///
-/// Only LIO calls this, for a command that was submitted here.
-unsafe extern "C" fn aborted_task(cmd: *mut raw::se_cmd) {
-    // SAFETY: By the function's requirements.
-    unsafe { quirks::end_task(cmd) }
-}
+extern "C" fn aborted_task(_: *mut raw::se_cmd) {}
 
 /// # Safety
 ///
@@ -221,6 +251,8 @@ unsafe extern "C" fn release_cmd(cmd: *mut raw::se_cmd) {
     unsafe {
         // INVARIANT: The command is released, also if it never came to its execution.
         (*header).execution = None;
-        (*(*header).inbox).push(&raw mut (*header).link);
+        if let Some(inbox) = (*header).inbox.as_ref() {
+            inbox.push(&raw mut (*header).link);
+        }
     }
 }

@@ -2,12 +2,17 @@
 
 //! The fabric side of the SCSI target core, LIO.
 
+mod amend;
 mod attribute;
 mod backend;
 mod command;
+mod disk;
 mod fabric;
 mod header;
 mod inbox;
+mod internal;
+mod lock;
+mod mapping;
 mod member;
 mod owner;
 mod quirks;
@@ -28,11 +33,20 @@ pub(crate) use self::{
         Unit, //
     },
     command::SeCmd,
+    disk::{
+        Caching,
+        Disk,
+        MappedLun, //
+    },
     fabric::{
         FabricModule,
         FabricOwner, //
     },
     inbox::SessionEvent,
+    internal::{
+        Blocks,
+        Internal, //
+    },
     owner::{
         Fabric,
         Wwn, //
@@ -47,6 +61,7 @@ pub(crate) use self::{
     },
     task::{
         Direction,
+        Failure,
         Outcome,
         Residual,
         Task,

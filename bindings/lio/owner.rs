@@ -9,9 +9,13 @@ use kernel::{
     types::Opaque, //
 };
 
-use super::tpg::{
-    Registrant,
-    Tpg, //
+use super::{
+    backend::Backend,
+    disk::Caching,
+    tpg::{
+        Registrant,
+        Tpg, //
+    }, //
 };
 use crate::bindings::{
     kext::hook::Singleton,
@@ -32,6 +36,15 @@ pub(crate) trait Fabric: Send + Sync + Sized + 'static {
 
     /// Makes a target directory. LIO turns any error into `EINVAL`.
     fn make_wwn(this: &Arc<Self>, name: &CStr) -> Result<Self::Wwn>;
+
+    /// Called for each new LUN. No other has the number `lun` until it is removed.
+    fn add_lun(&self, lun: usize, backend: Backend, caching: Caching) -> Result;
+
+    /// Called when a new LUN could not be set up. LIO links it all the same.
+    fn report_lun(error: Error);
+
+    /// Called with the ID of its backend when a LUN has gone, and all its commands have ended.
+    fn remove_lun(&self, lun: usize, backend: usize);
 
     /// Passes the full status descriptor of `registrant` to `out`. Called under a spin lock.
     fn describe(registrant: &Registrant<'_>, out: &mut dyn FnMut(&[u8]));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Every workaround for LIO. Each names the function at fault, and the devices that it applies to.
+//! Workarounds for LIO, between its parsing of a command and the submission. Each names the function at fault, and the devices that it applies to.
 //!
 //! An opcode means what it means to a disk only on a device that LIO emulates. A command for a
 //! device that passes commands through is never changed.
@@ -11,11 +11,11 @@ use kernel::{
 };
 
 use super::{
+    amend::Amendment,
     backend::Backend,
-    task::{
-        Direction,
-        Residual, //
-    }, //
+    disk::is_backend,
+    header::Kind,
+    task::Direction, //
 };
 use crate::bindings::{
     kext::sg::{
@@ -27,9 +27,6 @@ use crate::bindings::{
 
 /// The reason for which LIO is to fail a command.
 pub(super) type Refusal = raw::sense_reason_t;
-/// What LIO calls when a stage of COMPARE AND WRITE has ended.
-pub(super) type StageCallback =
-    Option<unsafe extern "C" fn(*mut raw::se_cmd, bool, *mut c_int) -> raw::sense_reason_t>;
 
 /// A command between `target_submit_prep()` and `target_submit()`.
 ///
@@ -89,9 +86,27 @@ impl Prepared {
         self.raw().data_direction == raw::DMA_FROM_DEVICE
     }
 
-    fn is_read_only(&self) -> bool {
-        // SAFETY: By the invariants.
-        unsafe { raw::target_lun_is_rdonly(self.cmd) }
+    #[inline]
+    pub(super) fn backend(&self) -> Backend {
+        self.backend
+    }
+
+    /// Whether the session's ACL maps the LUN read-only. Unlike with `target_lun_is_rdonly()`, one
+    /// that has just been unmapped counts as that.
+    #[inline(never)]
+    pub(super) fn is_read_only(&self) -> bool {
+        let _rcu = kernel::sync::rcu::read_lock();
+        // SAFETY: By the type invariants the command keeps its session, and that its ACL. The entry
+        // is freed after a grace period. `core_disable_device_list_for_node()` clears the flag only
+        // after it has unlinked the entry, so the second search tells.
+        unsafe {
+            let (acl, lun) = ((*(*self.cmd).se_sess).se_node_acl, (*self.cmd).orig_fe_lun);
+            let entry = raw::target_nacl_find_deve(acl, lun);
+            entry.is_null()
+                || (*entry).se_lun != (*self.cmd).se_lun
+                || (&raw const (*entry).lun_access_ro).read_volatile()
+                || raw::target_nacl_find_deve(acl, lun) != entry
+        }
     }
 
     /// Corrects what LIO has made of a command whose initiator has a buffer of `len` bytes. After
@@ -124,6 +139,11 @@ impl Prepared {
         if is_wrong && len > 0 {
             return Err(raw::TCM_INVALID_FIELD_IN_COMMAND_IU);
         }
+
+        // `target_handle_task_attr()`, emulated disks: after one ORDERED command it runs all others one
+        // at a time, it goes on counting those that were aborted, and in Linux 7.2 its lock is not safe
+        // from direct completion. It leaves HEAD OF QUEUE alone, so the session's owner keeps the order.
+        self.raw().sam_task_attr = raw::TCM_HEAD_TAG as c_int;
 
         // `fd_execute_sync_cache()`, emulated disks: with IMMED, it goes on reading the command
         // after it has completed it.
@@ -235,21 +255,10 @@ impl Prepared {
 
     #[inline(never)]
     fn vet_passed_through(&mut self) -> Result<(), Refusal> {
-        if !self.is_data_in() {
-            return Ok(());
-        }
-        // `transport_lookup_cmd_lun()`, read-only LUNs: it takes the buffer's direction for the
-        // command's. UNMAP's opcode is READ SUB-CHANNEL to an optical drive.
-        let is_write = match self.has(raw::SCF_SCSI_DATA_CDB) {
-            true => !contradicts_a_disk(self.cdb(), Direction::Out),
-            false => self.opcode != raw::UNMAP && contradicts_a_disk(self.cdb(), Direction::In),
-        };
-        if is_write && self.is_read_only() {
-            return Err(raw::TCM_WRITE_PROTECTED);
-        }
         // `pscsi_complete_cmd()`, read-only LUNs: it calls `vmap()` in interrupt context for a mode
         // page buffer of more than one page.
-        if matches!(self.opcode, raw::MODE_SENSE | raw::MODE_SENSE_10) && self.is_read_only() {
+        let is_mode_sense = matches!(self.opcode, raw::MODE_SENSE | raw::MODE_SENSE_10);
+        if is_mode_sense && self.is_data_in() && self.is_read_only() {
             // SAFETY: By the invariants. It only ever shortens the command.
             unsafe { raw::target_set_cmd_data_length(self.cmd, PAGE_SIZE as c_int) };
         }
@@ -258,10 +267,9 @@ impl Prepared {
 
     /// Refuses what LIO gets wrong for a dynamic ACL, on any device.
     ///
-    /// `target_xcopy_locate_se_dev_e4()` finds every LUN of such an ACL, mapped or not.
-    /// `core_tpg_add_node_to_devs()` restores a key with APTPL only at its host's next login, and
-    /// then over a newer reservation. `__core_scsi3_alloc_registration()` passes it over for
-    /// ALL_TG_PT, and no TransportID can name it.
+    /// The ACL has only the LUNs that the member has used, whether or not they are still mapped, so
+    /// EXTENDED COPY cannot go by it. `__core_scsi3_alloc_registration()` passes it over for
+    /// ALL_TG_PT, no TransportID can name it, and APTPL would keep it for ever.
     ///
     /// # Safety
     ///
@@ -384,23 +392,62 @@ impl Prepared {
         }
     }
 
-    /// `compare_and_write_callback()`, emulated disks: for a command that fails before it is
-    /// executed, it warns and releases a semaphore that it does not have. So the callback is taken
-    /// out, and has to be put back for the execution.
+    /// `compare_and_write_callback()`, emulated disks: for a command that fails, it warns and releases
+    /// a semaphore that it may not have. So the callback is taken out.
     #[inline]
-    pub(super) fn take_stage_callback(&mut self) -> StageCallback {
-        self.raw().transport_complete_callback.take()
+    pub(super) fn drop_stage_callback(&mut self) {
+        self.raw().transport_complete_callback = None;
     }
 
-    /// `target_get_pr_transport_id()`, devices whose reservations LIO emulates: it makes the
-    /// TransportID out of an ACL's name and knows few spellings, and a fabric has no say. So READ
-    /// FULL STATUS is answered by `reservation`.
-    #[inline]
-    pub(super) fn is_emulated_full_status(&mut self) -> bool {
+    /// How the command is executed, and what has to be corrected in its answer.
+    #[inline(always)]
+    pub(super) fn classify(&mut self, is_read_only_member: bool) -> (Kind, Amendment) {
+        match self.is_plain_io() {
+            true => (Kind::Plain, Amendment::None),
+            false => self.classify_other(is_read_only_member),
+        }
+    }
+
+    #[inline(never)]
+    fn classify_other(&mut self, is_read_only_member: bool) -> (Kind, Amendment) {
         const READ_FULL_STATUS: u8 = 0x03;
-        self.opcode == raw::PERSISTENT_RESERVE_IN
-            && self.cdb()[1] & 0x1f == READ_FULL_STATUS
-            && u32::from(device!(self.transport_flags)) & raw::TRANSPORT_FLAG_PASSTHROUGH_PGR == 0
+        const PREEMPT_AND_ABORT: u8 = 0x05;
+        const EVPD: u8 = 0x01;
+        const BLOCK_LIMITS: u8 = 0xb0;
+
+        let [_, flags, page, ..] = *self.cdb();
+        let emulates_pr =
+            u32::from(device!(self.transport_flags)) & raw::TRANSPORT_FLAG_PASSTHROUGH_PGR == 0;
+        let is_pscsi = self.backend.passes_through
+            // SAFETY: By the type invariants, the command keeps its device.
+            && unsafe { is_backend((*self.cmd).se_dev, c"pscsi") };
+        let opcode = self.opcode;
+        let kind = match opcode {
+            // `target_get_pr_transport_id()`, devices whose reservations LIO emulates: it makes the
+            // TransportID out of an ACL's name and knows few spellings, and a fabric has no say.
+            raw::PERSISTENT_RESERVE_IN if flags & 0x1f == READ_FULL_STATUS && emulates_pr => {
+                Kind::FullStatus
+            }
+            raw::PERSISTENT_RESERVE_OUT if flags & 0x1f == PREEMPT_AND_ABORT && emulates_pr => {
+                Kind::Preempt
+            }
+            _ if self.has(raw::SCF_COMPARE_AND_WRITE) => Kind::CompareAndWrite,
+            _ if is_pscsi && self.is_data_in() => Kind::DeviceRead,
+            _ => Kind::Plain,
+        };
+        let amendment = match opcode {
+            raw::MODE_SENSE if is_read_only_member => Amendment::WriteProtect { offset: 2 },
+            raw::MODE_SENSE_10 if is_read_only_member => Amendment::WriteProtect { offset: 3 },
+            _ if kind == Kind::DeviceRead => Amendment::DeviceRead,
+            raw::INQUIRY
+                if flags & EVPD != 0 && page == BLOCK_LIMITS && !self.backend.passes_through =>
+            {
+                let room = self.raw().data_length;
+                Amendment::BlockLimits { room }
+            }
+            _ => Amendment::None,
+        };
+        (kind, amendment)
     }
 }
 
@@ -442,85 +489,24 @@ pub(super) fn contradicts_a_disk(cdb: &[u8], direction: Direction) -> bool {
     }
 }
 
-/// The residual of a command that has ended with a status only, if LIO has lost it.
-///
-/// `target_complete_cmd_with_length()`, passed-through devices: with CHECK CONDITION it keeps the
-/// data and the residual only of a tape's short record. But at a filemark, at the end of data or
-/// after a recovered error, an initiator takes whatever the residual leaves for data.
-#[cold]
-pub(super) fn lost_residual(cmd: &raw::se_cmd, sense: &[u8]) -> Option<Residual> {
-    const NO_SENSE: u8 = 0x0;
-    const RECOVERED_ERROR: u8 = 0x1;
-    const BLANK_CHECK: u8 = 0x8;
-    /// FILEMARK, EOM and ILI.
-    const TAPE_NOTICES: u8 = 0xe0;
-
-    let (key, notices) = match *sense {
-        [0x72 | 0x73, key, ..] => (key & 0x0f, 0),
-        [_, _, key, ..] => (key & 0x0f, key & TAPE_NOTICES),
-        _ => return None,
-    };
-    let is_from_device = cmd.se_cmd_flags & raw::SCF_TRANSPORT_TASK_SENSE != 0;
-    let may_have_data = notices != 0 || matches!(key, NO_SENSE | RECOVERED_ERROR | BLANK_CHECK);
-    (is_from_device && may_have_data && cmd.data_direction == raw::DMA_FROM_DEVICE)
-        .then(|| Residual::Underflow(cmd.data_length.saturating_add(cmd.residual_count)))
-}
-
-/// `target_cmd_interrupted()`, emulated disks: a command that is aborted in the backend still
-/// counts as running. So the next ORDERED command, or all that follow an aborted one, would wait for
-/// ever.
+/// `core_tmr_lun_reset()`, devices whose reservations LIO emulates: PREEMPT AND ABORT waits for
+/// `lun_reset_mutex`, while a LUN RESET that holds it waits for the command. This keeps task management
+/// from aborting `cmd`, and returns false if it already has.
 ///
 /// # Safety
 ///
-/// The caller is the `aborted_task` or `queue_status` operation for `cmd`.
-#[inline]
-pub(super) unsafe fn end_task(cmd: *mut raw::se_cmd) {
-    // SAFETY: By the function's requirements.
-    let flags = unsafe { (*cmd).se_cmd_flags };
-    if flags & raw::SCF_TASK_ATTR_SET == 0 {
-        return;
-    }
-    // SAFETY: By the function's requirements.
-    let (device, attribute) = unsafe {
-        (*cmd).se_cmd_flags = flags & !raw::SCF_TASK_ATTR_SET;
-        ((*cmd).se_dev, (*cmd).sam_task_attr)
-    };
-    if flags & raw::SCF_TASK_ORDERED_SYNC != 0 {
-        // SAFETY: The command still has its LUN, and the flag says that it has the device alone.
-        unsafe { end_exclusive_task(device) };
-    } else if attribute == raw::TCM_SIMPLE_TAG as c_int {
-        // SAFETY: The command still has its LUN, and the flags say that it has this reference.
-        unsafe { raw::percpu_ref_put(&raw mut (*device).non_ordered) };
-    }
-}
-
-/// Lets the delayed commands of `device` go on, or else those to come.
-///
-/// # Safety
-///
-/// `device` is valid, and the command that it was running alone has ended.
+/// `cmd` is a command that is about to be executed.
 #[cold]
-unsafe fn end_exclusive_task(device: *mut raw::se_device) {
-    // SAFETY: By the function's requirements.
-    let (lock, delayed) = unsafe {
-        (
-            &raw mut (*device).delayed_cmd_lock,
-            &raw mut (*device).delayed_cmd_list,
-        )
-    };
-    // SAFETY: The same.
-    let interrupts = unsafe { raw::spin_lock_irqsave(lock) };
-    // SAFETY: The lock protects the flag and the list. The count was killed for that command, and
-    // has reached zero.
+pub(super) unsafe fn forbid_abort(cmd: *mut raw::se_cmd) -> bool {
+    // SAFETY: `t_state_lock` protects `transport_state`. The flag makes `__target_check_io_state()` pass
+    // over the command, and means nothing else without `transport_wait_for_tasks()`.
     unsafe {
-        (*device).ordered_sync_in_progress = false;
-        match (*delayed).next == delayed {
-            true => raw::percpu_ref_resurrect(&raw mut (*device).non_ordered),
-            false => raw::schedule_work(&raw mut (*device).delayed_cmd_work),
-        }
+        let interrupts = raw::spin_lock_irqsave(&raw mut (*cmd).t_state_lock);
+        (*cmd).transport_state |= raw::CMD_T_FABRIC_STOP;
+        let is_aborted = (*cmd).transport_state & raw::CMD_T_ABORTED != 0;
+        raw::spin_unlock_irqrestore(&raw mut (*cmd).t_state_lock, interrupts);
+        !is_aborted
     }
-    // SAFETY: We hold it.
-    unsafe { raw::spin_unlock_irqrestore(lock, interrupts) };
 }
 
 /// `target_fabric_make_nodeacl()`, no device: it frees an ACL that the fabric refuses, but not the

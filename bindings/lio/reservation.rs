@@ -1,26 +1,29 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The answer to PERSISTENT RESERVE IN, READ FULL STATUS, with descriptors that the fabric writes.
+//! What the driver reads of reservations: the answer to READ FULL STATUS, with descriptors that the
+//! fabric writes, and whom they exclude.
 
 use core::mem::offset_of;
 
 use kernel::{
-    bindings::{
-        spin_lock,
-        spin_unlock, //
-    },
     interop::list::CList,
     prelude::*,
-    types::{
-        Opaque,
-        ScopeGuard, //
-    }, //
+    sync::rcu,
+    types::Opaque, //
 };
 
-use super::tpg::{
-    acl_name,
-    Registrant,
-    Tpg, //
+use super::{
+    disk::Disk,
+    lock::lock,
+    mapping::{
+        entries,
+        is_registered, //
+    },
+    tpg::{
+        acl_name,
+        Registrant,
+        Tpg, //
+    }, //
 };
 use crate::bindings::raw;
 
@@ -69,16 +72,37 @@ impl PrRegistration {
     }
 }
 
-/// Holds a spin lock of LIO's until the result is dropped.
+/// `target_check_reservation()`, which is not exported, for a plain read or write of `acl` to `disk`.
 ///
 /// # Safety
 ///
-/// `lock` outlives the result, and is never taken in interrupt context.
-unsafe fn lock(lock: *mut raw::spinlock_t) -> impl Sized {
-    // SAFETY: By the function's requirements.
-    unsafe { spin_lock(lock.cast()) };
-    // SAFETY: We hold it.
-    ScopeGuard::new(move || unsafe { spin_unlock(lock.cast()) })
+/// `acl` is valid.
+pub(super) unsafe fn has_conflict(acl: *mut raw::se_node_acl, disk: &Disk, to_write: bool) -> bool {
+    const WRITE_EXCLUSIVE: [u8; 3] = [0x01, 0x05, 0x07];
+    const FOR_REGISTRANTS: [u8; 4] = [0x05, 0x06, 0x07, 0x08];
+
+    let device = disk.device();
+    // SAFETY: `disk` keeps the device. `dev_reservation_lock` protects both holders, and each leaves
+    // before its session or ACL is freed.
+    let kind = unsafe {
+        let _guard = lock(&raw mut (*device).dev_reservation_lock);
+        if (*device).dev_reservation_flags & raw::DRF_SPC2_RESERVATIONS != 0 {
+            let holder = (*device).reservation_holder;
+            return !holder.is_null() && (*holder).se_node_acl != acl;
+        }
+        let holder = (*device).dev_pr_res_holder;
+        if holder.is_null() || (*holder).pr_reg_nacl == acl {
+            return false;
+        }
+        (*holder).pr_res_type as u8
+    };
+    let rcu = rcu::read_lock();
+    // SAFETY: By the function's requirements, and each entry is found under `rcu`.
+    let is_registered = unsafe {
+        entries(acl, &rcu).any(|entry| (*entry).se_lun == disk.lun() && is_registered(entry))
+    };
+    !(is_registered && FOR_REGISTRANTS.contains(&kind)
+        || !to_write && WRITE_EXCLUSIVE.contains(&kind))
 }
 
 /// `None` while there is an SPC-2 reservation. Otherwise the scope and type of the reservation, if

@@ -23,6 +23,10 @@ use kernel::{
 use super::{
     backend::Unit,
     command::SeCmd,
+    disk::{
+        Disk,
+        MappedLun, //
+    },
     header::Header,
     inbox::{
         Chain,
@@ -33,7 +37,9 @@ use super::{
     quirks,
     ready::Ready,
     task::{
+        Admission,
         Direction,
+        Route,
         Task,
         Tmf, //
     },
@@ -150,7 +156,7 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
                 false => Ok(this),
             }
         };
-        let mut this = tpg.without_dynamic_acls(open).unwrap_or(Err(EACCES))?;
+        let mut this = tpg.during_login(false, open).unwrap_or(Err(EACCES))?;
         if let Some(name) = member {
             // SAFETY: By the invariants.
             let member = unsafe { Member::open(tpg, name) }?;
@@ -160,11 +166,14 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         Ok(this)
     }
 
-    /// The session and the LUN that LIO gets for a request.
     #[inline(always)]
-    fn route(&self, lun: u64, opcode: Option<u8>) -> (*mut raw::se_session, u64) {
+    fn route(&self, lun: u64, opcode: Option<u8>) -> Route {
         match &self.member {
-            None => (self.session, lun),
+            None => Route {
+                session: self.session,
+                lun,
+                admission: Admission::ByLio,
+            },
             // SAFETY: By the invariants.
             Some(member) => unsafe { member.route(self.session, lun, opcode) },
         }
@@ -173,16 +182,17 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
     /// Starts a SCSI command, whose buffer holds the data if it is a write. This does not wait for a
     /// backend: a command that needs one comes back as [`Ready`], here or in a later delivery. It
     /// fails only if LIO does not take the command.
+    ///
+    /// For an emulated disk, it is the caller that has to keep the order of task attributes.
     #[inline(always)]
     pub(crate) fn submit(
         &mut self,
         command: SeCmd<T, B>,
         task: &Task,
     ) -> Result<Option<Ready<T, B>>, SeCmd<T, B>> {
-        let (session, lun) = self.route(task.lun, Some(command.opcode()));
-        let (task, is_member) = (Task { lun, ..*task }, self.member.is_some());
+        let route = self.route(task.lun, Some(command.opcode()));
         // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
-        let link = unsafe { command.submit(session, &self.inbox, &task, is_member) }?;
+        let link = unsafe { command.submit(route, &self.inbox, task) }?;
         // INVARIANT: It is of our type, and is counted.
         self.outstanding = self.outstanding.wrapping_add(1);
         // SAFETY: LIO has delivered that command for its execution, to us alone.
@@ -197,7 +207,14 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         lun: u64,
         function: Tmf,
     ) -> Result<(), SeCmd<T, B>> {
-        let (session, lun) = self.route(lun, None);
+        let Route {
+            session,
+            lun,
+            admission,
+        } = self.route(lun, None);
+        if let Admission::OutOfMemory = admission {
+            return Err(command);
+        }
         // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
         unsafe { command.submit_tmf(session, &self.inbox, (tag, lun), function) }?;
         // INVARIANT: It is of our type, and is counted.
@@ -208,9 +225,16 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
 
 impl<T, B> Session<T, B> {
     /// What `lun` leads to now, if it is mapped.
+    #[inline(always)]
     pub(crate) fn unit(&self, lun: u64) -> Option<Unit> {
         // SAFETY: By the invariants, and a session holds on to its ACL.
         unsafe { Unit::find((*self.session).se_node_acl, lun) }
+    }
+
+    /// The first of the session's LUNs that `select` chooses. `select` must not sleep.
+    pub(crate) fn find_disk(&self, select: &dyn Fn(&MappedLun<'_>) -> bool) -> Option<Disk> {
+        // SAFETY: By the type invariants, and a session holds on to its ACL.
+        unsafe { Disk::find((*self.session).se_node_acl, select) }
     }
 
     /// Whether a buffer in `direction` would make `cdb` do harm at `lun`. [`Session::submit`]

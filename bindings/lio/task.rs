@@ -2,6 +2,7 @@
 
 //! What a command asks of LIO, and how it ends.
 
+use super::backend::Backend;
 use crate::bindings::raw;
 
 /// The way data moves, seen from the initiator.
@@ -67,4 +68,56 @@ pub(crate) enum Outcome {
 pub(crate) enum Residual {
     Underflow(u32),
     Overflow(u32),
+}
+
+/// Why a command fails.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Failure(pub(super) FailureKind);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum FailureKind {
+    /// One that `transport_generic_request_failure()` knows.
+    Reason(raw::sense_reason_t),
+    /// A sense key, an additional sense code and its qualifier, and the INFORMATION field.
+    Sense([u8; 3], Option<u32>),
+}
+
+impl Failure {
+    /// What every backend makes of an error of its storage.
+    pub(crate) const IO: Self = Self::reason(raw::TCM_LOGICAL_UNIT_COMMUNICATION_FAILURE);
+    pub(super) const BUSY: Self = Self::reason(raw::TCM_LUN_BUSY);
+    pub(super) const CONFLICT: Self = Self::reason(raw::TCM_RESERVATION_CONFLICT);
+
+    pub(super) const fn reason(reason: raw::sense_reason_t) -> Self {
+        Self(FailureKind::Reason(reason))
+    }
+
+    pub(crate) const fn sense(sense: [u8; 3]) -> Self {
+        Self(FailureKind::Sense(sense, None))
+    }
+
+    pub(crate) const fn with_information(sense: [u8; 3], information: u32) -> Self {
+        Self(FailureKind::Sense(sense, Some(information)))
+    }
+}
+
+/// Who decides what a command may do with its LUN.
+#[derive(Clone, Copy)]
+pub(super) enum Admission {
+    /// The session's own ACL.
+    ByLio,
+    /// The ACL that a member shares, which has decided this.
+    Member {
+        backend: Backend,
+        is_read_only: bool,
+    },
+    OutOfMemory,
+}
+
+/// The session and the LUN that LIO gets for a request.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    pub(super) session: *mut raw::se_session,
+    pub(super) lun: u64,
+    pub(super) admission: Admission,
 }

@@ -8,7 +8,6 @@ use core::{
 };
 
 use kernel::{
-    container_of,
     error::to_result,
     interop::list::CList,
     prelude::*,
@@ -22,7 +21,6 @@ use kernel::{
             Relaxed, //
         },
         new_mutex,
-        rcu,
         Arc,
         Mutex, //
     },
@@ -30,6 +28,10 @@ use kernel::{
     types::Opaque, //
 };
 
+use super::{
+    lock::lock_mutex,
+    mapping, //
+};
 use crate::bindings::raw;
 
 /// A registration that was made through this fabric's protocol.
@@ -69,11 +71,13 @@ pub(crate) struct Tpg {
     tpg: Opaque<raw::se_portal_group>,
     #[pin]
     registered: Mutex<bool>,
-    /// The thread for which LIO must not make a dynamic ACL. Changes under `registered`.
-    strict_thread: Atomic<*mut c_void>,
+    /// The thread that is setting up a session. Changes under `registered`.
+    login_thread: Atomic<*mut c_void>,
+    /// Whether that session is a member's. The same.
+    is_member_login: Atomic<bool>,
     /// Whether a dynamic ACL outlives the session that is being removed. The same.
     keeps_dynamic_acl: Atomic<bool>,
-    /// How many LUNs are being removed. Rises under `registered`.
+    /// How many LUNs are being removed.
     removals: Atomic<u32>,
     /// The name of the SCSI target port, which reservations are saved under.
     wwn: CString,
@@ -94,35 +98,6 @@ pub(super) unsafe fn acl_name<'a>(acl: *const raw::se_node_acl) -> &'a CStr {
     unsafe { CStr::from_char_ptr((&raw const (*acl).initiatorname).cast()) }
 }
 
-/// Whether `acl` has a reservation key on any LUN.
-///
-/// # Safety
-///
-/// `acl` is valid.
-pub(super) unsafe fn has_key(acl: *mut raw::se_node_acl) -> bool {
-    let _rcu = rcu::read_lock();
-    // SAFETY: By the function's requirements.
-    let mut next = unsafe { &raw mut (*acl).lun_entry_hlist.first };
-    loop {
-        // SAFETY: It is a link of a list that RCU protects.
-        let link = unsafe { atomic_load(next, Relaxed) };
-        if link.is_null() {
-            return false;
-        }
-        // SAFETY: The list is of that type, and linked by that field. LIO changes the flags
-        // atomically.
-        let flags = unsafe {
-            let entry = container_of!(link, raw::se_dev_entry, link);
-            (&raw const (*entry).deve_flags).read_volatile()
-        };
-        if flags & (1 << raw::DEF_PR_REG_ACTIVE) != 0 {
-            return true;
-        }
-        // SAFETY: The link is valid.
-        next = unsafe { &raw mut (*link).next };
-    }
-}
-
 impl Tpg {
     /// # Safety
     ///
@@ -138,7 +113,8 @@ impl Tpg {
         let init = pin_init!(Self {
             tpg: Opaque::zeroed(),
             registered <- new_mutex!(false),
-            strict_thread: Atomic::new(ptr::null_mut()),
+            login_thread: Atomic::new(ptr::null_mut()),
+            is_member_login: Atomic::new(false),
             keeps_dynamic_acl: Atomic::new(false),
             removals: Atomic::new(0),
             wwn,
@@ -197,23 +173,30 @@ impl Tpg {
         registered.then(|| f(self.as_ptr()))
     }
 
-    /// The same, and LIO makes no dynamic ACL for a session that `f` sets up.
-    pub(super) fn without_dynamic_acls<R>(
+    /// The same for an `f` that sets up a session. Only for a member does LIO make a dynamic ACL, and
+    /// that starts without LUNs.
+    pub(super) fn during_login<R>(
         &self,
+        is_member: bool,
         f: impl FnOnce(*mut raw::se_portal_group) -> R,
     ) -> Option<R> {
         self.while_registered(|tpg| {
-            self.strict_thread
-                .store(Task::current_raw().cast(), Relaxed);
+            self.is_member_login.store(is_member, Relaxed);
+            self.login_thread.store(Task::current_raw().cast(), Relaxed);
             let result = f(tpg);
-            self.strict_thread.store(ptr::null_mut(), Relaxed);
+            self.login_thread.store(ptr::null_mut(), Relaxed);
             result
         })
     }
 
+    /// Whether the caller is within [`Tpg::during_login`].
+    pub(super) fn is_in_login(&self) -> bool {
+        self.login_thread.load(Relaxed) == Task::current_raw().cast()
+    }
+
     /// LIO also asks this before it gives a new LUN to the dynamic ACLs, in the admin's thread.
     pub(super) fn has_dynamic_acls(&self) -> bool {
-        self.strict_thread.load(Relaxed) != Task::current_raw().cast()
+        !self.is_in_login() || self.is_member_login.load(Relaxed)
     }
 
     /// For use within [`Tpg::while_registered`], before a dynamic ACL's session is removed.
@@ -225,55 +208,67 @@ impl Tpg {
         self.keeps_dynamic_acl.load(Relaxed)
     }
 
-    pub(super) fn begin_lun_removal(&self) {
-        self.while_registered(|_| self.removals.add(1, Relaxed));
+    /// Takes `lun` from the dynamic ACLs, and keeps them from getting it again.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the `fabric_pre_unlink` operation for `lun`, which is of this group.
+    pub(super) unsafe fn begin_lun_removal(&self, lun: *mut raw::se_lun) {
+        // SAFETY: `core_tpg_remove_lun()` is about to set the flag too, without a lock.
+        unsafe { (&raw mut (*lun).lun_shutdown).write_volatile(true) };
+        self.removals.add(1, Relaxed);
+        // SAFETY: `for_each_raw_acl` keeps the ACL and holds `registered`, as every other removal of a
+        // dynamic ACL's entries does. The LUN has its device until after this operation.
+        self.for_each_raw_acl(|acl| unsafe {
+            if (*acl).dynamic_node_acl {
+                mapping::remove(acl, lun);
+            }
+        });
     }
 
     pub(super) fn end_lun_removal(&self) {
         self.removals.fetch_sub(1, Full);
     }
 
-    /// `core_clear_lun_from_tpg()` can miss a dynamic ACL that comes or goes meanwhile, which then
-    /// points to a LUN that is freed.
+    /// Unless `core_enable_device_list_for_node()` looks at `lun_shutdown`, a dynamic ACL that gets every
+    /// LUN meanwhile points to one that is freed.
     pub(super) fn is_removing_a_lun(&self) -> bool {
         self.removals.load(Acquire) > 0
     }
 
-    /// Calls `visit` with each ACL, oldest first. It must not use this group.
-    pub(crate) fn for_each_acl(&self, mut visit: impl FnMut(NodeAcl<'_>)) {
+    /// Calls `visit` with each ACL, oldest first, under `registered` and `acl_node_mutex`.
+    fn for_each_raw_acl(&self, mut visit: impl FnMut(*mut raw::se_node_acl)) {
+        const LINK: usize = offset_of!(raw::se_node_acl, acl_list);
+
         self.while_registered(|tpg| {
-            // SAFETY: The group is registered.
-            let (mutex, head) = unsafe {
-                (
-                    &raw mut (*tpg).acl_node_mutex,
-                    &raw mut (*tpg).acl_node_list,
+            // SAFETY: The group is registered, so `acl_node_mutex` is initialised.
+            let _guard = unsafe { lock_mutex(&raw mut (*tpg).acl_node_mutex) };
+            // SAFETY: The mutex protects `acl_node_list`, which an ACL leaves before it is freed.
+            let acls = unsafe {
+                CList::<Opaque<raw::se_node_acl>, LINK>::from_raw(
+                    (&raw mut (*tpg).acl_node_list).cast(),
                 )
             };
-            // SAFETY: So its mutex is initialised.
-            unsafe { kernel::bindings::mutex_lock(mutex.cast()) };
-            // SAFETY: The mutex protects the list, which is of that type and linked by that field.
-            let acls = unsafe {
-                CList::<Opaque<raw::se_node_acl>, { offset_of!(raw::se_node_acl, acl_list) }>::from_raw(head.cast())
+            acls.iter().for_each(|acl| visit(acl.get()));
+        });
+    }
+
+    /// Calls `visit` with each ACL, oldest first. It must not use this group.
+    pub(crate) fn for_each_acl(&self, mut visit: impl FnMut(NodeAcl<'_>)) {
+        self.for_each_raw_acl(|acl| {
+            // SAFETY: `for_each_raw_acl` keeps the ACL, whose fields change under `acl_node_mutex`.
+            let (name, serial, is_dynamic) =
+                unsafe { (acl_name(acl), (*acl).acl_index, (*acl).dynamic_node_acl) };
+            // SAFETY: `for_each_raw_acl` keeps the ACL, and `nacl_sess` is only compared.
+            let is_in_use = || unsafe {
+                !atomic_load(&raw mut (*acl).nacl_sess, Relaxed).is_null() || mapping::has_key(acl)
             };
-            for acl in acls.iter() {
-                let acl = acl.get();
-                // SAFETY: An ACL leaves the list before it is freed, and changes under the mutex.
-                let (name, serial, is_dynamic) =
-                    unsafe { (acl_name(acl), (*acl).acl_index, (*acl).dynamic_node_acl) };
-                // SAFETY: The same, and the pointer is only compared.
-                let is_in_use = || unsafe {
-                    !atomic_load(&raw mut (*acl).nacl_sess, Relaxed).is_null() || has_key(acl)
-                };
-                let is_unused = is_dynamic && !is_in_use();
-                visit(NodeAcl {
-                    name,
-                    serial,
-                    is_dynamic,
-                    is_unused,
-                });
-            }
-            // SAFETY: We hold it.
-            unsafe { kernel::bindings::mutex_unlock(mutex.cast()) };
+            visit(NodeAcl {
+                name,
+                serial,
+                is_dynamic,
+                is_unused: is_dynamic && !is_in_use(),
+            });
         });
     }
 }

@@ -12,7 +12,6 @@ struct srpt_rs_parameters srpt_rs_parameters = {
 	.srpt_srq_size = 4095,
 	.max_channels = 16384,
 	.initiator_timeout = 60,
-	.match_target_address = true,
 };
 
 #define srpt_rs_param(name, type, perm, text)				\
@@ -24,10 +23,8 @@ srpt_rs_param(srpt_srq_size, long, 0444, "Buffers in a shared receive queue (4..
 srpt_rs_param(max_channels, long, 0444, "Channels on one port (1..1048576)");
 srpt_rs_param(rdma_cm_port, long, 0444, "RDMA/CM port to listen on from the start (0: none)");
 srpt_rs_param(initiator_timeout, uint, 0644,
-	      "Seconds within which a vanished initiator's channels are closed (0: never)");
+	      "Seconds for which an idle initiator may be unreachable (0: for ever)");
 srpt_rs_param(ib_cm_on_roce, bool, 0444, "Accept IB/CM logins on RoCE devices too");
-srpt_rs_param(match_target_address, bool, 0644,
-	      "Let an ACL named after the target's own IP address admit everyone, as ib_srpt does");
 
 static int guid_set(const char *text, const struct kernel_param *kp)
 {

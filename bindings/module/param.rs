@@ -30,7 +30,6 @@ parameters! {
     rdma_cm_port: c_long,
     initiator_timeout: c_uint,
     ib_cm_on_roce: bool,
-    match_target_address: bool,
 }
 
 fn guid() -> &'static Atomic<u64> {

@@ -92,10 +92,8 @@ impl AhAttr {
     ///
     /// `pd` is on the device of this address, and outlives the handle.
     pub(super) unsafe fn create_ah(&mut self, pd: *mut raw::ib_pd) -> Result<Ah> {
-        // SAFETY: By the function's requirements.
-        let ah = unsafe { raw::rdma_create_ah(pd, &mut self.0, raw::RDMA_CREATE_AH_SLEEPABLE) };
-        // INVARIANT: The handle is new.
-        from_err_ptr(ah).map(Ah)
+        // SAFETY: By the function's requirements, and the type invariants.
+        unsafe { Ah::new(pd, &mut self.0) }
     }
 }
 
@@ -114,16 +112,32 @@ impl Drop for AhAttr {
 pub(super) struct Ah(*mut raw::ib_ah);
 
 impl Ah {
+    /// # Safety
+    ///
+    /// `pd` is on the device of `attr`, and outlives the handle. The GID of `attr` is null or valid.
+    pub(super) unsafe fn new(pd: *mut raw::ib_pd, attr: &mut raw::rdma_ah_attr) -> Result<Self> {
+        // SAFETY: By the function's requirements.
+        let ah = unsafe { raw::rdma_create_ah(pd, attr, raw::RDMA_CREATE_AH_SLEEPABLE) };
+        // INVARIANT: The handle is new.
+        from_err_ptr(ah).map(Self)
+    }
+
     pub(super) fn into_raw(self) -> *mut raw::ib_ah {
         ManuallyDrop::new(self).0
     }
 
+    /// Frees a MAD together with its handle.
+    ///
     /// # Safety
     ///
-    /// `ah` came from [`Ah::into_raw`], and no work request uses it.
-    pub(super) unsafe fn from_raw(ah: *mut raw::ib_ah) -> Self {
-        // INVARIANT: By the function's requirements.
-        Self(ah)
+    /// `buffer` is not posted and not used again, and its `ah` came from [`Ah::into_raw`].
+    pub(super) unsafe fn free_with(buffer: *mut raw::ib_mad_send_buf) {
+        // SAFETY: By the function's requirements.
+        // INVARIANT: No work request uses the handle of a buffer that is not posted.
+        unsafe {
+            drop(Self((*buffer).ah));
+            raw::ib_free_send_mad(buffer);
+        }
     }
 }
 

@@ -45,7 +45,7 @@ const RNR_RETRY: u8 = 7;
 #[derive(Clone, Copy)]
 pub(crate) enum Origin {
     IbCm { gid: [u8; 16] },
-    RdmaCm { source: IpAddr, destination: IpAddr },
+    RdmaCm { source: IpAddr },
 }
 
 /// A connection request, for the length of the listener's callback. Unless it is accepted, the
@@ -145,8 +145,6 @@ impl<'a> ConnectRequest<'a> {
         // The ID names its ends from our point of view.
         // SAFETY: The ID of a request has both addresses.
         let source = unsafe { ip_address(&raw const (*ends).dst_addr) }?;
-        // SAFETY: Likewise.
-        let destination = unsafe { ip_address(&raw const (*ends).src_addr) }?;
         // SAFETY: The ID of a request is bound to that port.
         let iwarp = unsafe { raw::rdma_protocol_iwarp(device, port) };
         // INVARIANT: By the function's requirements.
@@ -154,10 +152,7 @@ impl<'a> ConnectRequest<'a> {
             id: Id::Rdma(id),
             device,
             port,
-            origin: Origin::RdmaCm {
-                source,
-                destination,
-            },
+            origin: Origin::RdmaCm { source },
             // SAFETY: The private data lasts as long as the event.
             data: unsafe { private_data(param.private_data, param.private_data_len.into()) },
             // iWARP negotiates these below the connection manager.
@@ -225,16 +220,8 @@ impl<'a> ConnectRequest<'a> {
     fn start<T>(&self, qp: &mut QueuePair<T>, depths: (u8, u8)) -> Result {
         let iwarp = qp.device().is_iwarp(self.port);
         for state in [raw::IB_QPS_INIT, raw::IB_QPS_RTR, raw::IB_QPS_RTS] {
-            let mut attr: raw::ib_qp_attr = pin_init::zeroed();
-            let mut mask = 0;
-            attr.qp_state = state;
             // SAFETY: By the invariants. This fills in the path, with the P_Key of the request.
-            to_result(unsafe {
-                match self.id {
-                    Id::Ib(id) => raw::ib_cm_init_qp_attr(id, &mut attr, &mut mask),
-                    Id::Rdma(id) => raw::rdma_init_qp_attr(id, &mut attr, &mut mask),
-                }
-            })?;
+            let (mut attr, mask) = unsafe { self.id.qp_attr(state) }?;
             (attr.max_rd_atomic, attr.max_dest_rd_atomic) = depths;
             if !iwarp {
                 // The peer gets no access to our memory. On iWARP, READ responses need it.

@@ -3,11 +3,13 @@
 //! The ID of an accepted connection, and its events.
 
 use kernel::{
+    error::to_result,
     prelude::*,
     sync::Arc, //
 };
 
 use super::{
+    ah::Ah,
     device::Device,
     handover::{
         Handover,
@@ -27,6 +29,31 @@ use crate::bindings::{
 pub(super) enum Id {
     Ib(*mut raw::ib_cm_id),
     Rdma(*mut raw::rdma_cm_id),
+}
+
+impl Id {
+    /// The attributes that take the connection's queue pair to `state`, and their mask. The GID in the
+    /// path is the ID's.
+    ///
+    /// # Safety
+    ///
+    /// The ID is valid.
+    pub(super) unsafe fn qp_attr(
+        self,
+        state: raw::ib_qp_state,
+    ) -> Result<(raw::ib_qp_attr, c_int)> {
+        let mut attr: raw::ib_qp_attr = pin_init::zeroed();
+        let mut mask = 0;
+        attr.qp_state = state;
+        // SAFETY: By the function's requirements. Both check the ID's state.
+        to_result(unsafe {
+            match self {
+                Self::Ib(id) => raw::ib_cm_init_qp_attr(id, &mut attr, &mut mask),
+                Self::Rdma(id) => raw::rdma_init_qp_attr(id, &mut attr, &mut mask),
+            }
+        })?;
+        Ok((attr, mask))
+    }
 }
 
 type ProgressHook = Hook<dyn Fn(Progress) + Send + Sync>;
@@ -130,11 +157,11 @@ impl Handler {
 ///
 /// # Invariants
 ///
-/// `id` is ours, is on `_device`, and has `_handler` installed.
+/// `id` is ours, is on `device`, and has `_handler` installed.
 pub(super) struct CmId {
     id: Id,
     _handler: Handler,
-    _device: Device,
+    device: Device,
 }
 
 impl CmId {
@@ -146,8 +173,32 @@ impl CmId {
         Self {
             id,
             _handler: handler,
-            _device: device.clone(),
+            device: device.clone(),
         }
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// A handle for the connection's path, and the index of its P_Key.
+    ///
+    /// # Safety
+    ///
+    /// `pd` is on the ID's device, and outlives the handle.
+    pub(super) unsafe fn create_ah(&self, pd: *mut raw::ib_pd) -> Result<(Ah, u16)> {
+        // SAFETY: By the type invariants, the ID is valid.
+        let ((init, _), (mut path, mask)) = unsafe {
+            (
+                self.id.qp_attr(raw::IB_QPS_INIT)?,
+                self.id.qp_attr(raw::IB_QPS_RTR)?,
+            )
+        };
+        if mask & raw::IB_QP_AV as c_int == 0 {
+            return Err(EOPNOTSUPP);
+        }
+        // SAFETY: By the function's requirements. The ID keeps the GID of its path.
+        Ok((unsafe { Ah::new(pd, &mut path.ah_attr) }?, init.pkey_index))
     }
 
     pub(super) fn notify_established(&self) {

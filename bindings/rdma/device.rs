@@ -246,7 +246,7 @@ impl Device {
         self.port_is(port, raw::rdma_protocol_roce)
     }
 
-    pub(super) fn is_iwarp(&self, port: u32) -> bool {
+    pub(crate) fn is_iwarp(&self, port: u32) -> bool {
         self.port_is(port, raw::rdma_protocol_iwarp)
     }
 

@@ -111,7 +111,9 @@ impl MadAgent {
         // handler, which destroys the handle.
         let ah = unsafe { address.create_ah(pd) }?;
         // SAFETY: The agent and the completion are valid.
-        let buffer = from_err_ptr(unsafe { raw::ib_create_device_mgmt_reply(agent, wc) })?;
+        let buffer = from_err_ptr(unsafe {
+            raw::ib_create_device_mgmt_mad(agent, (*wc).src_qp, (*wc).pkey_index)
+        })?;
         // SAFETY: The buffer is ours, and has room for a MAD.
         unsafe {
             (*buffer).mad.cast::<Mad>().write(reply);
@@ -120,18 +122,7 @@ impl MadAgent {
         // SAFETY: The buffer is complete. If it is posted, the send handler frees it.
         to_result(unsafe { raw::ib_post_send_mad(buffer, ptr::null_mut()) })
             // SAFETY: It was not posted.
-            .inspect_err(|_| unsafe { Self::free(buffer) })
-    }
-
-    /// # Safety
-    ///
-    /// `buffer` was set up by [`MadAgent::reply`], is not posted, and is not used again.
-    unsafe fn free(buffer: *mut raw::ib_mad_send_buf) {
-        // SAFETY: By the function's requirements.
-        unsafe {
-            drop(Ah::from_raw((*buffer).ah));
-            raw::ib_free_send_mad(buffer);
-        }
+            .inspect_err(|_| unsafe { Ah::free_with(buffer) })
     }
 
     /// # Safety
@@ -154,7 +145,7 @@ impl MadAgent {
     /// Only the MAD layer calls this, as the send handler of a [`MadAgent`].
     unsafe extern "C" fn sent(_: *mut raw::ib_mad_agent, wc: *mut raw::ib_mad_send_wc) {
         // SAFETY: `reply` posted the buffer, and this is its only completion.
-        unsafe { Self::free((*wc).send_buf) }
+        unsafe { Ah::free_with((*wc).send_buf) }
     }
 }
 

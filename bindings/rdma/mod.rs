@@ -21,6 +21,7 @@ mod ledger;
 mod listener;
 mod mad;
 mod payload;
+mod ping;
 mod qp;
 mod receive;
 mod region;

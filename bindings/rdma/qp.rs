@@ -37,6 +37,7 @@ use super::{
         POLL_BATCH, //
     },
     device::Device,
+    ping::Ping,
     receive::{
         ReceiveQueue,
         Receives, //
@@ -95,6 +96,7 @@ enum State {
 pub(crate) struct QueuePair<T> {
     qp: *mut raw::ib_qp,
     cm: Option<CmId>,
+    ping: Option<Ping>,
     cq: CompletionQueue,
     send: SendQueue<T>,
     receive: ReceiveQueue,
@@ -156,6 +158,7 @@ impl<T> QueuePair<T> {
         Ok(Self {
             qp,
             cm: None,
+            ping: None,
             cq,
             send,
             receive,
@@ -203,6 +206,16 @@ impl<T> QueuePair<T> {
     /// Takes over the ID of its connection.
     pub(super) fn attach(&mut self, cm: CmId) {
         self.cm = Some(cm);
+    }
+
+    /// Asks whether the peer can be reached, in a way that cannot break the connection. Each answer
+    /// goes to the `on_answer` of the first call, in process context. Fails on iWARP.
+    pub(crate) fn ping(&mut self, on_answer: impl Fn() + Send + Sync + 'static) -> Result {
+        let ping = match &mut self.ping {
+            Some(ping) => ping,
+            none => none.insert(Ping::new(&self.device, self.port, on_answer)?),
+        };
+        ping.send(self.cm.as_ref().ok_or(EINVAL)?)
     }
 
     /// Says that a message has arrived, which establishes the connection even if the peer's

@@ -13,6 +13,8 @@ use kernel::{
 use crate::{
     bindings::{
         lio::{
+            Backend,
+            Caching,
             Fabric,
             Registrant,
             Tpg,
@@ -64,6 +66,20 @@ impl Fabric for Driver {
             ..
         } = *registrant;
         out(FullStatus::new(key, held, target_port, initiator.unwrap_or_default()).as_bytes());
+    }
+
+    fn add_lun(&self, lun: usize, backend: Backend, caching: Caching) -> Result {
+        self.shared.backstores.add_lun(lun, backend, caching)
+    }
+
+    fn report_lun(error: Error) {
+        Log::Admin.print(fmt!(
+            "cannot set up a new LUN: {error:?}; remove it, and create it again"
+        ));
+    }
+
+    fn remove_lun(&self, lun: usize, backend: usize) {
+        self.shared.backstores.remove_lun(lun, backend);
     }
 
     fn make_wwn(this: &Arc<Self>, name: &CStr) -> Result<Target> {

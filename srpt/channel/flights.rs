@@ -32,9 +32,9 @@ pub(super) enum Leg {
     Memory = 1,
     /// Its data or its descriptors, from the initiator.
     Fetch,
-    /// Earlier requests, or the writes of an old channel.
+    /// Earlier requests, or writes of other channels.
     Order,
-    /// LIO, which may hold it behind an ORDERED command.
+    /// LIO's checks, or its answer.
     Core,
     Thread,
     Backend,
@@ -42,7 +42,11 @@ pub(super) enum Leg {
     Response,
 }
 
-/// No device is at this address.
+/// A bit for each slot.
+pub(super) type SlotSet = u128;
+static_assert!(MAX_CREDITS <= SlotSet::BITS);
+
+/// No device has this ID.
 const NO_FOOTPRINT: u64 = u64::MAX;
 
 const LEG_BITS: u32 = 3;
@@ -55,6 +59,7 @@ struct Slot {
     /// The time of arrival above a [`Leg`], or zero. They are read together.
     stamp: Atomic<u64>,
     lun: Atomic<u64>,
+    tag: Atomic<u64>,
     /// What it may change, from the moment that it can reach its backend.
     footprint: Atomic<u64>,
     /// The time of arrival of the last request here that was found stuck, plus one.
@@ -80,6 +85,7 @@ impl Flights {
                 is_taken: Atomic::new(false),
                 stamp: Atomic::new(0),
                 lun: Atomic::new(0),
+                tag: Atomic::new(0),
                 footprint: Atomic::new(NO_FOOTPRINT),
                 stuck: Atomic::new(0),
             })
@@ -95,7 +101,11 @@ impl Flights {
         self.0.write_once(self.0.read_once().max(index + 1));
         let slot = self.0.reference(index)?;
         slot.is_taken.write_once(true);
-        Some(Flight { slot, arrival: 0 })
+        Some(Flight {
+            slot,
+            index: index as u32,
+            arrival: 0,
+        })
     }
 
     fn busy(&self) -> impl Iterator<Item = (&Slot, Sighting)> {
@@ -116,6 +126,19 @@ impl Flights {
         let all = self.0.elements().iter();
         all.map(|slot| slot.footprint.read_once())
             .filter(|&footprint| footprint != NO_FOOTPRINT)
+    }
+
+    /// The requests for `lun` that LIO has, or only those with `tag`. For whoever has the channel's
+    /// `Tasks`.
+    pub(super) fn in_lio(&self, lun: u64, tag: Option<u64>) -> SlotSet {
+        let used = self.0.elements().iter().take(self.0.read_once());
+        let found = used.enumerate().filter(|(_, slot)| {
+            let leg = slot.stamp.read_once() % (1 << LEG_BITS);
+            (Leg::Core as u64..=Leg::Backend as u64).contains(&leg)
+                && slot.lun.read_once() == lun
+                && tag.is_none_or(|tag| slot.tag.read_once() == tag)
+        });
+        found.fold(0, |set, (index, _)| set | (1 << index))
     }
 
     /// How many requests there are, and the oldest.
@@ -144,14 +167,20 @@ impl Flights {
 /// The right to a slot, which serves one request after another.
 pub(super) struct Flight {
     slot: Element<Atomic<usize>, Slot>,
+    index: u32,
     arrival: u64,
 }
 
 impl Flight {
+    pub(super) fn slot(&self) -> SlotSet {
+        1 << self.index
+    }
+
     #[inline(always)]
-    pub(super) fn start(&mut self, lun: u64, now: u64) {
+    pub(super) fn start(&mut self, lun: u64, tag: u64, now: u64) {
         self.arrival = now;
         self.slot.lun.write_once(lun);
+        self.slot.tag.write_once(tag);
         self.reach(Leg::Core);
     }
 

@@ -33,7 +33,10 @@ use super::{
 };
 use crate::{
     bindings::{
-        lio::Tmf,
+        lio::{
+            TaskAttribute,
+            Tmf, //
+        },
         module::log::Log,
         rdma::{
             Op,
@@ -42,6 +45,7 @@ use crate::{
         }, //
     },
     srpt::{
+        backstore::Busy,
         proto::{
             flaw::Flaw,
             response::ResponseCode,
@@ -90,17 +94,24 @@ impl Flow {
     /// Makes a new request pending, and takes it as far as it can go.
     #[inline(never)]
     pub(super) fn enter(&mut self, mut ioctx: Ioctx) -> Result {
-        let unit = self.tasks.session.unit(ioctx.task.lun);
+        self.tasks.accept(&mut ioctx);
+        let unit = ioctx.accepted.unit();
         if unit.is_none() {
             ioctx.account = ioctx.account.and(Some(UNMAPPED));
         }
+        // LIO checks reservations on arrival, and does not order a passed-through device's commands.
+        // Those of an emulated disk it is told not to order.
+        ioctx.is_barrier = unit.is_some_and(|unit| match unit.backend.passes_through {
+            true => ioctx.access() == Access::Reserve,
+            false => matches!(ioctx.task.attribute, TaskAttribute::Ordered),
+        });
         let in_turn = unit.is_some_and(|unit| {
             // The check of a path does not wait behind commands that wait for an old channel.
             unit.backend.passes_through
                 && !(matches!(ioctx.access(), Access::None | Access::Reserve)
                     && self.tasks.fence.holds(Access::Read, unit.backend.id as u64))
         });
-        let index = self.pending.push(ioctx, unit, in_turn)?;
+        let index = self.pending.push(ioctx, in_turn)?;
         self.advance(index)
     }
 
@@ -134,17 +145,46 @@ impl Flow {
             return Ok(());
         }
 
-        let is_its_turn = self.pending.may_submit(index);
-        let entry = self.pending.get(index)?;
-        let (lun, access) = entry
-            .ioctx()
-            .map(|ioctx| (ioctx.task.lun, ioctx.access()))
-            .ok_or(EINVAL)?;
-        let unit = entry.unit.or_else(|| self.tasks.session.unit(lun));
-        if !is_its_turn || unit.is_some_and(|unit| self.tasks.holds(access, lun, unit.backend)) {
-            return Ok(());
+        let is_first = self.pending.may_submit(index);
+        let ioctx = self.pending.get(index)?.ioctx().ok_or(EINVAL)?;
+        // Other channels wait for a command that is queued, so nothing of this one may hold it up.
+        let is_its_turn = ioctx.range.is_queued()
+            || is_first
+                && !(ioctx.accepted.unit()).is_some_and(|it| self.tasks.holds(ioctx, it.backend));
+        match self.tasks.lock(ioctx, is_its_turn) {
+            Ok(true) => self.release(index),
+            Ok(false) => Ok(()),
+            Err(Busy) => {
+                let ioctx = self.pending.remove(index)?.take().ok_or(EINVAL)?;
+                self.refuse(ioctx)
+            }
         }
-        self.release(index)
+    }
+
+    /// Answers a command that could not lock its blocks.
+    #[cold]
+    pub(super) fn refuse(&mut self, ioctx: Ioctx) -> Result {
+        let brief = self
+            .what_changed(&ioctx)
+            .unwrap_or(Brief::Status(scsi::BUSY));
+        let tag = self.cancel(ioctx);
+        self.answer(tag, brief)
+    }
+
+    /// The answer to a command that has waited, if its LUN has been replaced or reset meanwhile. LIO
+    /// could not show the command to a reset that came through another channel.
+    fn what_changed(&self, ioctx: &Ioctx) -> Option<Brief> {
+        match (
+            ioctx.accepted.unit(),
+            self.tasks.session.unit(ioctx.task.lun),
+        ) {
+            (None, None) => None,
+            (Some(then), Some(now)) if now.backend == then.backend => {
+                (now.resets > then.resets).then_some(Brief::Status(scsi::TASK_ABORTED))
+            }
+            // A host would repeat the command after TASK ABORTED or BUSY, and so on the new disk.
+            _ => Some(Brief::NoSuchLun),
+        }
     }
 
     /// Gets the memory for a pending request, and starts its fetch if it needs one.
@@ -210,14 +250,9 @@ impl Flow {
         if let Purpose::Management(tmf) = ioctx.purpose {
             return self.manage(ioctx, tmf, index);
         }
-        // LIO could not show a command to a reset that came through another channel while it waited.
-        let was_reset = entry.unit.is_some_and(|then| {
-            let now = self.tasks.session.unit(ioctx.task.lun);
-            now.is_some_and(|now| now.backend == then.backend && now.resets > then.resets)
-        });
-        if was_reset {
+        if let Some(brief) = self.what_changed(&ioctx) {
             let tag = self.cancel(ioctx);
-            return self.answer(tag, Brief::Status(scsi::TASK_ABORTED));
+            return self.answer(tag, brief);
         }
         self.tasks.submit_and_keep(ioctx)
     }
@@ -250,6 +285,10 @@ impl Flow {
                     let tag = self.cancel(ioctx);
                     self.answer(tag, Brief::Status(scsi::TASK_ABORTED))?;
                 }
+                if let Some(Brief::NoSuchLun) = self.what_changed(&request) {
+                    self.stock.recycle(request);
+                    return self.answer(tag, Brief::Code(ResponseCode::Failed));
+                }
             }
             // LIO supports none of these.
             Tmf::AbortTaskSet | Tmf::ClearTaskSet | Tmf::ClearAca => (),
@@ -274,6 +313,7 @@ impl Flow {
     /// Takes back a request that will not be a job, and returns its tag.
     pub(super) fn discard(&mut self, mut ioctx: Ioctx) -> Tag {
         let tag = ioctx.task.tag;
+        ioctx.range.unlock();
         self.return_buffer(&mut ioctx);
         self.stock.recycle(ioctx);
         self.needs_review = true;

@@ -36,6 +36,7 @@ use super::{
         Seat, //
     },
     status::{
+        Check,
         CloseReason,
         Identity,
         Status,
@@ -79,6 +80,7 @@ use crate::{
         }, //
     },
     srpt::{
+        backstore::Waker,
         meter::Share,
         proto::{
             limits::{
@@ -231,13 +233,18 @@ impl Channel {
         })?;
 
         let this = self.clone();
-        let fence = self
-            .nexus
-            .join(&self.status, move || this.as_arc_borrow().wake())?;
-        let tasks = Tasks::new(&self.status, &self.threads, session, fence, sizes.credits)?;
-        let this = self.clone();
-        let wake = move || this.as_arc_borrow().wake();
-        Connection::new(&self.status, device, qp, tasks, terms, sizes.credits, wake)
+        let waker: Waker = Arc::new(move || this.as_arc_borrow().wake(), GFP_KERNEL)?;
+        let (status, credits) = (&self.status, sizes.credits);
+        let fence = self.nexus.join(status, waker.clone())?;
+        let tasks = Tasks::new(
+            status,
+            &self.threads,
+            session,
+            fence,
+            waker.clone(),
+            credits,
+        )?;
+        Connection::new(status, device, qp, tasks, terms, credits, waker)
     }
 
     /// Accepts `request` with `reply`.
@@ -341,19 +348,19 @@ impl Channel {
 
     fn watch_initiator(self: ArcBorrow<'_, Self>, now: u64) {
         // A worker that has not run says nothing about the initiator.
-        if self.needs_probe.load(Relaxed) {
+        if self.has_check() {
             return;
         }
         let (completions, timeout) = (self.completions.load(Relaxed), param::initiator_timeout());
-        let verdict = self.watch.lock().round(now, completions, timeout);
+        let is_iwarp = self.identity.is_iwarp;
+        let verdict = self.watch.lock().round(now, completions, timeout, is_iwarp);
         match verdict {
-            Verdict::Wait => (),
-            Verdict::Probe => {
-                self.needs_probe.store(true, Relaxed);
-                self.wake();
-            }
+            Verdict::Wait => return,
             Verdict::GiveUp => _ = self.close(CloseReason::Vanished),
+            Verdict::Ping => self.ask_for(Check::Ping),
+            Verdict::Probe => self.ask_for(Check::Probe),
         }
+        self.wake();
     }
 
     #[inline]

@@ -23,12 +23,14 @@ use crate::{
         },
         lio::{
             self,
+            Backend,
             Outcome,
             SeCmd,
             Task,
             TaskAttribute,
             Tmf,
-            TmfResponse, //
+            TmfResponse,
+            Unit, //
         },
         rdma::{
             DataBuffer,
@@ -36,7 +38,12 @@ use crate::{
         }, //
     },
     srpt::{
+        backstore::{
+            Loss,
+            RangeLock, //
+        },
         proto::{
+            block::BlockCommand,
             flaw::Flaw,
             request::{
                 self,
@@ -67,6 +74,34 @@ pub(super) type Ioctx = SeCmd<SrptSendIoctx, Payload>;
 /// The same while LIO has it, and waits for the driver to enter the backend.
 pub(super) type Ready = lio::Ready<SrptSendIoctx, Payload>;
 pub(super) type ReadyQueue = lio::ReadyQueue<SrptSendIoctx, Payload>;
+pub(super) type Session = lio::Session<SrptSendIoctx, Payload>;
+
+/// What a request's LUN led to on its arrival. The request goes to no other disk.
+#[derive(Clone, Copy)]
+pub(super) enum Accepted {
+    /// It goes to LIO at once, which looks the LUN up.
+    ByLio,
+    Unmapped,
+    For(Unit),
+}
+
+impl Accepted {
+    #[inline(always)]
+    pub(super) fn allows(&self, backend: Backend) -> bool {
+        match self {
+            Self::ByLio => true,
+            Self::Unmapped => false,
+            Self::For(unit) => unit.backend.id == backend.id,
+        }
+    }
+
+    pub(super) fn unit(&self) -> Option<Unit> {
+        match *self {
+            Self::For(unit) => Some(unit),
+            Self::ByLio | Self::Unmapped => None,
+        }
+    }
+}
 
 /// What kind of request it is.
 #[derive(Clone, Copy)]
@@ -94,6 +129,13 @@ pub(super) struct SrptSendIoctx {
     pub(super) flight: Flight,
     pub(super) task: Task,
     pub(super) purpose: Purpose,
+    pub(super) accepted: Accepted,
+    /// Whether later commands of its LUN wait until it has ended.
+    pub(super) is_barrier: bool,
+    pub(super) block: BlockCommand,
+    pub(super) range: RangeLock,
+    /// The loss of cached writes that its status reports.
+    pub(super) loss: Option<Loss>,
     /// Where things are in the initiator's memory. The room is kept for the next request.
     pub(super) descriptors: KVVec<Descriptor>,
     pub(super) described: Described,
@@ -214,6 +256,12 @@ impl SrptSendIoctx {
             Purpose::Command(access) | Purpose::Withdrawn(access) => access,
             Purpose::Management(_) => Access::None,
         }
+    }
+
+    /// Whether it would be a barrier on some kind of device.
+    #[inline]
+    pub(super) fn may_be_barrier(&self) -> bool {
+        self.access() == Access::Reserve || matches!(self.task.attribute, TaskAttribute::Ordered)
     }
 
     /// Whether something has to be read from the initiator before LIO can have the request.

@@ -32,6 +32,7 @@ use crate::{
 pub(super) enum Brief {
     Status(u8),
     BadCommand,
+    NoSuchLun,
     Code(ResponseCode),
 }
 
@@ -108,6 +109,7 @@ impl Errand<QueuePair<Ticket>> for Job {
             Self::Respond(ref ioctx) => Some((ioctx.task.tag, ioctx::response(ioctx))),
             Self::Answer(tag, Brief::Status(status)) => Some((tag, Response::bare(status))),
             Self::Answer(tag, Brief::BadCommand) => Some((tag, Response::BAD_COMMAND)),
+            Self::Answer(tag, Brief::NoSuchLun) => Some((tag, Response::NO_SUCH_LUN)),
             Self::Answer(tag, Brief::Code(code)) => Some((tag, Response::Code(code))),
         }
     }

@@ -2,11 +2,14 @@
 
 //! An RDMA channel, and the path of its requests.
 
+mod copy;
+mod execute;
 mod flights;
 mod flow;
 mod handle;
 mod ioctx;
 mod job;
+mod locks;
 mod nexus;
 mod pending;
 mod pool;
@@ -17,8 +20,10 @@ mod tasks;
 #[cfg(CONFIG_KUNIT = "y")]
 mod tests;
 mod threads;
+mod tmr;
 mod transmit;
 mod worker;
+mod write;
 
 pub(super) use self::{
     handle::Channel,

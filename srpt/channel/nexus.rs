@@ -15,6 +15,7 @@ use super::status::Status;
 use crate::{
     bindings::kext::memory::NoIo,
     srpt::{
+        backstore::Waker,
         proto::state::State,
         rules::fence::Access, //
     }, //
@@ -24,7 +25,7 @@ struct Member {
     channel: Arc<Status>,
     /// What its commands in the backends may still change. Unknown until it has been disconnected.
     footprints: Option<KVec<u64>>,
-    wake: KBox<dyn Fn() + Send>,
+    wake: Waker,
     is_waiting: bool,
 }
 
@@ -44,15 +45,11 @@ impl Nexus {
     }
 
     /// `wake` is called when a command that had to wait should ask again.
-    pub(super) fn join(
-        self: &Arc<Self>,
-        channel: &Arc<Status>,
-        wake: impl Fn() + Send + 'static,
-    ) -> Result<Fence> {
+    pub(super) fn join(self: &Arc<Self>, channel: &Arc<Status>, wake: Waker) -> Result<Fence> {
         let member = Member {
             channel: channel.clone(),
             footprints: None,
-            wake: KBox::new(wake, GFP_KERNEL)?,
+            wake,
             is_waiting: false,
         };
         let _no_io = NoIo::enter();

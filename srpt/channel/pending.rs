@@ -17,10 +17,7 @@ use super::{
     }, //
 };
 use crate::{
-    bindings::lio::{
-        TaskAttribute,
-        Unit, //
-    },
+    bindings::lio::TaskAttribute,
     srpt::rules::order::{
         Class,
         Place,
@@ -41,8 +38,6 @@ pub(super) struct Entry {
     lun: u64,
     class: Class,
     whereabouts: Whereabouts,
-    /// What the LUN led to on arrival.
-    pub(super) unit: Option<Unit>,
 }
 
 impl Entry {
@@ -103,18 +98,17 @@ impl Pending {
         self.entries.len()
     }
 
+    pub(super) fn clear(&mut self) {
+        self.entries.clear();
+    }
+
     pub(super) fn get(&mut self, index: usize) -> Result<&mut Entry> {
         self.entries.get_mut(index).ok_or(EINVAL)
     }
 
     /// Adds a request that has no memory yet, and returns its index. `in_turn` says whether it must
     /// not pass any other of its LUN.
-    pub(super) fn push(
-        &mut self,
-        mut ioctx: Ioctx,
-        unit: Option<Unit>,
-        in_turn: bool,
-    ) -> Result<usize> {
+    pub(super) fn push(&mut self, mut ioctx: Ioctx, in_turn: bool) -> Result<usize> {
         self.next_serial = self.next_serial.wrapping_add(1);
         ioctx.serial = self.next_serial;
         ioctx.flight.reach(Leg::Memory);
@@ -131,7 +125,6 @@ impl Pending {
             lun: ioctx.task.lun,
             class,
             whereabouts: Whereabouts::NeedsMemory(ioctx),
-            unit,
         })?;
         Ok(index)
     }

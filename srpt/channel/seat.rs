@@ -24,15 +24,13 @@ use kernel::{
 };
 
 use super::{
+    execute::execute,
     ioctx::Ready,
     status::{
         CloseReason,
         Status, //
     },
-    threads::{
-        execute,
-        Threads, //
-    },
+    threads::Threads,
     worker::{
         Connection,
         Step, //

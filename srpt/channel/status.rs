@@ -32,6 +32,7 @@ use crate::{
         rdma::Fault, //
     },
     srpt::{
+        backstore::Host,
         meter::Share,
         proto::{
             acl::Peer,
@@ -124,6 +125,7 @@ pub(crate) struct Identity {
     pub(crate) book: Arc<Book>,
     pub(crate) service_guid: u64,
     pub(crate) port: u32,
+    pub(crate) is_iwarp: bool,
     pub(crate) vector: u32,
     /// The namespace that the connection keeps alive, unless that is the initial one.
     pub(crate) net: Option<Net>,
@@ -149,6 +151,13 @@ pub(crate) enum Trim {
     All = 2,
 }
 
+/// How to ask after a quiet initiator.
+#[derive(Clone, Copy)]
+pub(super) enum Check {
+    Ping = 1,
+    Probe = 2,
+}
+
 pub(crate) struct Status {
     pub(crate) id: u32,
     pub(crate) identity: Identity,
@@ -164,8 +173,8 @@ pub(crate) struct Status {
     pub(super) has_idle_buffers: Atomic<bool>,
     /// Whether a message is known to have arrived.
     pub(super) heard_from_peer: Atomic<bool>,
-    /// Whether the worker is to probe the initiator.
-    pub(super) needs_probe: Atomic<bool>,
+    /// A [`Check`] for the worker to do, or zero.
+    check: Atomic<u32>,
     /// Changes with each sign of life.
     pub(super) completions: Atomic<usize>,
     pub(crate) flights: Flights,
@@ -192,7 +201,7 @@ impl Status {
             trim: Atomic::new(0),
             has_idle_buffers: Atomic::new(false),
             heard_from_peer: Atomic::new(false),
-            needs_probe: Atomic::new(false),
+            check: Atomic::new(0),
             completions: Atomic::new(0),
             flights: Flights::new()?,
             counters: Counters::default(),
@@ -252,9 +261,29 @@ impl Status {
         }
     }
 
+    pub(super) fn ask_for(&self, check: Check) {
+        self.check.store(check as u32, Relaxed);
+    }
+
+    pub(super) fn has_check(&self) -> bool {
+        self.check.read_once() != 0
+    }
+
     #[inline]
-    pub(super) fn take_probe(&self) -> bool {
-        self.needs_probe.read_once() && self.needs_probe.xchg(false, Full)
+    pub(super) fn take_check(&self) -> Option<Check> {
+        match self.check.read_once() {
+            0 => None,
+            _ if self.check.xchg(0, Full) == Check::Ping as u32 => Some(Check::Ping),
+            _ => Some(Check::Probe),
+        }
+    }
+
+    pub(super) fn host(&self) -> Host {
+        Host {
+            initiator: self.identity.initiator,
+            source: self.identity.peer.source(),
+            tpg: Arc::as_ptr(&self.identity.tpg).addr(),
+        }
     }
 }
 

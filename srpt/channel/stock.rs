@@ -10,6 +10,7 @@ use kernel::{
 
 use super::{
     ioctx::{
+        Accepted,
         Described,
         Ioctx,
         Purpose,
@@ -40,7 +41,9 @@ use crate::{
         }, //
     },
     srpt::{
+        backstore::RangeLock,
         proto::{
+            block::BlockCommand,
             request::{
                 self,
                 Data,
@@ -81,11 +84,20 @@ impl Stock {
     }
 
     #[inline(always)]
-    fn ioctx(&mut self, task: Task, purpose: Purpose) -> Result<Ioctx, Shortage> {
+    fn ioctx(
+        &mut self,
+        task: Task,
+        purpose: Purpose,
+        block: BlockCommand,
+    ) -> Result<Ioctx, Shortage> {
         let mut ioctx = self.idle.pop().map_or_else(|| self.allocate(), Ok)?;
-        ioctx.flight.start(task.lun, self.now);
+        ioctx.flight.start(task.lun, task.tag, self.now);
         ioctx.task = task;
         ioctx.purpose = purpose;
+        ioctx.accepted = Accepted::ByLio;
+        ioctx.is_barrier = false;
+        ioctx.block = block;
+        ioctx.loss = None;
         ioctx.descriptors.clear();
         ioctx.described = Described::Nothing;
         ioctx.account = None;
@@ -99,6 +111,11 @@ impl Stock {
             flight: self.channel.flights.claim().ok_or(Shortage::Memory)?,
             task: without_data(0, 0),
             purpose: Purpose::Command(Access::None),
+            accepted: Accepted::ByLio,
+            is_barrier: false,
+            block: BlockCommand::default(),
+            range: RangeLock::new(),
+            loss: None,
             descriptors: KVVec::new(),
             described: Described::Nothing,
             account: None,
@@ -113,7 +130,11 @@ impl Stock {
         lun: u64,
         tmf: Tmf,
     ) -> Result<Ioctx, Shortage> {
-        self.ioctx(without_data(tag, lun), Purpose::Management(tmf))
+        self.ioctx(
+            without_data(tag, lun),
+            Purpose::Management(tmf),
+            BlockCommand::default(),
+        )
     }
 
     /// Copies all that is needed out of `request`. Immediate data is copied too, unless it is to be
@@ -127,7 +148,7 @@ impl Stock {
     ) -> Result<Ioctx, Shortage> {
         let has_data_out = matches!(task.data, Some((Direction::Out, _)));
         let purpose = Purpose::Command(Access::of(request.opcode(), has_data_out));
-        let mut ioctx = self.ioctx(task, purpose)?;
+        let mut ioctx = self.ioctx(task, purpose, BlockCommand::parse(request.cdb))?;
         ioctx.set_cdb(request.cdb);
 
         match request.data {

@@ -11,39 +11,39 @@ use super::{
     ioctx::{
         data_in_len,
         pooled_bytes,
+        Accepted,
         Ioctx,
         Purpose,
         Ready,
         ReadyQueue,
-        SrptSendIoctx, //
+        Session, //
     },
+    locks::Locks,
     nexus::Fence,
     status::Status,
-    threads::Threads, //
+    threads::Threads,
+    tmr::TmrList, //
 };
 use crate::{
-    bindings::{
-        kext::memory::reserves_first,
-        lio::{
-            Backend,
-            Delivery,
-            Outcome,
-            Session,
-            Tmf, //
-        },
-        rdma::Payload, //
+    bindings::lio::{
+        Backend,
+        Delivery,
+        Outcome,
+        TaskAttribute,
+        Tmf, //
     },
     srpt::{
+        backstore::{
+            Busy,
+            Waker, //
+        },
         proto::{
             scsi,
             wire::Tag, //
         },
-        rules::{
-            fence::Access,
-            tally::{
-                Sum,
-                Tally, //
-            }, //
+        rules::tally::{
+            Sum,
+            Tally, //
         },
         usage::Journal, //
     }, //
@@ -54,12 +54,12 @@ use crate::{
 pub(super) struct Tasks {
     /// Cleared for their backends, and not yet given to a thread.
     ready: ReadyQueue,
-    pub(super) session: Session<SrptSendIoctx, Payload>,
+    pub(super) session: Session,
     pub(super) fence: Fence,
-    /// How many commands that change reservations each LUN has.
-    reserving: Tally<KVec<Sum>>,
-    /// The tags that ABORT TASK is at work on.
-    aborting: KVec<Tag>,
+    pub(super) locks: Locks,
+    /// How many barriers each LUN has.
+    barriers: Tally<KVec<Sum>>,
+    tmrs: TmrList,
     /// The capacity of their buffers from the pool.
     bytes: usize,
     journal: Journal,
@@ -71,8 +71,9 @@ impl Tasks {
     pub(super) fn new(
         channel: &Arc<Status>,
         threads: &Arc<Threads>,
-        session: Session<SrptSendIoctx, Payload>,
+        session: Session,
         fence: Fence,
+        waker: Waker,
         credits: u32,
     ) -> Result<Self> {
         let room = KVec::from_elem(Sum::default(), credits as usize, GFP_KERNEL)?;
@@ -80,8 +81,9 @@ impl Tasks {
             ready: ReadyQueue::new(),
             session,
             fence,
-            reserving: Tally::new(room),
-            aborting: KVec::new(),
+            locks: Locks::new(channel, waker),
+            barriers: Tally::new(room),
+            tmrs: TmrList::default(),
             bytes: 0,
             journal: Journal::new(&channel.identity.book),
             threads: threads.clone(),
@@ -89,14 +91,29 @@ impl Tasks {
         })
     }
 
+    /// Binds a request to the disk that its LUN leads to now, unless that has been done.
+    #[inline(always)]
+    pub(super) fn accept(&self, ioctx: &mut Ioctx) {
+        if let Accepted::ByLio = ioctx.accepted {
+            let unit = self.session.unit(ioctx.task.lun);
+            ioctx.accepted = unit.map_or(Accepted::Unmapped, Accepted::For);
+        }
+    }
+
+    /// See [`Locks::lock`].
+    #[inline(always)]
+    pub(super) fn lock(&mut self, ioctx: &mut Ioctx, is_its_turn: bool) -> Result<bool, Busy> {
+        self.locks.lock(&self.session, ioctx, is_its_turn)
+    }
+
     /// A command that is ready at once is returned, and has to go through [`Tasks::book`].
     #[inline(always)]
     pub(super) fn submit(&mut self, mut command: Ioctx) -> Result<Option<Ready>> {
         self.bytes = self.bytes.wrapping_add(pooled_bytes(&mut command));
         let task = command.task;
-        if command.access() == Access::Reserve {
+        if command.is_barrier {
             // There is room for as many LUNs as there are credits.
-            let _ = self.reserving.add(task.lun, 1);
+            let _ = self.barriers.add(task.lun, 1);
         }
         self.session.submit(command, &task).map_err(|_| EINVAL)
     }
@@ -112,27 +129,30 @@ impl Tasks {
     /// Whether there is any reason why a command might have to wait for these, or for old channels.
     #[inline]
     pub(super) fn may_hold(&self) -> bool {
-        self.fence.is_up() || !self.reserving.is_empty()
+        self.fence.is_up() || !self.barriers.is_empty()
     }
 
-    /// Whether a command has to wait before LIO sees it.
-    pub(super) fn holds(&mut self, access: Access, lun: u64, backend: Backend) -> bool {
-        // LIO checks reservations on arrival, and does not order a passed-through device's commands.
-        backend.passes_through && self.reserving.get(lun) > 0
-            || self.fence.holds(access, backend.id as u64)
+    /// Whether a command for `backend` has to wait before LIO sees it.
+    pub(super) fn holds(&mut self, command: &Ioctx, backend: Backend) -> bool {
+        let lun = command.task.lun;
+        let passes_barriers = matches!(command.purpose, Purpose::Management(_))
+            || matches!(command.task.attribute, TaskAttribute::HeadOfQueue)
+                && !backend.passes_through;
+        let is_ordered = command.is_barrier && !backend.passes_through;
+        !passes_barriers && self.barriers.get(lun) > 0
+            || is_ordered && self.channel.flights.in_lio(lun, None) != 0
+            || self.fence.holds(command.access(), backend.id as u64)
     }
 
     /// Fails if memory is short.
     pub(super) fn submit_tmf(&mut self, request: Ioctx, tmf: Tmf) -> Result {
         let task = request.task;
-        self.aborting.reserve(1, reserves_first())?;
-        self.session
-            .submit_tmf(request, task.tag, task.lun, tmf)
-            .map_err(|_| ENOMEM)?;
-        if let Tmf::AbortTask(victim) = tmf {
-            let _ = self.aborting.push_within_capacity(victim);
-        }
-        Ok(())
+        self.tmrs.add(&request, tmf)?;
+        let submitted = self.session.submit_tmf(request, task.tag, task.lun, tmf);
+        submitted.map_err(|_| {
+            self.tmrs.cancel_last();
+            ENOMEM
+        })
     }
 
     /// Ends one command with this tag that is waiting for a thread, and returns whether there was
@@ -183,16 +203,24 @@ impl Tasks {
     #[inline(always)]
     pub(super) fn next_finished(&mut self, now: &mut Option<u64>) -> Option<Ioctx> {
         loop {
-            match self.session.take()? {
-                Delivery::Ready(ready) => self.ready.push_back(ready),
-                Delivery::Finished(mut ioctx) => {
+            match self.session.take() {
+                None if self.tmrs.is_empty() => return None,
+                None => return self.tmrs.pop_due(),
+                Some(Delivery::Ready(ready)) => self.ready.push_back(ready),
+                Some(Delivery::Finished(mut ioctx)) => {
+                    ioctx.range.unlock();
                     self.bytes = self.bytes.wrapping_sub(pooled_bytes(&mut ioctx));
                     ioctx.flight.set_footprint(None);
-                    if !self.reserving.is_empty() && ioctx.access() == Access::Reserve {
-                        self.reserving.subtract(ioctx.task.lun, 1);
+                    if ioctx.is_barrier {
+                        self.barriers.subtract(ioctx.task.lun, 1);
                     }
                     self.count(&ioctx, *now.get_or_insert_with(|| self.channel.clock()));
-                    return Some(ioctx);
+                    if self.tmrs.is_empty() {
+                        return Some(ioctx);
+                    }
+                    if let Some(command) = self.tmrs.finish(ioctx) {
+                        return Some(command);
+                    }
                 }
             }
         }
@@ -243,26 +271,9 @@ impl Tasks {
         }
     }
 
-    /// Whether a finished request without data-in gets a response.
-    #[inline]
-    pub(super) fn is_to_be_answered(&mut self, ioctx: &Ioctx) -> bool {
-        match (ioctx.purpose, ioctx.outcome()) {
-            (Purpose::Withdrawn(_), _) => false,
-            // An initiator that aborts a command expects no response to it. One that resets a LUN
-            // may not know which commands that ended, and would wait for them until they time out.
-            (Purpose::Command(_), Outcome::Aborted) => !self.aborting.contains(&ioctx.task.tag),
-            (Purpose::Management(Tmf::AbortTask(victim)), _) => {
-                if let Some(index) = self.aborting.iter().position(|&tag| tag == victim) {
-                    let _ = self.aborting.remove(index);
-                }
-                true
-            }
-            _ => true,
-        }
-    }
-
     /// Once the channel is closing, ends the commands that wait for a thread.
     pub(super) fn abandon(&mut self) {
+        self.locks.abandon();
         if !self.session.is_idle() {
             drop(
                 self.threads

@@ -21,6 +21,7 @@ use kernel::{
 };
 
 use super::{
+    execute::execute,
     flights::Leg,
     ioctx::{
         Ready,
@@ -41,23 +42,11 @@ use crate::{
             TaskAttribute, //
         }, //
     },
-    srpt::{
-        proto::state::State,
-        rules::threads::{
-            Load,
-            INLINE_PER_CPU, //
-        }, //
+    srpt::rules::threads::{
+        Load,
+        INLINE_PER_CPU, //
     }, //
 };
-
-/// Enters the backend, unless the command's channel has been cut.
-#[inline]
-pub(super) fn execute(ready: Ready) {
-    if !ready.channel.is(State::Closing) {
-        ready.flight.reach(Leg::Backend);
-        ready.run();
-    }
-}
 
 /// A device that has a thread.
 struct Lane {

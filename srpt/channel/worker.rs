@@ -23,6 +23,8 @@ use super::{
     ioctx::{
         self,
         data_in_len,
+        Described,
+        Purpose,
         Ready, //
     },
     job::{
@@ -32,6 +34,7 @@ use super::{
     },
     pending::Pending,
     status::{
+        Check,
         CloseReason,
         Status,
         Trim, //
@@ -58,8 +61,13 @@ use crate::{
         }, //
     },
     srpt::{
+        backstore::{
+            Busy,
+            Waker, //
+        },
         meter::Share,
         proto::{
+            block::Operation,
             flaw::Flaw,
             login::Terms,
             request::{
@@ -92,6 +100,7 @@ pub(crate) struct Connection {
     is_stalled: bool,
     /// Wakes the worker, where DMA bounces.
     retry: Option<Deferred>,
+    waker: Waker,
 }
 
 impl Connection {
@@ -102,7 +111,7 @@ impl Connection {
         tasks: Tasks,
         terms: Terms,
         credits: u32,
-        wake: impl Fn() + Send + Sync + 'static,
+        waker: Waker,
     ) -> Result<KBox<Self>> {
         let flow = Flow {
             qp,
@@ -113,12 +122,15 @@ impl Connection {
             needs_review: false,
             channel: channel.clone(),
         };
+        let again = waker.clone();
+        let retry = || Deferred::new(move || (*again)());
         let connection = Self {
             flow,
             immediate_offset: terms.immediate_offset,
             is_armed: false,
             is_stalled: false,
-            retry: device.bounces().then(|| Deferred::new(wake)).transpose()?,
+            retry: device.bounces().then(retry).transpose()?,
+            waker,
         };
         Ok(KBox::new(connection, GFP_KERNEL)?)
     }
@@ -126,7 +138,8 @@ impl Connection {
     /// Disconnects, and frees all but the requests that LIO has. Returns those, and the count of
     /// their buffers.
     pub(super) fn disconnect(mut self) -> (Tasks, Share) {
-        // Stopping the queue pair can take a while, and a new login waits for this.
+        // Stopping the queue pair can take a while, and other channels wait for these.
+        self.flow.pending.clear();
         self.flow.tasks.abandon();
         self.flow.tasks.wind_down();
         drop(self.flow.qp);
@@ -164,10 +177,22 @@ impl Connection {
                 self.flow.stock.free_idle_requests();
             }
         }
-        match self.flow.channel.take_probe() {
-            true => self.flow.qp.probe(),
-            false => Ok(()),
+        match self.flow.channel.take_check() {
+            Some(Check::Ping) => self.ping(),
+            Some(Check::Probe) => return self.flow.qp.probe(),
+            None => (),
         }
+        Ok(())
+    }
+
+    /// A ping that cannot be sent counts as one without an answer.
+    #[cold]
+    fn ping(&mut self) {
+        let (channel, waker) = (self.flow.channel.clone(), self.waker.clone());
+        let _ = self.flow.qp.ping(move || {
+            channel.ask_for(Check::Probe);
+            waker();
+        });
     }
 
     /// What it does last.
@@ -338,8 +363,19 @@ impl Connection {
         }
 
         // Most commands have nothing to wait for.
-        let is_clear =
-            self.flow.pending.len() == 0 && !self.flow.tasks.may_hold() && !command.needs_fetch();
+        let mut is_clear = self.flow.pending.len() == 0
+            && !self.flow.tasks.may_hold()
+            && !command.needs_fetch()
+            && !command.may_be_barrier();
+        if is_clear && command.block.operation != Operation::Other {
+            self.flow.tasks.accept(&mut command);
+            // Other channels wait for a command that has its lock, so it must not lack memory.
+            is_clear = command.described == Described::Nothing
+                && match self.flow.tasks.lock(&mut command, true) {
+                    Ok(is_locked) => is_locked,
+                    Err(Busy) => return Ok(self.flow.refuse(command).map(|()| Step::Done)?),
+                };
+        }
         if is_clear && self.flow.stock.equip(&mut command, false).is_ok() {
             return Ok(self
                 .flow
@@ -383,10 +419,13 @@ impl Connection {
             self.flow.needs_review = true;
             if data_in_len(&ioctx).is_none() {
                 let is_plain = ioctx.is_plain_success();
-                if !is_plain && !self.flow.tasks.is_to_be_answered(&ioctx) {
-                    self.flow.transmitter.responder.credits.defer();
-                    self.flow.discard(ioctx);
-                    continue;
+                if !is_plain {
+                    if let Purpose::Withdrawn(_) = ioctx.purpose {
+                        self.flow.transmitter.responder.credits.defer();
+                        self.flow.discard(ioctx);
+                        continue;
+                    }
+                    self.flow.tasks.locks.note_response(&ioctx);
                 }
                 // A receive buffer has to be back before the credit for it is.
                 self.flow.return_buffer(&mut ioctx);

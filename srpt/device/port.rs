@@ -75,7 +75,6 @@ pub(crate) struct PortState {
     pub(crate) channels: KVVec<Arc<Channel>>,
     pub(crate) books: Books,
     pub(crate) refusals: Refusals,
-    pub(crate) warned_of_target_address: bool,
 }
 
 impl SrptPort {
@@ -166,7 +165,6 @@ impl PortState {
             channels: KVVec::new(),
             books: Books::default(),
             refusals: Refusals::default(),
-            warned_of_target_address: false,
         }
     }
 

@@ -47,25 +47,17 @@ pub(crate) enum AclName {
 /// Where a connection comes from.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum Peer {
-    IbCm {
-        gid: PortId,
-    },
-    RdmaCm {
-        source: IpAddr,
-        /// The target's own address.
-        destination: IpAddr,
-    },
+    IbCm { gid: PortId },
+    RdmaCm { source: IpAddr },
 }
 
 /// How an ACL matches a login, in order of preference.
 ///
-/// The first four are the lookups of `ib_srpt`, which compares text.
+/// The first three are the lookups of `ib_srpt`, which compares text.
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub(crate) enum Match {
     /// Under a GUID name: the source port's GUID as `ib_srpt` prints it.
     ExactGuid,
-    /// Under a GUID name: the target's own address as `ib_srpt` prints it. This admits everyone.
-    TargetAddress,
     /// Under a GID name: the port ID as `0x` and 32 lower-case digits.
     ExactPortId,
     /// The same without `0x`.
@@ -83,8 +75,6 @@ pub(crate) enum Match {
 pub(crate) struct Claim {
     pub(crate) initiator: PortId,
     pub(crate) peer: Peer,
-    /// Whether [`Match::TargetAddress`] counts.
-    pub(crate) match_target_address: bool,
 }
 
 impl AclName {
@@ -209,7 +199,7 @@ impl Peer {
     pub(crate) fn source(&self) -> Ipv6Addr {
         match *self {
             Self::IbCm { gid } => gid.to_address(),
-            Self::RdmaCm { source, .. } => match source {
+            Self::RdmaCm { source } => match source {
                 IpAddr::V4(address) => address.to_ipv6_mapped(),
                 IpAddr::V6(address) => address,
             },
@@ -256,7 +246,7 @@ impl Claim {
         };
 
         let exact = match kind {
-            TargetKind::Guid => self.exact_channel_name(text),
+            TargetKind::Guid => self.exact_guid(text),
             TargetKind::Gid if by_port_id => self.exact_port_id(text),
             TargetKind::Gid => None,
         };
@@ -265,22 +255,12 @@ impl Claim {
             .or(by_source.then_some(Match::Source))
     }
 
-    fn exact_channel_name(&self, text: &[u8]) -> Option<Match> {
-        let destination = match self.peer {
-            Peer::IbCm { gid } => {
-                return spells(text, format_args!("{}", gid.guid())).then_some(Match::ExactGuid)
-            }
-            Peer::RdmaCm { destination, .. } => destination,
+    /// Over RDMA/CM, `ib_srpt` compares the target's own address here, and so admits everyone.
+    fn exact_guid(&self, text: &[u8]) -> Option<Match> {
+        let Peer::IbCm { gid } = self.peer else {
+            return None;
         };
-        let is_own = match destination {
-            IpAddr::V4(address) => spells(text, format_args!("{address}")),
-            IpAddr::V6(address) => {
-                let high = Guid((address.to_bits() >> 64) as u64);
-                let low = PortId::from_address(address).guid();
-                spells(text, format_args!("{high}:{low}"))
-            }
-        };
-        (is_own && self.match_target_address).then_some(Match::TargetAddress)
+        spells(text, format_args!("{}", gid.guid())).then_some(Match::ExactGuid)
     }
 
     fn exact_port_id(&self, text: &[u8]) -> Option<Match> {

@@ -16,6 +16,8 @@
 )]
 
 pub(crate) mod acl;
+pub(crate) mod block;
+pub(crate) mod copy;
 pub(crate) mod dm;
 pub(crate) mod flaw;
 pub(crate) mod group;
@@ -24,6 +26,7 @@ pub(crate) mod login;
 pub(crate) mod name;
 pub(crate) mod number;
 pub(crate) mod partition;
+pub(crate) mod read_only;
 pub(crate) mod request;
 pub(crate) mod reservation;
 pub(crate) mod response;

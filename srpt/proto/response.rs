@@ -64,7 +64,14 @@ impl Response<'_> {
     /// To a command that was not executed because of a flaw in the request.
     pub(crate) const BAD_COMMAND: Self = Self::Status {
         status: scsi::CHECK_CONDITION,
-        sense: &scsi::INVALID_FIELD_IN_COMMAND_IU,
+        sense: &scsi::fixed(scsi::INVALID_FIELD_IN_COMMAND_IU),
+        residual: None,
+    };
+
+    /// To a command whose LUN no longer leads to the disk that it was sent to.
+    pub(crate) const NO_SUCH_LUN: Self = Self::Status {
+        status: scsi::CHECK_CONDITION,
+        sense: &scsi::fixed(scsi::LUN_NOT_SUPPORTED),
         residual: None,
     };
 

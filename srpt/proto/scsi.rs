@@ -16,10 +16,28 @@ pub(crate) const CHECK_CONDITION: u8 = 0x02;
 pub(crate) const BUSY: u8 = 0x08;
 pub(crate) const TASK_ABORTED: u8 = 0x40;
 
-/// Fixed-format sense data: ILLEGAL REQUEST, INVALID FIELD IN COMMAND INFORMATION UNIT.
-pub(crate) const INVALID_FIELD_IN_COMMAND_IU: [u8; 18] = [
-    0x70, 0, 0x05, 0, 0, 0, 0, 10, 0, 0, 0, 0, 0x0e, 0x03, 0, 0, 0, 0,
-];
+/// A sense key, an additional sense code and its qualifier.
+pub(crate) type Sense = [u8; 3];
+
+pub(crate) const COMMUNICATION_FAILURE: Sense = [0x02, 0x08, 0x00];
+/// HARDWARE ERROR, WRITE ERROR. Linux would repeat the command after a MEDIUM ERROR, and try another
+/// path after NOT READY.
+pub(crate) const WRITE_ERROR: Sense = [0x04, 0x0c, 0x00];
+pub(crate) const INVALID_FIELD_IN_COMMAND_IU: Sense = [0x05, 0x0e, 0x03];
+pub(crate) const PARAMETER_LIST_LENGTH_ERROR: Sense = [0x05, 0x1a, 0x00];
+pub(crate) const INVALID_OPCODE: Sense = [0x05, 0x20, 0x00];
+pub(crate) const LUN_NOT_SUPPORTED: Sense = [0x05, 0x25, 0x00];
+pub(crate) const INVALID_FIELD_IN_PARAMETER_LIST: Sense = [0x05, 0x26, 0x00];
+pub(crate) const WRITE_PROTECTED: Sense = [0x07, 0x27, 0x00];
+pub(crate) const COPY_TARGET_NOT_REACHABLE: Sense = [0x0a, 0x0d, 0x02];
+pub(crate) const MISCOMPARE: Sense = [0x0e, 0x1d, 0x00];
+
+/// Sense data in the fixed format.
+pub(super) const fn fixed([key, code, qualifier]: Sense) -> [u8; 18] {
+    [
+        0x70, 0, key, 0, 0, 0, 0, 10, 0, 0, 0, 0, code, qualifier, 0, 0, 0, 0,
+    ]
+}
 
 /// Whether a command that ends like this has failed. Those that probe for a feature, and the news
 /// and conflicts that initiators expect, have not.
@@ -41,6 +59,23 @@ pub(crate) fn is_failure(status: u8, sense: &[u8]) -> bool {
         // ILLEGAL REQUEST, for a bad information unit or a block beyond the end.
         0x5 => matches!(code, 0x0e | 0x21),
         _ => true,
+    }
+}
+
+/// Whether a command that succeeds has decided anew who holds the persistent reservation, and if so,
+/// whether also who has a key.
+pub(crate) fn outdates_saved(cdb: &[u8]) -> Option<bool> {
+    const PERSISTENT_RESERVE_OUT: u8 = 0x5f;
+
+    let &[PERSISTENT_RESERVE_OUT, action, ..] = cdb else {
+        return None;
+    };
+    match action & 0x1f {
+        // RESERVE, and REGISTER AND MOVE.
+        0x01 | 0x07 => Some(false),
+        // CLEAR, PREEMPT, and PREEMPT AND ABORT.
+        0x03..=0x05 => Some(true),
+        _ => None,
     }
 }
 

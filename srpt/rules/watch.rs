@@ -1,39 +1,69 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! When to probe a quiet initiator, and when to give up on it.
+//! When to ask after a quiet initiator, and when to give up on it.
+//!
+//! A *probe* is a request on the queue pair. Only that shows that the connection is still there, but
+//! on InfiniBand and RoCE it breaks the connection within seconds if the network is out. So it is sent
+//! when a *ping*, which is a datagram, has just been answered, or when none has been for the whole
+//! time-out.
 
 /// What to do after a round of housekeeping.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verdict {
     Wait,
+    /// And probe as soon as the answer comes.
+    Ping,
     Probe,
     GiveUp,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Phase {
+    #[default]
+    Quiet,
+    Pinging,
+    Probing,
 }
 
 /// What earlier rounds have seen of one channel.
 #[derive(Default)]
 pub(crate) struct Watch {
     completions: usize,
-    /// When that count was first seen, or else when the probe was asked for, in seconds.
+    phase: Phase,
+    /// When the phase began, in seconds.
     since: u64,
-    is_probing: bool,
 }
 
 impl Watch {
-    /// Each completion is a sign of life. A third of `timeout` without one leads to a probe, and a
-    /// further half to the end, which leaves time for the gaps between rounds. Zero turns both off.
-    pub(crate) fn round(&mut self, now: u64, completions: usize, timeout: u32) -> Verdict {
-        let quiet = now.saturating_sub(self.since);
-        let (verdict, is_probing) = match self.is_probing {
-            _ if completions != self.completions || timeout == 0 => (Verdict::Wait, false),
-            false if quiet >= u64::from(timeout / 3) => (Verdict::Probe, true),
-            true if quiet >= u64::from(timeout / 2) => return Verdict::GiveUp,
-            _ => return Verdict::Wait,
+    /// Each completion is a sign of life. A `timeout` of zero turns all of this off.
+    pub(crate) fn round(
+        &mut self,
+        now: u64,
+        completions: usize,
+        timeout: u32,
+        is_iwarp: bool,
+    ) -> Verdict {
+        let (waited, timeout) = (now.saturating_sub(self.since), u64::from(timeout));
+        // iWARP has no datagrams, and TCP keeps a probe through an outage. But it doubles its pauses,
+        // and so may take as long again to find that the outage is over.
+        let for_probe = (timeout / 12).saturating_add(match is_iwarp {
+            true => timeout.saturating_mul(2),
+            false => 0,
+        });
+        let (verdict, phase) = match self.phase {
+            _ if completions != self.completions || timeout == 0 => (Verdict::Wait, Phase::Quiet),
+            Phase::Quiet if waited < timeout / 6 => return Verdict::Wait,
+            Phase::Quiet if is_iwarp => (Verdict::Probe, Phase::Probing),
+            Phase::Quiet => (Verdict::Ping, Phase::Pinging),
+            Phase::Pinging if waited <= timeout => return Verdict::Ping,
+            Phase::Pinging => (Verdict::Probe, Phase::Probing),
+            Phase::Probing if waited <= for_probe => return Verdict::Wait,
+            Phase::Probing => return Verdict::GiveUp,
         };
         *self = Self {
             completions,
+            phase,
             since: now,
-            is_probing,
         };
         verdict
     }

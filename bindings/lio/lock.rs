@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Guards for locks that belong to LIO.
+
+use kernel::{
+    bindings::{
+        mutex_lock,
+        mutex_unlock,
+        spin_lock,
+        spin_unlock, //
+    },
+    types::ScopeGuard, //
+};
+
+use crate::bindings::raw;
+
+/// Holds a spin lock until the result is dropped.
+///
+/// # Safety
+///
+/// `lock` outlives the result, and is never taken in interrupt context.
+pub(super) unsafe fn lock(lock: *mut raw::spinlock_t) -> impl Sized {
+    // SAFETY: By the function's requirements.
+    unsafe { spin_lock(lock.cast()) };
+    // SAFETY: `spin_lock()` above has taken it.
+    ScopeGuard::new(move || unsafe { spin_unlock(lock.cast()) })
+}
+
+/// Holds a mutex until the result is dropped.
+///
+/// # Safety
+///
+/// `mutex` is initialised, and outlives the result.
+pub(super) unsafe fn lock_mutex(mutex: *mut raw::mutex) -> impl Sized {
+    // SAFETY: By the function's requirements.
+    unsafe { mutex_lock(mutex.cast()) };
+    // SAFETY: `mutex_lock()` above has taken it.
+    ScopeGuard::new(move || unsafe { mutex_unlock(mutex.cast()) })
+}

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all channels share about a backstore: the order of its writes, and its write errors.
+
+mod range;
+mod state;
+mod writeback;
+
+pub(super) use self::{
+    range::{
+        Busy,
+        Waker, //
+    },
+    state::{
+        Backstore,
+        BackstoreCache,
+        Backstores,
+        RangeLock, //
+    },
+    writeback::{
+        Host,
+        Loss, //
+    }, //
+};

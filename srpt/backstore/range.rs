@@ -1,0 +1,359 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The writes that a backstore has, by their blocks, so that those that overlap land in the order of
+//! their arrival.
+//!
+//! The blocks are divided into regions, and each region belongs to a [`Stripe`] with a lock of its
+//! own. A write has a [`Slot`] in each stripe that it touches, and waits for the earlier slots there
+//! that overlap it.
+
+use core::mem;
+
+use kernel::{
+    alloc::AllocError,
+    prelude::*,
+    sync::{
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+
+use crate::{
+    bindings::kext::{
+        memory::reserves_first,
+        vec::QuickPush, //
+    },
+    srpt::proto::block::Extent, //
+};
+
+const STRIPES: usize = u64::BITS as usize;
+/// A region is 1 MiB, in blocks of 512 bytes.
+const REGION_SHIFT: u32 = 11;
+
+/// Makes a channel look at its waiting commands again.
+pub(crate) type Waker = Arc<dyn Fn() + Send + Sync>;
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Free {
+        next: Option<u16>,
+    },
+    /// The write waits on its channel, and so perhaps for its peer. Others do not wait for it.
+    Held,
+    /// The same, and a later write of another task set has gone ahead. This one must not land.
+    Overtaken,
+    /// The write waits for nothing but earlier ones, and the disk.
+    Queued,
+}
+
+struct Slot {
+    extent: Extent,
+    /// Tells earlier slots of the stripe from later ones.
+    serial: u64,
+    /// Stands for its channel and its LUN.
+    task_set: u64,
+    state: State,
+}
+
+/// The index and the serial number of a slot.
+type SlotId = (u16, u64);
+
+#[derive(Default)]
+struct Stripe {
+    slots: KVec<Slot>,
+    free: Option<u16>,
+    in_use: u16,
+    serial: u64,
+    /// No slot reaches beyond this block, so sequential writes need not search.
+    end: u64,
+    waiters: KVec<Waiter>,
+}
+
+/// The write in `slot` waits for that in `blocker`.
+struct Waiter {
+    slot: u16,
+    blocker: u16,
+    waker: Waker,
+}
+
+impl Stripe {
+    #[inline(always)]
+    fn insert(&mut self, extent: Extent, task_set: u64, state: State) -> Result<u16, AllocError> {
+        self.serial = self.serial.wrapping_add(1);
+        let slot = Slot {
+            extent,
+            serial: self.serial,
+            task_set,
+            state,
+        };
+        let in_use = self.in_use.checked_add(1).ok_or(AllocError)?;
+        let index = match self.free {
+            Some(index) => {
+                let free = self.slots.get_mut(usize::from(index)).ok_or(AllocError)?;
+                if let State::Free { next } = mem::replace(free, slot).state {
+                    self.free = next;
+                }
+                index
+            }
+            None => {
+                self.slots.quick_push(slot, reserves_first())?;
+                self.in_use
+            }
+        };
+        self.in_use = in_use;
+        self.end = self.end.max(extent.end);
+        Ok(index)
+    }
+
+    #[inline(always)]
+    fn remove(&mut self, index: u16) {
+        self.in_use = self.in_use.wrapping_sub(1);
+        if self.in_use == 0 {
+            self.slots.clear();
+            (self.free, self.end) = (None, 0);
+        } else if let Some(slot) = self.slots.get_mut(usize::from(index)) {
+            slot.extent = Extent::NONE;
+            slot.state = State::Free { next: self.free };
+            self.free = Some(index);
+        }
+        if !self.waiters.is_empty() {
+            self.wake(index);
+        }
+    }
+
+    #[cold]
+    fn wake(&mut self, index: u16) {
+        self.waiters.retain(|waiter| {
+            if waiter.blocker == index {
+                (waiter.waker)();
+            }
+            waiter.blocker != index && waiter.slot != index
+        });
+    }
+
+    /// Queues the write in slot `index` behind all that are queued, unless it has been overtaken.
+    /// Returns whether any of those overlaps it.
+    #[inline(never)]
+    fn queue(&mut self, index: u16) -> Result<bool, Busy> {
+        self.serial = self.serial.wrapping_add(1);
+        let own = self.slots.get_mut(usize::from(index));
+        let own = own.filter(|own| own.state == State::Held).ok_or(Busy)?;
+        let (extent, task_set) = (own.extent, own.task_set);
+        let arrival = mem::replace(&mut own.serial, self.serial);
+        own.state = State::Queued;
+
+        let mut is_blocked = false;
+        for slot in self
+            .slots
+            .iter_mut()
+            .filter(|it| it.extent.overlaps(extent))
+        {
+            match slot.state {
+                State::Queued => is_blocked |= slot.serial != self.serial,
+                // Within a task set, it is the task attributes that give the order.
+                State::Held if slot.serial < arrival && slot.task_set != task_set => {
+                    slot.state = State::Overtaken
+                }
+                _ => (),
+            }
+        }
+        Ok(is_blocked)
+    }
+
+    fn has(&self, (index, serial): SlotId) -> bool {
+        let slot = self.slots.get(usize::from(index));
+        slot.is_some_and(|slot| slot.serial == serial && slot.state == State::Queued)
+    }
+
+    /// The last slot that the queued write in slot `index` has to wait for.
+    fn blocker(&self, index: u16) -> Option<SlotId> {
+        let own = self.slots.get(usize::from(index))?;
+        let earlier = (0..=u16::MAX).zip(&self.slots).filter(|(_, slot)| {
+            slot.state == State::Queued
+                && slot.serial < own.serial
+                && slot.extent.overlaps(own.extent)
+        });
+        earlier
+            .map(|(index, slot)| (index, slot.serial))
+            .max_by_key(|id| id.1)
+    }
+}
+
+/// The write has been overtaken, or memory is short. The host has to send it again.
+pub(crate) struct Busy;
+
+impl From<AllocError> for Busy {
+    fn from(_: AllocError) -> Self {
+        Self
+    }
+}
+
+/// Where one write is in a [`RangeTable`]. Both sets have a bit for each stripe.
+pub(super) struct Slots {
+    stripes: u64,
+    /// Those in which the write may still have to wait.
+    blocked: u64,
+    /// What it waits for in the first of those.
+    blocker: Option<SlotId>,
+    indices: [u16; STRIPES],
+}
+
+impl Slots {
+    pub(super) const NONE: Self = Self {
+        stripes: 0,
+        blocked: 0,
+        blocker: None,
+        indices: [0; STRIPES],
+    };
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.stripes == 0
+    }
+
+    #[inline]
+    pub(super) fn is_blocked(&self) -> bool {
+        self.blocked != 0
+    }
+}
+
+/// The stripes of `extent`, as a set.
+#[inline(always)]
+fn stripes_of(extent: Extent) -> u64 {
+    // Hosts often write at the same distances from powers of two, so the regions are hashed.
+    let bit = |region: u64| 1 << (region.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58);
+    if extent.blocks() == 0 {
+        return 0;
+    }
+    let (first, last) = (
+        extent.start >> REGION_SHIFT,
+        (extent.end - 1) >> REGION_SHIFT,
+    );
+    match last - first {
+        0 => bit(first),
+        more if more < STRIPES as u64 => (first..=last).fold(0, |set, it| set | bit(it)),
+        _ => u64::MAX,
+    }
+}
+
+#[pin_data]
+pub(super) struct RangeTable {
+    #[pin]
+    stripes: [Mutex<Stripe>; STRIPES],
+    /// Held while a write is queued in several stripes. Two such writes so have the same order in
+    /// all, and cannot wait for each other.
+    #[pin]
+    crossing: Mutex<()>,
+}
+
+impl RangeTable {
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            stripes <- pin_init::pin_init_array_from_fn(|_| new_mutex!(Stripe::default())),
+            crossing <- new_mutex!(()),
+        })
+    }
+
+    /// Calls `visit` with each stripe of `set` locked, with its bit and its entry of `indices`.
+    #[inline(always)]
+    fn for_each(
+        &self,
+        mut set: u64,
+        indices: &mut [u16; STRIPES],
+        mut visit: impl FnMut(&mut Stripe, u64, &mut u16) -> Result<(), Busy>,
+    ) -> Result<(), Busy> {
+        while let (Some(stripe), Some(index)) = (
+            self.stripes.get(set.trailing_zeros() as usize),
+            indices.get_mut(set.trailing_zeros() as usize),
+        ) {
+            let bit = set & set.wrapping_neg();
+            visit(&mut stripe.lock(), bit, index)?;
+            set ^= bit;
+        }
+        Ok(())
+    }
+
+    /// Notes the arrival of a write that cannot be queued yet. `slots` is empty.
+    pub(super) fn hold(
+        &self,
+        slots: &mut Slots,
+        extent: Extent,
+        task_set: u64,
+    ) -> Result<(), Busy> {
+        self.for_each(stripes_of(extent), &mut slots.indices, |it, bit, index| {
+            *index = it.insert(extent, task_set, State::Held)?;
+            slots.stripes |= bit;
+            Ok(())
+        })
+    }
+
+    /// Queues a write that was held, or else one that has just arrived.
+    #[inline(always)]
+    pub(super) fn queue(
+        &self,
+        slots: &mut Slots,
+        extent: Extent,
+        task_set: u64,
+    ) -> Result<(), Busy> {
+        let set = stripes_of(extent);
+        let _crossing = (set & set.wrapping_sub(1) != 0).then(|| self.crossing.lock());
+        self.for_each(
+            set,
+            &mut slots.indices,
+            #[inline(always)]
+            |stripe, bit, index| {
+                if slots.stripes & bit == 0 {
+                    let is_clear = extent.start >= stripe.end;
+                    let state = if is_clear { State::Queued } else { State::Held };
+                    *index = stripe.insert(extent, task_set, state)?;
+                    slots.stripes |= bit;
+                    if is_clear {
+                        return Ok(());
+                    }
+                }
+                if stripe.queue(*index)? {
+                    slots.blocked |= bit;
+                }
+                Ok(())
+            },
+        )
+    }
+
+    /// Looks whether a queued write is still blocked. If so, `waker` will be called.
+    pub(super) fn poll(&self, slots: &mut Slots, waker: &Waker) -> Result<(), Busy> {
+        while slots.is_blocked() {
+            let first = slots.blocked.trailing_zeros() as usize;
+            let mut stripe = self.stripes.get(first).ok_or(Busy)?.lock();
+            if slots.blocker.is_some_and(|blocker| stripe.has(blocker)) {
+                break;
+            }
+            let slot = *slots.indices.get(first).ok_or(Busy)?;
+            slots.blocker = stripe.blocker(slot);
+            if let Some((blocker, _)) = slots.blocker {
+                let waiter = Waiter {
+                    slot,
+                    blocker,
+                    waker: waker.clone(),
+                };
+                return Ok(stripe.waiters.push(waiter, reserves_first())?);
+            }
+            slots.blocked &= slots.blocked - 1;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn release(&self, slots: &mut Slots) {
+        (slots.blocked, slots.blocker) = (0, None);
+        let _ = self.for_each(
+            mem::take(&mut slots.stripes),
+            &mut slots.indices,
+            #[inline(always)]
+            |stripe, _, index| {
+                stripe.remove(*index);
+                Ok(())
+            },
+        );
+    }
+}

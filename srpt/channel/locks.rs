@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A channel's side of the backstores: which blocks its commands lock, and which losses its host has
+//! been told of.
+
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::{
+    copy,
+    ioctx::{
+        Accepted,
+        Ioctx,
+        Session, //
+    },
+    status::Status, //
+};
+use crate::{
+    bindings::{
+        kext::memory::reserves_first,
+        lio::{
+            Backend,
+            Outcome, //
+        }, //
+    },
+    srpt::{
+        backstore::{
+            Backstore,
+            BackstoreCache,
+            Busy,
+            Waker, //
+        },
+        proto::{
+            block::{
+                Extent,
+                Operation,
+                UNMAP_DESCRIPTORS, //
+            },
+            scsi, //
+        }, //
+    }, //
+};
+
+/// A response that was posted this long before its channel closed has arrived.
+const DELIVERY_US: u64 = 60_000_000;
+
+pub(super) struct Locks {
+    backstores: BackstoreCache,
+    /// The backstores whose loss has been reported lately, and when, on the channel's clock.
+    reports: KVec<(Arc<Backstore>, u64)>,
+    waker: Waker,
+    channel: Arc<Status>,
+}
+
+impl Locks {
+    pub(super) fn new(channel: &Arc<Status>, waker: Waker) -> Self {
+        Self {
+            backstores: BackstoreCache::default(),
+            reports: KVec::new(),
+            waker,
+            channel: channel.clone(),
+        }
+    }
+
+    /// Gives a command whose data has arrived its place among the writes of its disk. Returns whether
+    /// it may go to LIO. If it is its turn on the channel but it may not, the channel will be woken.
+    #[inline(always)]
+    pub(super) fn lock(
+        &mut self,
+        session: &Session,
+        ioctx: &mut Ioctx,
+        is_its_turn: bool,
+    ) -> Result<bool, Busy> {
+        let (Accepted::For(unit), false) =
+            (ioctx.accepted, ioctx.block.operation == Operation::Other)
+        else {
+            return Ok(is_its_turn);
+        };
+        if ioctx.range.is_queued() {
+            return ioctx.range.poll(&self.waker);
+        }
+        if ioctx.range.is_unlocked() {
+            let backend = match ioctx.block.operation {
+                Operation::Unmap | Operation::Copy | Operation::Format => {
+                    find_blocks(session, ioctx, unit.backend)
+                }
+                _ => unit.backend,
+            };
+            let all = &self.channel.shared.backstores;
+            ioctx
+                .range
+                .bind(backend, || self.backstores.find(all, backend))?;
+        }
+        let extent = ioctx.block.extent;
+        let task_set = (u64::from(self.channel.id) << 32) | (ioctx.task.lun & 0xffff_ffff);
+        if is_its_turn {
+            return Ok(ioctx.range.queue(extent, task_set)? || ioctx.range.poll(&self.waker)?);
+        }
+        if ioctx.range.is_unlocked() {
+            ioctx.range.hold(extent, task_set)?;
+        }
+        Ok(false)
+    }
+
+    /// Notes that a command is being answered, which may be the report of a loss.
+    #[cold]
+    pub(super) fn note_response(&mut self, ioctx: &Ioctx) {
+        let is_report =
+            matches!(ioctx.outcome(), Outcome::Status) && ioctx.status() == scsi::CHECK_CONDITION;
+        let (Some(loss), Some(backstore), true) = (ioctx.loss, ioctx.range.backstore(), is_report)
+        else {
+            return;
+        };
+        let now = self.channel.clock();
+        self.reports
+            .retain(|(other, then)| now - *then < DELIVERY_US && !Arc::ptr_eq(other, backstore));
+        if self
+            .reports
+            .push((backstore.clone(), now), reserves_first())
+            .is_ok()
+        {
+            backstore.writeback.set_told(self.channel.host(), loss);
+        }
+    }
+
+    /// Once the channel is closing, has the reports repeated that may not have arrived.
+    pub(super) fn abandon(&mut self) {
+        let now = self.channel.clock();
+        for (backstore, then) in self.reports.drain_all() {
+            if now - then < DELIVERY_US {
+                backstore.writeback.set_untold(self.channel.host());
+            }
+        }
+    }
+}
+
+/// Narrows the extent of a command whose CDB does not have it, and returns the disk that it is on.
+#[cold]
+fn find_blocks(session: &Session, ioctx: &mut Ioctx, own: Backend) -> Backend {
+    let len = ioctx.len();
+    let (backend, extent) = match ioctx.block.operation {
+        Operation::Unmap => {
+            let mut descriptors = [0; 256];
+            let offsets = UNMAP_DESCRIPTORS.step_by(descriptors.len());
+            let extents = offsets.take_while(|&at| at < len as usize).map(|offset| {
+                let count = ioctx.read_data(len, offset, &mut descriptors);
+                Extent::of_unmap(descriptors.get(..count).unwrap_or_default())
+            });
+            (own, extents.fold(Extent::NONE, Extent::hull))
+        }
+        _ if own.passes_through => (own, Extent::ALL),
+        Operation::Copy => copy::segment(|list| ioctx.read_data(len, 0, list))
+            .ok()
+            .and_then(|segment| {
+                let disk =
+                    copy::find_disk(&|it| session.find_disk(it), own, segment.to.disk, true)?;
+                Some((disk.backend(), Extent::new(segment.to.lba, segment.blocks)))
+            })
+            .unwrap_or((own, Extent::NONE)),
+        _ => (own, Extent::NONE),
+    };
+    ioctx.block.extent = extent;
+    backend
+}

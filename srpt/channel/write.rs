@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Writes and flushes of emulated disks, where the backend alone would answer GOOD too early.
+
+use kernel::prelude::*;
+
+use super::ioctx::Ready;
+use crate::{
+    bindings::{
+        lio::{
+            Blocks,
+            Caching,
+            Disk,
+            Failure,
+            Internal, //
+        },
+        module::log::Log, //
+    },
+    srpt::{
+        backstore::{
+            Backstore,
+            Loss, //
+        },
+        proto::{
+            block::{
+                BlockCommand,
+                Extent,
+                Operation, //
+            },
+            scsi, //
+        }, //
+    }, //
+};
+
+/// What a write needs besides the call of its backend.
+pub(super) struct Plan<'a> {
+    backstore: &'a Backstore,
+    extent: Extent,
+    /// It has to reach the medium, and the backend does not see to that.
+    needs_flush: bool,
+    /// The call may take another command's error, or lose its own to another.
+    shares_errors: bool,
+}
+
+impl<'a> Plan<'a> {
+    #[inline(always)]
+    pub(super) fn new(
+        backstore: &'a Backstore,
+        command: BlockCommand,
+        has_write_cache: impl FnOnce() -> bool,
+    ) -> Self {
+        let (needs_flush, shares_errors) = match backstore.caching {
+            Caching::None => (false, false),
+            Caching::Block { has_fua } => {
+                let is_passed_on = has_fua && command.operation == Operation::Write;
+                (command.fua && !is_passed_on && has_write_cache(), false)
+            }
+            Caching::File { is_dsync, is_async } => {
+                let punches = matches!(command.operation, Operation::Unmap | Operation::Discard);
+                let is_synced = is_dsync && !is_async && !punches;
+                (!is_synced && (command.fua || !has_write_cache()), is_dsync)
+            }
+        };
+        Self {
+            backstore,
+            extent: command.extent,
+            needs_flush,
+            shares_errors,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_plain(&self) -> bool {
+        !self.needs_flush && !self.shares_errors
+    }
+
+    /// `write` may be called twice.
+    pub(super) fn carry_out<'b>(
+        &self,
+        internal: &mut Internal<'b>,
+        disk: &Disk,
+        mut write: impl FnMut(&mut Internal<'b>) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        if self.is_plain() {
+            return write(internal);
+        }
+        self.backstore.writeback.sync(|| {
+            write(internal)?;
+            match self.needs_flush && self.extent.blocks() > 0 {
+                true => internal
+                    .flush(disk, self.extent.start, self.extent.blocks())
+                    .inspect_err(|failure| note_failed_flush(self.backstore, *failure)),
+                false => Ok(()),
+            }
+        })
+    }
+}
+
+/// The error may be that of any write in the cache, which its host takes for done.
+fn note_failed_flush(backstore: &Backstore, failure: Failure) {
+    let is_write_through = backstore.caching
+        == Caching::File {
+            is_dsync: true,
+            is_async: false,
+        };
+    if failure == Failure::IO && !is_write_through {
+        backstore.writeback.note_loss();
+        Log::Channel.print(fmt!(
+            "a backstore has failed a flush, and may have lost cached writes; the next flush of each path will fail"
+        ));
+    }
+}
+
+/// SYNCHRONIZE CACHE. Returns the loss that its host has to be told of.
+pub(super) fn flush(ready: &Ready, backstore: &Backstore) -> Result<Option<Loss>, Failure> {
+    let mut internal = ready.internal()?;
+    backstore.writeback.flush(ready.channel.host(), || {
+        let result = internal.execute_parent();
+        result.inspect_err(|failure| note_failed_flush(backstore, *failure))
+    })
+}
+
+/// LIO's `sbc_compare_and_write()` leaves the old protection information in place, and warns if its
+/// read fails. Its write could not be repeated either.
+pub(super) fn compare_and_write(
+    ready: &Ready,
+    backstore: &Backstore,
+    disk: &Disk,
+) -> Result<(), Failure> {
+    let lba = ready.block.extent.start;
+    // LIO refuses more than one block.
+    if ready.block.extent.blocks() == 0 {
+        return Ok(());
+    }
+    let (mut internal, len) = (ready.internal()?, disk.block_size());
+    let (mut stored, mut sent) = (Blocks::new(len)?, Blocks::new(len)?);
+    let fill = |blocks: &mut Blocks, offset| {
+        let pages = blocks.pages();
+        pages.fold(offset, |offset, page| {
+            offset + ready.read_data(offset, page)
+        })
+    };
+
+    disk.with_caw_semaphore(|| {
+        internal.read(disk, lba, &mut stored)?;
+        let half = fill(&mut sent, 0);
+        let mut pairs = stored.pages().flatten().zip(sent.pages().flatten());
+        if let Some(offset) = pairs.position(|(stored, sent)| stored != sent) {
+            return Err(Failure::with_information(scsi::MISCOMPARE, offset as u32));
+        }
+        drop(pairs);
+        fill(&mut sent, half);
+        Plan::new(backstore, ready.block, || disk.has_write_cache()).carry_out(
+            &mut internal,
+            disk,
+            |internal| internal.write(disk, lba, &mut sent),
+        )
+    })
+}
