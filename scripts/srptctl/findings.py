@@ -1,14 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """What is wrong with names in configfs, and the shell commands that mend them."""
 
+import json
 import re
 from collections.abc import Iterator
+from ipaddress import ip_interface
 from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
 
 import names
-from machine import Driver, read
+from machine import Driver, read, run
 from targets import Target, linked
 
 SAVABLE_TPG = re.compile(r"tpgt_(0|[1-9]\d*)")
@@ -63,9 +65,16 @@ def target_findings(target: Target) -> Iterator[Finding]:
             yield Finding(f"targetcli cannot save {tpg.name} of target {name}.", recreation(target))
 
 
-def is_own_address(target: Target, number: str) -> bool:
-    strings = read(target.tpgs[0] / "login_info")
-    return number in map(names.digits, re.findall(r"dest=\[?([^]\s]+)\]?:\d+", strings))
+def own_subnet(number: str) -> str | None:
+    """The subnet in which this machine has that address."""
+    for interface in json.loads(run("ip", "-json", "address")):
+        for address in interface["addr_info"]:
+            if names.digits(address["local"]) == number:
+                own = ip_interface(f"{address['local']}/{address['prefixlen']}")
+                # A group has at most 64 bits, and a subnet of one would be this address again.
+                longest = 64 if own.version == 6 else 31
+                return str(own.network.supernet(new_prefix=min(own.network.prefixlen, longest)))
+    return None
 
 
 def acl_findings(driver: Driver, target: Target, acl: Path) -> Iterator[Finding]:
@@ -77,6 +86,13 @@ def acl_findings(driver: Driver, target: Target, acl: Path) -> Iterator[Finding]
     ):
         yield Finding(f"{title} never matches.", removal(acl))
         return
+    if len(target.number) == 16 and (subnet := own_subnet(number)):
+        yield Finding(
+            f"{title} is the target's own address, which admits everyone under the C driver and no"
+            f" other host under the Rust driver. Its replacement admits {subnet}.",
+            renaming(acl, names.name_for(subnet)),
+        )
+        return
 
     if not names.suits_targetcli(acl.name):
         fix = renaming(acl, number.zfill(32))
@@ -86,12 +102,3 @@ def acl_findings(driver: Driver, target: Target, acl: Path) -> Iterator[Finding]
             yield Finding(f"{title} never matches under the C driver.", "srptctl switch rust")
     elif number == names.EVERYONE:
         yield Finding(f"{title} admits everyone.", removal(acl))
-    elif (
-        len(target.number) == 16
-        and driver.parameters["match_target_address"] == "Y"
-        and is_own_address(target, number)
-    ):
-        yield Finding(
-            f"{title} is the target's own address, and so admits everyone.",
-            f"echo N >/sys/module/{driver.module}/parameters/match_target_address",
-        )

@@ -13,6 +13,8 @@ LISTENER = FABRIC / "discovery_auth/rdma_cm_port"
 DEBUGFS = Path("/sys/kernel/debug/ib_srpt_rs")
 ADAPTERS = Path("/sys/class/infiniband")
 STATE = Path("/run/srptctl")
+# Only the Rust driver has it, which can be built under the C driver's name.
+RUST_PARAMETER = "rdma_cm_port"
 
 # A line of a status file.
 Record = dict[str, str]
@@ -57,8 +59,7 @@ class Driver:
 
     @property
     def is_rust(self) -> bool:
-        # The Rust driver can be built under the C driver's name.
-        return "match_target_address" in self.parameters
+        return RUST_PARAMETER in self.parameters
 
     @property
     def version(self) -> str:

@@ -16,7 +16,7 @@ import machine
 import names
 import reservations
 from findings import is_unsavable
-from machine import DEBUGFS, FABRIC, LISTENER, STATE, Driver, Failure, read, run
+from machine import DEBUGFS, FABRIC, LISTENER, RUST_PARAMETER, STATE, Driver, Failure, read, run
 from targets import Target, all_targets, ports_in_sysfs
 
 C_PARAMETERS = "srp_max_req_size", "srpt_srq_size", "srpt_service_guid"
@@ -42,7 +42,7 @@ class Snapshot:
 def module_of(kind: str) -> str | None:
     for module in "ib_srpt_rs", "ib_srpt":
         with suppress(Failure):
-            is_rust = "match_target_address" in run("modinfo", "--field=parm", module)
+            is_rust = RUST_PARAMETER in run("modinfo", "--field=parm", module)
             if is_rust == (kind == "rust"):
                 return module
     return None

@@ -98,12 +98,22 @@ test_doctor() {
 }
 
 test_doctor_on_the_own_address() {
-	start_driver
+	add_link_pair
+	load_driver
+	listen
+	add_ramdisk ram 1
 	add_tpg 0000:00ff:fe00:0001
+	add_lun 0 "$backstore"
 	add_acl "${ipv4[0]}"
-	expect_failure srptctl doctor
-	expect_match "$output" "is disabled.*target 0000:00ff:fe00:0001 breaks.*own address, and so admits"
 	expect_one_line 'could not make these targets again' srptctl reload
+	put "$tpg/enable" 1
+	expect_refusal 0x00010006 from=rxe6
+
+	expect_failure srptctl doctor
+	expect_match "$output" "target 0000:00ff:fe00:0001 breaks"
+	expect_match "$output" "own address.*admits 192.0.2.0/24.[[:space:]]+fix: ([^"$'\n'"]*)"
+	bash -c "${BASH_REMATCH[1]}"
+	login from=rxe6
 }
 
 run_cases "$@"
