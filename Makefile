@@ -13,7 +13,7 @@ In a guest, with a toolchain and kernels that are fetched and cached on first us
     CASE="NAME..."            only these cases of the test
   make lint                 only the linters
   make soak [SOAK_SECONDS=1800] [SEED=N]
-                            verified I/O under random disruption, on the debug kernel
+                            check histories of I/O under random disruption, on the debug kernel
   make check-all            the same as make test, with the long cases that it leaves out
   make check-sweep [SEED=N] send every opcode to every kind of LUN, on the debug kernel
   make check-debug          run more of the selftests on the debug kernel
@@ -78,7 +78,8 @@ lint:
 
 soak:
 	@scripts/vm --kernel debug --timeout $$(($(SOAK_SECONDS) + 1800)) -- \
-		env SOAK_SECONDS=$(SOAK_SECONDS) $(if $(SEED),SEED=$(SEED)) tests/selftests/soak.sh
+		env SOAK_SECONDS=$$(($(SOAK_SECONDS) / 2)) $(if $(SEED),SEED=$(SEED)) \
+		sh -c 'tests/selftests/history.sh && tests/selftests/soak.sh'
 
 check-all:
 	@scripts/test --all $(kernel_option)

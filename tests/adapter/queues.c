@@ -31,10 +31,6 @@ static int add(struct rig_queue *queue, u64 id, bool is_signalled, const struct 
 {
 	struct request *request;
 
-	/* bnxt_re drops the completion of one such ID. The core leaves unsignalled ones at zero. */
-	if (rig_breach(id <= U32_MAX && (id || is_signalled), "the ID %#llx fits in 32 bits", id))
-		return -EINVAL;
-
 	guard(spinlock_irqsave)(&rig_lock);
 	if (rig_breach(queue->count == queue->size, "a work queue of %u overflows", queue->size))
 		return -ENOMEM;
@@ -87,6 +83,11 @@ static int add_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 	int count = wr->num_sge;
 	u32 length = 0;
 
+	/* bnxt_re drops the completion of one such ID. IPoIB knows which of them it uses. */
+	if (rig_breach(wr->wr_id <= U32_MAX && (wr->wr_id || wr->send_flags & IB_SEND_SIGNALED) &&
+		       strcmp(qp->pd->res.kern_name ?: "", "ib_ipoib"),
+		       "the ID %#llx fits in 32 bits", wr->wr_id))
+		return -EINVAL;
 	/* irdma copies the first SGE of any list. */
 	if (rig_breach(wr->sg_list && !count, "a list of no SGEs"))
 		return -EINVAL;

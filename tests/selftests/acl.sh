@@ -6,7 +6,6 @@
 . "$(dirname "$0")/lib.sh"
 
 guid_name=0000:00ff:fe00:0001
-match_target_address=/sys/module/$driver/parameters/match_target_address
 
 setup() {
 	add_link_pair
@@ -121,18 +120,14 @@ test_port_id_cannot_pose_as_an_address() {
 	expect_refusal 0x00010006 from=rxe6 initiator_ext=20010db800000000
 }
 
+# The C driver admits everyone by these.
 test_target_address() {
-	target "$guid_name" "${ipv4[0]}"
-	expect_admitted "${ipv4[0]}"
-	expect_admitted "${ipv4[0]}"
-	expect_equal "$(log_count "ACL ${ipv4[0]} matched the target's own address")" 1 warnings
-
-	put "$match_target_address" N
+	target "$guid_name" "${ipv4[0]}" 2001:0db8:0000:0000:0000:0000:0000:0001
 	expect_refusal 0x00010006 from=rxe6
-	put "$match_target_address" Y
+	expect_refusal 0x00010006 from=rxe6 "$ip6_dest"
 }
 
-# Whatever the C driver would choose comes first.
+# A port ID as the C driver spells it comes first.
 test_lookup_order() {
 	target "0x$gid" "$peer_ipv4"
 	another_tpg "0x$gid" tpgt_2 "${initiator#0x}"
@@ -140,7 +135,7 @@ test_lookup_order() {
 	another_tpg "0x$gid" tpgt_3 "$initiator"
 	expect_admitted "${initiator#0x}"
 	another_tpg "$guid_name" tpgt_1 "$peer_ipv4" "${ipv4[0]}"
-	expect_admitted "${ipv4[0]}"
+	expect_admitted "${initiator#0x}"
 }
 
 test_full_status_lists_an_address_acl() {

@@ -5,6 +5,7 @@
 
 . "$(dirname "$0")/lib.sh"
 . "$selftests/lib/reserve.sh"
+. "$selftests/lib/probe.sh"
 
 everyone=0xffffffffffff00000000000000000000
 # 192.0.2.4/30, 192.0.2.0/24 and 2001:db8::/64.
@@ -139,6 +140,32 @@ test_hosts_have_their_own_reservations() {
 	sg_persist -n --out --clear --param-rk=a1 "$first"
 	attach initiator_ext=4
 	expect_write "$sg" 0
+}
+
+# The time of a login must not grow with the LUNs of others.
+test_login_takes_only_its_luns() {
+	local lun
+
+	serve "$everyone"
+	for lun in {1..32}; do
+		add_lun "$lun" "$secret"
+	done
+	add_probe core_enable_device_list_for_node
+	attach
+	expect_that "$(calls_of core_enable_device_list_for_node) <= 1"
+}
+
+# core_free_device_list_for_node() reads each entry after it has passed that to call_rcu(), so it must
+# find none.
+test_logout_leaves_lio_no_entries() {
+	serve "$everyone"
+	attach
+	add_probe core_free_device_list_for_node
+	add_probe core_disable_device_list_for_node
+	logout
+	wait_for has_channels 0
+	expect_equal "$(grep -oP ' \Kcore_[a-z]+(?=_\w+: )' "$tracing/trace" | xargs)" \
+		'core_disable core_free' "the order of the calls"
 }
 
 test_removal_under_io() {

@@ -151,6 +151,56 @@ test_tape_filemark() {
 	expect_match "$answers" 'FMK.*No data received.*Blank Check'
 }
 
+# scsi_debug reports RECOVERED ERROR for each command while it is told to.
+test_recovered_read_has_its_data() {
+	find_lun "$scsi_disk"
+	write_blocks 0 8
+	make_cdb 28 0 0 8
+	defer put "$scsi_debug/every_nth" 0
+	put "$scsi_debug/opts" 8
+	put "$scsi_debug/every_nth" 1
+	output=$(answer 4096)
+	put "$scsi_debug/every_nth" 0
+	put "$scsi_debug/opts" 0
+	expect_match "$output" 'Check Condition.*Recovered Error'
+	expect_received "$tmp/noise" 4096
+}
+
+# expect_protected LUN HARMLESS-CDB CDB...
+expect_protected() {
+	local text mapped
+
+	initiator_name rxe0 1
+	mapped=$tpg/acls/$initiator/lun_$1
+	find_generic "$host" "$1"
+	defer put "$mapped/write_protect" 0
+	put "$mapped/write_protect" 1
+	watch_arrivals
+	for text in "${@:3}"; do
+		read -ra cdb <<<"$text"
+		expect_failure send_out 0
+		expect_match "$output" 'Data Protect'
+	done
+	read -ra cdb <<<"$2"
+	expect_good send_out 0
+	expect_arrivals "$2"
+	put "$mapped/write_protect" 0
+}
+
+# None of these has data, by which LIO would judge.
+test_read_only() {
+	local format='04 00 00 00 00 00' ready='00 00 00 00 00 00'
+
+	# REWIND; ERASE, WRITE FILEMARKS and FORMAT MEDIUM.
+	expect_protected "$tape" '01 00 00 00 00 00' '19 00 00 00 00 00' '10 00 00 00 01 00' "$format"
+	# WRITE SAME with NDOB, and SANITIZE.
+	expect_protected "$scsi_disk" "$ready" "$format" \
+		'93 01 00 00 00 00 00 00 00 00 00 00 00 01 00 00' '48 02 00 00 00 00 00 00 00 00'
+	# BLANK.
+	expect_protected "$optical" "$ready" 'a1 00 00 00 00 00 00 00 00 00 00 00'
+	expect_protected "$user_disk" "$ready" "$format" 'c1 00 00 00 00 00 00 00 00 00'
+}
+
 test_short_user_record() {
 	find_lun "$user_disk"
 	write_blocks 0 1

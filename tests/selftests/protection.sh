@@ -149,4 +149,16 @@ test_no_data_of_another_lun() {
 	cmp -n 16K "$file" /dev/zero
 }
 
+test_compare_and_write_reads_back() {
+	start_protected_target 1
+	make_noise
+	for lun in 0 1 2; do
+		find_lun "$lun"
+		write_blocks 0 1
+		expect_good sg_compare_and_write --in="$tmp/noise" --lba=0 "$sg"
+		read_blocks 0 1
+		expect_received "$tmp/noise" 512 512
+	done
+}
+
 run_cases "$@"

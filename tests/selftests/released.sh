@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # What has been released stays: parameters, files, their keys, and tracepoints with their fields.
-# Add what is new to data/released.txt, and never take a line out.
+# Add what is new to data/released.txt, and take a line out only with an upgrade step in
+# Documentation/changelog.rst.
 
 . "$(dirname "$0")/lib.sh"
 

@@ -6,6 +6,8 @@
 . "$(dirname "$0")/lib.sh"
 . "$selftests/lib/reserve.sh"
 
+everyone=0xffffffffffff00000000000000000000
+
 # Logs in, and takes whatever unit attentions are pending.
 attach() {
 	login_as "$1"
@@ -118,6 +120,51 @@ test_aptpl_from_c() {
 
 test_aptpl_to_c() {
 	expect_handover ib_srpt_rs ib_srpt
+}
+
+# Saves the keys of a group's member, which holds the reservation, and of host 1, and loads them again.
+restart_with_a_member() {
+	local saved
+
+	saved=$(<"$lio/dbroot")/pr/aptpl_srpt-disk0
+	start_target
+	add_acl "$everyone"
+	login initiator_ext=9
+	clear_attentions "$sg"
+	reserve "$sg" a1
+	attach 1
+	sg_persist -n --out --register --param-sark=b2 --param-aptpl "$sg"
+	cp "$saved" "$tmp/registrations"
+	clean_up
+	start_driver
+	add_fileio disk0
+	restore_registrations "$tmp/registrations"
+	export_backstores rxe0 "$backstore"
+	add_acl "$everyone"
+	defer rm "$saved"
+}
+
+test_member_does_not_bring_back_a_stale_reservation() {
+	local first
+
+	restart_with_a_member
+	attach 1
+	first=$sg
+	expect_write "$first" "$conflict"
+	sg_persist -n --out --preempt --param-rk=b2 --param-sark=a1 --prout-type=1 "$first"
+	login initiator_ext=9
+	clear_attentions "$sg"
+	expect_write "$sg" "$conflict"
+	expect_match "$(sg_persist -n --read-reservation "$first")" 'Key=0xb2'
+}
+
+test_new_acl_does_not_bring_back_a_cleared_key() {
+	restart_with_a_member
+	login initiator_ext=9
+	clear_attentions "$sg"
+	sg_persist -n --out --clear --param-rk=a1 "$sg"
+	attach 1
+	expect_match "$(sg_persist -n --read-keys "$sg")" 'NO registered'
 }
 
 # The file's path holds the fabric's name, the target's name and the tag.

@@ -56,7 +56,6 @@ start_sessions() {
 start_historian() {
 	local lun
 
-	need_programs python3
 	add_freezable_file busy
 	add_lun 2 "$backstore"
 	add_suspendable_disk mapped
@@ -75,7 +74,8 @@ start_historian() {
 	done
 	find_lun 4
 	idle_sg=$sg
-	python3 "$selftests/lib/history.py" $((512 << 10)) "${histories[@]}" &
+	rm -f "$tmp/stop"
+	srp-initiator history-of 128 "$tmp/stop" "${histories[@]}" &
 	historian=$!
 }
 
@@ -309,7 +309,7 @@ test_soak() {
 		[[ $disturbance =~ flap_link|replug|time_out ]] || expect_no_log 'SRP abort called'
 	done
 	finish_io
-	kill "$historian"
+	touch "$tmp/stop"
 	wait "$historian"
 	echo "$count disturbances in $((SECONDS - start)) s"
 }

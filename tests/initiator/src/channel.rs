@@ -11,7 +11,7 @@ use crate::{
     wait,
 };
 use anyhow::{bail, ensure, Context, Result};
-use std::{collections::VecDeque, error::Error, fmt};
+use std::{collections::VecDeque, error::Error, fmt, time::Instant};
 
 /// The CM's reason for a reject that carries the consumer's own data.
 pub const CONSUMER_REJECT: u32 = 28;
@@ -90,11 +90,26 @@ impl Channel {
 
     /// Waits for one event.
     fn advance(&mut self) -> Result<()> {
+        let has_event = self.advance_until(wait::deadline())?;
+        ensure!(has_event, "no answer, with {} credits left", self.credits);
+        Ok(())
+    }
+
+    /// The oldest response that nobody has asked for, if there is one by the `deadline`.
+    pub fn poll(&mut self, deadline: Instant) -> Result<Option<Response>> {
+        while self.responses.is_empty() && self.advance_until(deadline)? {}
+        Ok(self.responses.pop_front())
+    }
+
+    /// Returns whether there was an event.
+    fn advance_until(&mut self, deadline: Instant) -> Result<bool> {
         if self.disconnected {
             bail!(Closed("disconnected".into()));
         }
-        let event = self.connection.event(wait::deadline())?;
-        match event.with_context(|| format!("no answer, with {} credits left", self.credits))? {
+        let Some(event) = self.connection.event(deadline)? else {
+            return Ok(false);
+        };
+        match event {
             Event::Sent => {}
             Event::Received(iu) => {
                 let response = Response::decode(&iu)?;
@@ -116,7 +131,7 @@ impl Channel {
                 bail!(Closed(format!("{event:x?}")));
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Sends `request` under a new tag, with or without a credit for it.

@@ -19,6 +19,9 @@ use std::{
 const FIFREEZE: c_ulong = 0xc004_5877;
 const FITHAW: c_ulong = 0xc004_5878;
 
+/// Where the writes of [`Gate::hold`] start, beyond those of [`writes`].
+const HELD: u64 = 512;
+
 /// A closed gate. Dropping it lets the writes through.
 pub struct Gate(File);
 
@@ -44,7 +47,9 @@ impl Gate {
     /// Sends `count` writes, and returns their tags once all of them wait at the gate.
     pub fn hold(&self, target: &Target, channel: &mut Channel, count: usize) -> Result<Vec<u64>> {
         let before = waiting_writes(target)?;
-        let tags = channel.send_all(&writes(lun::GATED, count))?;
+        // A write to a block that is being written would wait in the driver.
+        let first = HELD + 2 * before as u64;
+        let tags = channel.send_all(&writes_from(lun::GATED, first, count))?;
         wait_for_writes(target, before + count)?;
         Ok(tags)
     }
@@ -58,9 +63,13 @@ impl Drop for Gate {
 
 /// Writes with immediate data, too far apart for the block layer to merge them.
 pub fn writes(lun: u8, count: usize) -> Vec<Request> {
+    writes_from(lun, 64, count)
+}
+
+fn writes_from(lun: u8, first: u64, count: usize) -> Vec<Request> {
     let buffer = Buffer::immediate(&[0x77; BLOCK]);
     (0..count as u64)
-        .map(|index| Request::write(lun, 64 + 2 * index, BLOCK, &buffer))
+        .map(|index| Request::write(lun, first + 2 * index, BLOCK, &buffer))
         .collect()
 }
 

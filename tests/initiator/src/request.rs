@@ -141,6 +141,42 @@ impl Request {
         Self::command(lun, &cdb16(WRITE_16, lba, len)).data_out(buffer)
     }
 
+    /// The CDB and the parameter list of an UNMAP.
+    pub fn unmap_parts(lba: u64, blocks: u32) -> (Vec<u8>, Vec<u8>) {
+        let header = [0, 22, 0, 16, 0, 0, 0, 0];
+        let list = [
+            &header[..],
+            &lba.to_be_bytes(),
+            &blocks.to_be_bytes(),
+            &[0; 4],
+        ]
+        .concat();
+        (vec![0x42, 0, 0, 0, 0, 0, 0, 0, 24, 0], list)
+    }
+
+    /// The same for an EXTENDED COPY. Each end is a disk's NAA designator and a block.
+    pub fn copy_parts(from: (u128, u64), to: (u128, u64), blocks: u16) -> (Vec<u8>, Vec<u8>) {
+        let target = |naa: u128| {
+            [
+                &[0xe4, 0, 0, 0, 1, 3, 0, 16][..],
+                &naa.to_be_bytes(),
+                &[0; 8],
+            ]
+            .concat()
+        };
+        let list = [
+            &[0, 0x18, 0, 64, 0, 0, 0, 0, 0, 0, 0, 28, 0, 0, 0, 0][..],
+            &target(from.0),
+            &target(to.0),
+            &[2, 0, 0, 24, 0, 0, 0, 1, 0, 0],
+            &blocks.to_be_bytes(),
+            &from.1.to_be_bytes(),
+            &to.1.to_be_bytes(),
+        ]
+        .concat();
+        (cdb16(0x83, 0, list.len() * BLOCK), list)
+    }
+
     pub fn data_in(self, buffer: &Buffer) -> Self {
         self.append(buffer, 0, offset::IN_COUNT)
     }

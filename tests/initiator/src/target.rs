@@ -78,8 +78,8 @@ pub struct Target {
     logins: AtomicU64,
 }
 
-pub fn variable(name: &'static str) -> Result<String> {
-    env::var(name).context(name)
+pub fn variable(name: &str) -> Result<String> {
+    env::var(name).context(name.to_owned())
 }
 
 pub fn read(path: impl AsRef<Path>) -> Result<String> {
@@ -87,7 +87,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<String> {
     Ok(text.trim().to_owned())
 }
 
-fn write(path: impl AsRef<Path>, value: &str) -> Result<()> {
+pub fn write(path: impl AsRef<Path>, value: &str) -> Result<()> {
     fs::write(&path, value).with_context(|| format!("{value} > {}", path.as_ref().display()))
 }
 
@@ -105,12 +105,27 @@ pub fn field<'a>(line: &'a str, name: &str) -> Result<&'a str> {
 impl Target {
     /// Finds the target, and creates the ACLs that it lacks.
     pub fn from_environment() -> Result<Self> {
+        use Initiator::*;
+        let target = Self::port("SRP")?;
+        for initiator in [Tester, Neighbour, Witness, Noise] {
+            target.add_acl(initiator)?;
+        }
+        Ok(target)
+    }
+
+    pub fn both_ports() -> Result<[Self; 2]> {
+        Ok([Self::port("SRP")?, Self::port("SRP_SECOND")?])
+    }
+
+    /// The port that the variables with this `prefix` describe.
+    fn port(prefix: &str) -> Result<Self> {
+        let own = |name| variable(&format!("{prefix}_{name}"));
         let driver = variable("SRP_DRIVER")?;
         let guid = parameter(&driver, "srpt_service_guid")?;
         let service_guid = u64::from_str_radix(guid.trim_start_matches("0x"), 16)?;
-        let target = Self {
-            device: Device::open(&variable("SRP_DEVICE")?)?,
-            route: match variable("SRP_ADDRESS")?.as_str() {
+        Ok(Self {
+            device: Device::open(&own("DEVICE")?)?,
+            route: match own("ADDRESS")?.as_str() {
                 "" => Route::IbCm {
                     service_id: service_guid,
                 },
@@ -119,15 +134,10 @@ impl Target {
             service_guid,
             max_request: parameter(&driver, "srp_max_req_size")?.parse()?,
             driver,
-            tpg: variable("SRP_TPG")?.into(),
+            tpg: own("TPG")?.into(),
             // Data derives from the login tags, and must differ from that of an earlier run.
             logins: AtomicU64::new(u64::from(std::process::id()) << 16),
-        };
-        use Initiator::*;
-        for initiator in [Tester, Neighbour, Witness, Noise] {
-            target.add_acl(initiator)?;
-        }
-        Ok(target)
+        })
     }
 
     /// A good login, like that of ib_srp, which leaves the initiator's other channels alone.
@@ -231,7 +241,7 @@ impl Target {
         self.admit(initiator.port_id(), initiator.luns())
     }
 
-    fn acl(&self, port_id: u128) -> PathBuf {
+    pub fn acl(&self, port_id: u128) -> PathBuf {
         self.tpg.join(format!("acls/{port_id:#034x}"))
     }
 
@@ -312,8 +322,12 @@ impl Target {
 
     /// Has the driver close all channels but that of the witness.
     pub fn close_channels(&self) -> Result<()> {
-        let close = |line: &String| write(format!("{DEBUGFS}/close"), field(line, "id")?);
+        let close = |line: &String| self.close_channel(field(line, "id")?);
         self.channels()?.iter().try_for_each(close)
+    }
+
+    pub fn close_channel(&self, id: &str) -> Result<()> {
+        write(format!("{DEBUGFS}/close"), id)
     }
 
     pub fn refusals(&self, counter: &str) -> Result<usize> {

@@ -60,7 +60,7 @@ load_adapter() {
 unload_adapter() {
 	local module loaded=()
 
-	for module in rig_{disk,rxe,siw} rdma_rig; do
+	for module in rig_{disk,media,rxe,siw} rdma_rig; do
 		[[ ! -d /sys/module/$module ]] || loaded+=("$module")
 	done
 	remove_all rmmod "${loaded[@]}"

@@ -4,6 +4,7 @@
 //!
 //! They use the byte offsets of the specifications, and none of the driver's layouts or constants.
 
+pub mod block;
 pub mod login;
 pub mod mad;
 pub mod name;

@@ -89,7 +89,6 @@ fn check_admission(text: &[u8], name: AclName) {
         let claim = Claim {
             initiator,
             peer: Peer::IbCm { gid },
-            match_target_address: true,
         };
         [TargetKind::Guid, TargetKind::Gid].map(|kind| claim.matches(text, kind).is_some())
     };

@@ -2,8 +2,6 @@
 
 //! Which ACL a login gets.
 
-use std::net::IpAddr;
-
 use fastrand::Rng;
 
 use super::{
@@ -31,14 +29,12 @@ fn claim(peer: Peer) -> Claim {
     Claim {
         initiator: port_id(INITIATOR),
         peer,
-        match_target_address: true,
     }
 }
 
-fn over_ip(source: &str, destination: &str) -> Claim {
+fn over_ip(source: &str) -> Claim {
     claim(Peer::RdmaCm {
         source: source.parse().unwrap(),
-        destination: destination.parse().unwrap(),
     })
 }
 
@@ -66,14 +62,12 @@ fn look_up<'a>(claim: &Claim, tpgs: &Tpgs<'a>) -> Option<(usize, &'a str)> {
 
 /// The lookup of `ib_srpt`, which compares text.
 fn look_up_in_c<'a>(claim: &Claim, tpgs: &Tpgs<'a>) -> Option<(usize, &'a str)> {
+    // Over RDMA/CM, it also takes the target's own address. This driver does not.
     let channel = match claim.peer {
-        Peer::IbCm { .. } => guid_spellings(SOURCE_GID as u64)[0].clone(),
-        Peer::RdmaCm { destination, .. } => match destination {
-            IpAddr::V4(address) => address.to_string(),
-            IpAddr::V6(address) => spellings(address.to_bits())[3].clone(),
-        },
+        Peer::IbCm { .. } => &guid_spellings(SOURCE_GID as u64)[..1],
+        Peer::RdmaCm { .. } => &[],
     };
-    let names = [&[channel][..], &spellings(INITIATOR)[..2]];
+    let names = [channel, &spellings(INITIATOR)[..2]];
     for (pass, names) in KINDS.into_iter().zip(names) {
         for (index, (_, acls)) in tpgs.iter().enumerate().filter(|(_, tpg)| tpg.0 == pass) {
             for name in names {
@@ -108,9 +102,9 @@ fn a_login_that_ib_srpt_admits_gets_the_same_acl() {
     .concat();
     let claims = [
         over_ib(),
-        over_ip("192.0.2.7", "192.0.2.1"),
-        over_ip("192.0.2.1", "192.0.2.1"),
-        over_ip("2001:db8::7", "2001:db8::1"),
+        over_ip("192.0.2.7"),
+        over_ip("192.0.2.1"),
+        over_ip("2001:db8::7"),
     ];
     let mut admitted = 0;
     for_all(5_000, |rng| {
@@ -125,7 +119,7 @@ fn a_login_that_ib_srpt_admits_gets_the_same_acl() {
 
 #[test]
 fn port_ids_match_in_any_spelling_under_either_name() {
-    for claim in [over_ib(), over_ip("192.0.2.7", "192.0.2.1")] {
+    for claim in [over_ib(), over_ip("192.0.2.7")] {
         for text in spellings(INITIATOR) {
             assert!(matches(&claim, &text).iter().all(Option::is_some), "{text}");
         }
@@ -139,24 +133,20 @@ fn port_ids_match_in_any_spelling_under_either_name() {
 
 #[test]
 fn addresses_match_the_source_and_never_a_chosen_port_id() {
-    for (source, destination, text) in [
-        ("192.0.2.7", "192.0.2.1", "192.0.2.7"),
-        ("192.0.2.7", "192.0.2.1", "::ffff:192.0.2.7"),
-        (
-            "192.0.2.7",
-            "192.0.2.1",
-            "0x00000000000000000000ffffc0000207",
-        ),
-        ("::ffff:192.0.2.7", "::ffff:192.0.2.1", "192.0.2.7"),
-        ("2001:db8::7", "2001:db8::1", "2001:DB8:0::7"),
-        ("fd00::7", "fd00::1", "fd00::7"),
+    for (source, text) in [
+        ("192.0.2.7", "192.0.2.7"),
+        ("192.0.2.7", "::ffff:192.0.2.7"),
+        ("192.0.2.7", "0x00000000000000000000ffffc0000207"),
+        ("::ffff:192.0.2.7", "192.0.2.7"),
+        ("2001:db8::7", "2001:DB8:0::7"),
+        ("fd00::7", "fd00::7"),
     ] {
-        let honest = over_ip(source, destination);
+        let honest = over_ip(source);
         assert_eq!(matches(&honest, text), [Some(Match::Source); 2], "{text}");
 
         let impostor = Claim {
             initiator: port_id(honest.peer.source().to_bits()),
-            ..over_ip("198.51.100.9", destination)
+            ..over_ip("198.51.100.9")
         };
         assert_eq!(matches(&impostor, text), [None; 2], "{text}");
     }
@@ -165,7 +155,7 @@ fn addresses_match_the_source_and_never_a_chosen_port_id() {
 #[test]
 fn a_routable_address_works_as_32_digits() {
     for (source, matched) in [("2001:db8::7", true), ("fd00::7", true), ("fe80::7", false)] {
-        let claim = over_ip(source, "::1");
+        let claim = over_ip(source);
         let text = port_id(claim.peer.source().to_bits()).to_string();
         assert_eq!(
             matches(&claim, &text),
@@ -175,22 +165,8 @@ fn a_routable_address_works_as_32_digits() {
 }
 
 #[test]
-fn the_targets_own_address_matches_only_as_under_ib_srpt() {
-    let expanded = "2001:0db8:0000:0000:0000:0000:0000:0001";
-    for (mut claim, exact, respelled) in [
-        (over_ip("192.0.2.7", "192.0.2.1"), "192.0.2.1", "192.0.2.01"),
-        (over_ip("2001:db8::7", expanded), expanded, "2001:db8::1"),
-    ] {
-        assert_eq!(matches(&claim, exact), [Some(Match::TargetAddress), None]);
-        assert_eq!(matches(&claim, respelled), [None; 2]);
-        claim.match_target_address = false;
-        assert_eq!(matches(&claim, exact), [None; 2]);
-    }
-}
-
-#[test]
 fn guids_match_only_over_ib_cm() {
-    let over_roce = over_ip("fe80::2:c903:a1:b2c4", "fe80::1");
+    let over_roce = over_ip("fe80::2:c903:a1:b2c4");
     for text in guid_spellings(SOURCE_GID as u64) {
         assert!(matches(&over_ib(), &text).iter().all(Option::is_some));
         assert_eq!(matches(&over_roce, &text), [None; 2], "{text}");
@@ -204,7 +180,7 @@ fn a_port_id_goes_before_a_source_address_in_an_older_tpg() {
         (TargetKind::Gid, vec!["192.0.2.7"]),
         (TargetKind::Gid, vec![port_id]),
     ];
-    let claim = over_ip("192.0.2.7", "192.0.2.1");
+    let claim = over_ip("192.0.2.7");
     assert_eq!(look_up(&claim, &tpgs), Some((1, port_id.as_str())));
     assert_eq!(look_up(&claim, &tpgs[..1]), Some((0, "192.0.2.7")));
 }
@@ -213,9 +189,9 @@ fn a_port_id_goes_before_a_source_address_in_an_older_tpg() {
 fn peers_print_as_their_true_address() {
     for (claim, transport, address) in [
         (over_ib(), "ib_cm", "fe80::2:c903:a1:b2c4"),
-        (over_ip("192.0.2.7", "192.0.2.1"), "rdma_cm", "192.0.2.7"),
-        (over_ip("::ffff:192.0.2.7", "::1"), "rdma_cm", "192.0.2.7"),
-        (over_ip("2001:db8::7", "::1"), "rdma_cm", "2001:db8::7"),
+        (over_ip("192.0.2.7"), "rdma_cm", "192.0.2.7"),
+        (over_ip("::ffff:192.0.2.7"), "rdma_cm", "192.0.2.7"),
+        (over_ip("2001:db8::7"), "rdma_cm", "2001:db8::7"),
     ] {
         assert_eq!(claim.peer.transport(), transport);
         assert_eq!(claim.peer.to_string(), address);

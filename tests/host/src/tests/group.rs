@@ -21,11 +21,7 @@ fn how(source: impl Into<IpAddr>, text: &str) -> Option<Match> {
     let source = source.into();
     let claim = Claim {
         initiator: PortId::default(),
-        peer: Peer::RdmaCm {
-            source,
-            destination: source,
-        },
-        match_target_address: true,
+        peer: Peer::RdmaCm { source },
     };
     claim.matches(text.as_bytes(), TargetKind::Gid)
 }

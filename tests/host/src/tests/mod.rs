@@ -5,6 +5,7 @@
 use fastrand::Rng;
 
 mod acl;
+mod block;
 mod channel;
 mod failure;
 mod group;

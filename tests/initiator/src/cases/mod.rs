@@ -14,10 +14,13 @@ mod commands;
 mod cuts;
 mod descriptors;
 mod disconnect;
+mod errors;
 mod full_port;
 mod isolation;
+mod late;
 pub mod limits;
 mod login;
+mod mappings;
 mod neighbours;
 mod overlap;
 mod port;
@@ -51,6 +54,9 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("cuts", cuts::CASES),
     ("relogin", relogin::CASES),
     ("shortage", shortage::CASES),
+    ("errors", errors::CASES),
+    ("late", late::CASES),
+    ("mappings", mappings::CASES),
 ];
 
 pub fn list() {

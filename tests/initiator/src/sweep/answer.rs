@@ -39,8 +39,15 @@ impl Answer {
         }
     }
 
-    /// Whether a tape has met a filemark, its end, or a record of another length. Only then does
-    /// data go with CHECK CONDITION.
+    /// Whether a host takes some of its buffer for data: also at a filemark, at the end of data,
+    /// after a recovered error, and up to a bad block.
+    pub fn may_have_data(&self) -> bool {
+        let flags = self.sense_byte(2);
+        let is_partial = flags & 0xe0 != 0 || matches!(flags & 0x0f, 0 | 1 | 3 | 4 | 8);
+        self.is_good() || self.status == CHECK_CONDITION && is_partial
+    }
+
+    /// Whether a tape has met a filemark, its end, or a record of another length.
     pub fn is_tape_notice(&self) -> bool {
         let flags = self.sense_byte(2);
         self.sense_byte(0) == 0xf0 && flags & 0xe0 != 0 && flags & 0x0f == 0

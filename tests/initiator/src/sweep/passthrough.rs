@@ -99,11 +99,9 @@ fn lio_answers(command: &Command, reply: &Reply) -> bool {
     command.opcode() == REPORT_LUNS || reply.host_error && reply.answer.status != CHECK_CONDITION
 }
 
-/// Whether LIO passes on neither the device's data nor its residual. It does so for a command
-/// that has failed, unless that has read a part of a tape's record.
+/// Whether the host gets neither the device's data nor its residual.
 fn lio_drops_data(command: &Command, reply: &Reply) -> bool {
-    let partial = command.way == Way::In && reply.residual != command.len;
-    let served = reply.answer.is_good() || reply.answer.is_tape_notice() && partial;
+    let served = reply.answer.is_good() || command.way == Way::In && reply.answer.may_have_data();
     lio_answers(command, reply) || !served || reply.residual > command.len
 }
 

@@ -86,14 +86,14 @@ impl Remote {
         let mut answer = answer.with_context(|| format!("LUN {lun}: {command}"))?;
 
         let after = self.memory.read(0, before.len());
-        if command.way == Way::In && (answer.is_good() || answer.is_tape_notice()) {
+        if command.way == Way::In && answer.may_have_data() {
             let valid = match answer.residual {
                 Residual::InUnder(count) => command.len.saturating_sub(count as usize),
                 _ => command.len,
             };
             answer.data = after[..valid].to_vec();
         }
-        // With CHECK CONDITION, a tape may also send nothing at all.
+        // With CHECK CONDITION, a device may also send nothing at all.
         if !answer.is_good() && after == before {
             answer.data.clear();
         }

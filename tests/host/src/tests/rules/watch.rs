@@ -6,38 +6,68 @@ use crate::{
     rules::watch::{Verdict, Watch},
     tests::for_all,
 };
+use fastrand::Rng;
+use std::ops::Range;
 
 const DEFAULT_TIMEOUT: u32 = 60;
 /// Rounds are two seconds apart, and a little more.
-const ROUND_MS: std::ops::Range<u64> = 2000..2100;
+const ROUND_MS: Range<u64> = 2000..2100;
+
+/// Runs a channel whose network is out during `outage`. Returns when it is closed, if it is.
+fn closes_at(rng: &mut Rng, outage: Range<u64>, is_iwarp: bool) -> Option<u64> {
+    let busy = rng.u8(..40);
+    let (mut watch, mut now, mut completions) = (Watch::default(), 0, 1);
+    // When TCP gets a probe through, which it repeats after twice the pause each time.
+    let mut delivery = None;
+    while now < outage.start + 300_000 {
+        now += rng.u64(ROUND_MS);
+        let is_out = outage.contains(&now);
+        let is_busy = now < outage.start && rng.u8(..40) < busy;
+        completions += usize::from(is_busy || delivery.take_if(|at| *at <= now).is_some());
+        let verdict = watch.round(now / 1000, completions, DEFAULT_TIMEOUT, is_iwarp);
+        assert!(!is_busy || verdict == Verdict::Wait, "it is busy");
+        match verdict {
+            Verdict::Wait => (),
+            Verdict::Ping | Verdict::Probe if !is_out => completions += 1,
+            Verdict::Ping => assert!(!is_iwarp),
+            Verdict::Probe if is_iwarp => {
+                delivery = (0..20)
+                    .map(|n| now + (200 << n))
+                    .find(|at| *at >= outage.end);
+            }
+            // An unanswered probe breaks the queue pair.
+            Verdict::Probe | Verdict::GiveUp => return Some(now),
+        }
+    }
+    None
+}
 
 #[test]
-fn an_initiator_that_answers_stays_and_one_that_stops_goes_in_time() {
+fn an_outage_within_the_timeout_costs_nothing() {
+    for_all(4_000, |rng| {
+        let (start, is_iwarp) = (rng.u64(..100_000), rng.bool());
+        let outage = start..start + rng.u64(..=1000 * u64::from(DEFAULT_TIMEOUT));
+        assert_eq!(closes_at(rng, outage.clone(), is_iwarp), None, "{outage:?}");
+    });
+}
+
+#[test]
+fn a_dead_initiator_goes_in_time() {
     for_all(2_000, |rng| {
-        let end_of_life = rng.u64(..300_000);
-        let busy = rng.u8(..40);
-        let (mut watch, mut now, mut completions) = (Watch::default(), 0, 1);
-        loop {
-            now += rng.u64(ROUND_MS);
-            let is_busy = now < end_of_life && rng.u8(..40) < busy;
-            completions += usize::from(is_busy);
-            match watch.round(now / 1000, completions, DEFAULT_TIMEOUT) {
-                Verdict::Wait => (),
-                Verdict::Probe => {
-                    assert!(!is_busy, "a busy channel is probed");
-                    completions += usize::from(now < end_of_life);
-                }
-                Verdict::GiveUp => break,
-            }
-            assert!(now <= end_of_life + u64::from(DEFAULT_TIMEOUT) * 1000);
+        for (is_iwarp, longest) in [(false, 83_000), (true, 143_000)] {
+            let death = rng.u64(..100_000);
+            let end = closes_at(rng, death..u64::MAX, is_iwarp);
+            assert!(
+                end.is_some_and(|end| end <= death + longest),
+                "{death} {end:?}"
+            );
         }
-        assert!(now >= end_of_life + 29_000, "{now} {end_of_life}");
     });
 }
 
 #[test]
 fn zero_turns_it_off() {
     let mut watch = Watch::default();
-    assert!((0..1000).all(|now| watch.round(2 * now, 0, 0) == Verdict::Wait));
-    assert_eq!(watch.round(2000, 0, DEFAULT_TIMEOUT), Verdict::Wait);
+    assert!((0..1000).all(|now| watch.round(2 * now, 0, 0, false) == Verdict::Wait));
+    assert_eq!(watch.round(2000, 0, DEFAULT_TIMEOUT, false), Verdict::Wait);
 }

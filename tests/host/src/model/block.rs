@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! CDBs of a disk, and the parameter lists that name its blocks.
+
+use super::get;
+use crate::proto::{
+    block::{BlockCommand, Extent, Operation},
+    copy::Segment,
+    read_only::is_harmless,
+};
+
+const DISK: u32 = 0;
+
+/// The offsets and sizes of the address and the length, for each WRITE of SBC but the shortest.
+fn write_fields(cdb: &[u8]) -> Option<[(usize, usize); 2]> {
+    match cdb[0] {
+        0x2a | 0x2e => Some([(2, 4), (7, 2)]),
+        0xaa | 0xae => Some([(2, 4), (6, 4)]),
+        0x8a | 0x8e => Some([(2, 8), (10, 4)]),
+        0x89 => Some([(2, 8), (13, 1)]),
+        0x7f if matches!(get(cdb, 8, 2), Some(0x0b | 0x0c)) => Some([(12, 8), (28, 4)]),
+        _ => None,
+    }
+}
+
+fn check_cdb(cdb: &[u8]) {
+    let command = BlockCommand::parse(cdb);
+    let Extent { start, end } = command.extent;
+    assert!(start <= end, "{cdb:02x?}");
+    if is_harmless(DISK, cdb) {
+        let is_read = matches!(command.operation, Operation::Other | Operation::Flush);
+        assert!(is_read && start == end, "{cdb:02x?}");
+    }
+    let fields = cdb.first().and_then(|_| write_fields(cdb));
+    if let Some([Some(lba), Some(blocks)]) = fields.map(|it| it.map(|(at, n)| get(cdb, at, n))) {
+        let expected = (lba, lba.saturating_add(blocks));
+        assert_eq!((start, end), expected, "{cdb:02x?}");
+    }
+}
+
+/// The hull has every block that is named, and none beyond the first and the last.
+fn check_unmap(list: &[u8]) {
+    let named = list.chunks_exact(16).filter_map(|it| {
+        let (lba, blocks) = (get(it, 0, 8)?, get(it, 8, 4)?);
+        Some((lba, lba.saturating_add(blocks))).filter(|it| it.0 < it.1)
+    });
+    let expected = named.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+    let hull = Extent::of_unmap(list);
+    assert_eq!((hull.start, hull.end), expected.unwrap_or((0, 0)));
+}
+
+/// Whatever is accepted says what the list does.
+fn check_copy(list: &[u8]) {
+    let Ok(segment) = Segment::parse(list) else {
+        return;
+    };
+    let field = |offset, len| get(list, offset, len).expect("the list is long enough");
+    let start = 16 + field(2, 2) as usize;
+    assert_eq!((field(8, 4), field(start, 1)), (28, 2), "{list:02x?}");
+    assert_eq!(segment.blocks, field(start + 10, 2));
+    for (place, index, lba) in [(segment.from, 4, 12), (segment.to, 6, 20)] {
+        let target = 16 + 32 * field(start + index, 2) as usize;
+        let naa = (u128::from(field(target + 8, 8)) << 64) | u128::from(field(target + 16, 8));
+        assert!(target < start, "{list:02x?}");
+        assert_eq!((place.disk.0, place.lba), (naa, field(start + lba, 8)));
+    }
+}
+
+pub fn check(bytes: &[u8]) {
+    check_cdb(bytes);
+    check_unmap(bytes);
+    check_copy(bytes);
+}

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which blocks a command changes.
+
+use super::{damage, for_all, noise};
+use crate::{
+    model::{block::check, set},
+    proto::{
+        copy::{Naa, Segment},
+        read_only::is_harmless,
+    },
+};
+
+#[test]
+fn every_opcode_at_every_length() {
+    for_all(40, |rng| {
+        for opcode in 0..=u8::MAX {
+            let mut cdb = noise(rng, 32);
+            cdb[0] = opcode;
+            if opcode == 0x7f {
+                set(&mut cdb, 8, 2, rng.u64(..0x12));
+            }
+            (0..=cdb.len()).for_each(|len| check(&cdb[..len]));
+        }
+    });
+}
+
+#[test]
+fn damaged_copies() {
+    for_all(20_000, |rng| {
+        let mut list = vec![0; 108];
+        for (offset, len, value) in [(2, 2, 64), (8, 4, 28), (80, 4, 0x0200_0018), (86, 2, 1)] {
+            set(&mut list, offset, len, value);
+        }
+        for target in [16, 48] {
+            set(&mut list, target, 8, 0xe400_0000_0103_0010);
+            set(&mut list, target + 8, 8, (6 << 60) | rng.u64(..1 << 60));
+        }
+        list[90..].copy_from_slice(&noise(rng, 18));
+        assert!(Segment::parse(&list).is_ok());
+        damage(rng, &mut list);
+        check(&list);
+    });
+}
+
+#[test]
+fn designators_are_those_of_inquiry() {
+    let naa = Naa::of(0x001405, b"f3b8a9c2-1d4e-4f60-8a7b-0c1d2e3f4a5b");
+    assert_eq!(naa.0, 0x6001_405f_3b8a_9c21_d4e4_f608_a7b0_c1d2);
+    assert_eq!(Naa::of(0x001405, b"srpt-d1").0, 0x6001405d1 << 92);
+}
+
+#[test]
+fn no_device_lets_its_medium_be_changed() {
+    // ERASE, WRITE FILEMARKS and FORMAT MEDIUM of a tape; BLANK and CLOSE TRACK of a CD; MOVE MEDIUM.
+    let changes: [(u32, &[u8]); 4] = [
+        (0x01, &[0x19, 0x93, 0x10, 0x80, 0x04, 0x0a]),
+        (0x05, &[0xa1, 0x5b, 0x04, 0x2a]),
+        (0x08, &[0xa5, 0xa6]),
+        (0x1f, &[0x0a, 0x2a, 0x3b, 0xc0]),
+    ];
+    for (device_type, opcodes) in changes {
+        assert!(is_harmless(device_type, &[0x12; 16]));
+        for &opcode in opcodes {
+            assert!(!is_harmless(device_type, &[opcode; 16]), "{opcode:#x}");
+        }
+    }
+}
