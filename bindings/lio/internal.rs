@@ -57,10 +57,11 @@ unsafe fn pages<'a>(
 impl Blocks {
     pub(crate) fn new(len: u32) -> Result<Self, Failure> {
         let (mut list, mut entries) = (ptr::null_mut(), 0);
+        if len == 0 {
+            return Err(Failure::BUSY);
+        }
         // SAFETY: `target_alloc_sgl()` only writes to the two variables.
-        let mut allocate =
-            || unsafe { raw::target_alloc_sgl(&mut list, &mut entries, len, true, false) };
-        if len == 0 || allocate() < 0 {
+        if unsafe { raw::target_alloc_sgl(&mut list, &mut entries, len, true, false) } < 0 {
             return Err(Failure::BUSY);
         }
         // INVARIANT: `target_alloc_sgl()` has made such a list.
