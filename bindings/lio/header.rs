@@ -58,6 +58,8 @@ pub(super) enum Kind {
     CompareAndWrite,
     /// PREEMPT AND ABORT, which LIO emulates.
     Preempt,
+    /// Any other PERSISTENT RESERVE OUT that LIO emulates.
+    ReserveOut,
     /// It is for pSCSI, and has data-in.
     DeviceRead,
 }

@@ -190,7 +190,8 @@ impl Internal<'_> {
         const INHERITED: u32 = raw::SCF_SCSI_DATA_CDB | raw::SCF_ATOMIC;
 
         let (parent, execute) = (self.parent, self.execute.ok_or(Failure::IO)?);
-        // SAFETY: By the type invariants, `parent` keeps its device, CDB and lists during the call.
+        // SAFETY: By the type invariants, `parent` keeps its device, CDB and lists during the call,
+        // and `t_task_cdb` has at least the 32 bytes of `__t_task_cdb`.
         // The flags keep `transport_free_pages()` from freeing the lists. By the requirements of
         // `Internal::new`, `execute` finds all that it needs.
         unsafe {
@@ -199,7 +200,9 @@ impl Internal<'_> {
                 macro_rules! inherit {
                     ($($field:ident),*) => { $((*cmd).$field = (*parent).$field;)* };
                 }
-                inherit!(__t_task_cdb, t_task_lba, t_task_nolb, protocol_data);
+                // A CDB of more than 32 bytes is not in the parent's `__t_task_cdb`. Backends read 32.
+                (*cmd).__t_task_cdb = (*parent).t_task_cdb.cast::<[u8; 32]>().read();
+                inherit!(t_task_lba, t_task_nolb, protocol_data);
                 inherit!(t_data_sg, t_data_nents, t_prot_sg, t_prot_nents);
                 inherit!(prot_op, prot_type, prot_checks, prot_length, reftag_seed);
                 (*cmd).se_cmd_flags |= ((*parent).se_cmd_flags & INHERITED)

@@ -37,3 +37,15 @@ pub(super) unsafe fn lock_mutex(mutex: *mut raw::mutex) -> impl Sized {
     // SAFETY: `mutex_lock()` above has taken it.
     ScopeGuard::new(move || unsafe { mutex_unlock(mutex.cast()) })
 }
+
+/// Holds a spin lock, with interrupts off, until the result is dropped.
+///
+/// # Safety
+///
+/// `lock` outlives the result.
+pub(super) unsafe fn lock_irqsave(lock: *mut raw::spinlock_t) -> impl Sized {
+    // SAFETY: By the function's requirements.
+    let flags = unsafe { raw::spin_lock_irqsave(lock) };
+    // SAFETY: `spin_lock_irqsave()` above has taken it, and returned `flags`.
+    ScopeGuard::new(move || unsafe { raw::spin_unlock_irqrestore(lock, flags) })
+}

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `struct se_dev_entry`: the LUNs of an ACL, and how a dynamic ACL gets and loses them.
+//! `struct se_dev_entry`: the LUNs of an ACL, and how it gets and loses them.
 //!
 //! LIO gives a dynamic ACL every LUN or none, so the driver adds each that its host uses. It also
-//! removes them, one by one: `core_free_device_list_for_node()` and `core_clear_lun_from_tpg()` read
-//! an entry's link after `call_rcu()` on it, outside a read-side section.
+//! removes the entries of any ACL, one by one: `core_free_device_list_for_node()` and
+//! `core_clear_lun_from_tpg()` read an entry's link after `call_rcu()` on it, outside a read-side
+//! section.
 
 use core::{
     iter,
@@ -21,6 +22,7 @@ use kernel::{
         atomic::{
             atomic_load,
             Atomic,
+            Full,
             Relaxed, //
         },
         rcu, //
@@ -78,7 +80,20 @@ pub(super) unsafe fn entries<'a>(
     })
 }
 
-/// Whether `acl` has a reservation key on any LUN.
+/// How many PERSISTENT RESERVE OUT commands of this fabric LIO is carrying out.
+static KEY_CHANGES: Atomic<usize> = Atomic::new(0);
+
+/// Calls `change`, which carries out a PERSISTENT RESERVE OUT. `core_scsi3_emulate_pro_clear()` and
+/// its like go on using an ACL after they have cleared its `DEF_PR_REG_ACTIVE`.
+#[cold]
+pub(super) fn while_keys_change<R>(change: impl FnOnce() -> R) -> R {
+    KEY_CHANGES.fetch_add(1, Full);
+    let result = change();
+    KEY_CHANGES.fetch_sub(1, Full);
+    result
+}
+
+/// Whether `acl` has a reservation key on any LUN, or may be losing one.
 ///
 /// # Safety
 ///
@@ -88,7 +103,8 @@ pub(super) unsafe fn has_key(acl: *mut raw::se_node_acl) -> bool {
     // SAFETY: By the function's requirements.
     let mut entries = unsafe { entries(acl, &rcu) };
     // SAFETY: `entry` was found under `rcu`.
-    entries.any(|entry| unsafe { is_registered(entry) })
+    let has_key = entries.any(|entry| unsafe { is_registered(entry) });
+    has_key || KEY_CHANGES.fetch_add(0, Full) > 0
 }
 
 /// # Safety
@@ -114,6 +130,21 @@ pub(super) unsafe fn lun_of(acl: *mut raw::se_node_acl, number: u64) -> *mut raw
         true => ptr::null_mut(),
         // SAFETY: `target_free_dev_entry()` runs after a grace period, and `se_lun` never changes.
         false => unsafe { (*entry).se_lun },
+    }
+}
+
+/// Whether `acl` has a LUN under `number` that it cannot write.
+///
+/// # Safety
+///
+/// `acl` is valid.
+pub(super) unsafe fn is_read_only(acl: *mut raw::se_node_acl, number: u64) -> bool {
+    let _rcu = rcu::read_lock();
+    // SAFETY: By the function's requirements. `target_free_dev_entry()` runs after a grace period. An
+    // admin may change the flag meanwhile.
+    unsafe {
+        let entry = raw::target_nacl_find_deve(acl, number);
+        !entry.is_null() && (&raw const (*entry).lun_access_ro).read_volatile()
     }
 }
 
@@ -161,27 +192,34 @@ pub(super) unsafe fn add(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) -> R
     Ok(())
 }
 
-/// Takes the LUN from `acl`, with its registrations, if that has it.
+/// Takes the LUN from `acl`, under each of its numbers and with its registrations.
 ///
 /// # Safety
 ///
-/// `acl` is a valid dynamic ACL. `lun` has its device, and nothing else removes entries of `acl`.
+/// `acl` is valid. `lun` has its device, and either `lun_shutdown` is set or nobody else finds `acl`.
 pub(super) unsafe fn remove(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) {
-    let ops = MAPPED_LUN_OPS.load(Relaxed);
-    // SAFETY: By the function's requirements. `ops` is null or constant. Taking `lun_entry_mutex` waits
-    // for an `add` that has not seen `lun_shutdown`.
-    let drop_link = unsafe {
-        let _guard = lock_mutex(&raw mut (*acl).lun_entry_mutex);
-        let ops = ops.cast::<raw::configfs_item_operations>().as_ref();
-        let has_lun = lun_of(acl, (*lun).unpacked_lun) == lun;
-        ops.filter(|_| has_lun).and_then(|ops| ops.drop_link)
+    let ops = MAPPED_LUN_OPS
+        .load(Relaxed)
+        .cast::<raw::configfs_item_operations>();
+    // SAFETY: `MAPPED_LUN_OPS` is null, or points to a constant.
+    let Some(drop_link) = unsafe { ops.as_ref() }.and_then(|ops| ops.drop_link) else {
+        return;
     };
-    if let Some(drop_link) = drop_link {
+    // SAFETY: By the function's requirements, `acl` is valid. Taking `lun_entry_mutex` waits for an `add`
+    // that has not seen `lun_shutdown`.
+    let next_number = move || unsafe {
+        let _guard = lock_mutex(&raw mut (*acl).lun_entry_mutex);
+        let rcu = rcu::read_lock();
+        let entry = entries(acl, &rcu).find(|&entry| (*entry).se_lun == lun);
+        entry.map(|entry| (*entry).mapped_lun)
+    };
+    while let Some(number) = next_number() {
         // SAFETY: All zeroes is a valid `se_lun_acl`. `target_fabric_mappedlun_unlink()` reads only
-        // these two fields of it, and keeps nothing.
+        // these two fields of it, and keeps nothing. It looks the number up again under
+        // `lun_entry_mutex`, and does nothing if an admin has removed that mapping meanwhile.
         unsafe {
             let mut mapped: raw::se_lun_acl = mem::zeroed();
-            (mapped.se_lun_nacl, mapped.mapped_lun) = (acl, (*lun).unpacked_lun);
+            (mapped.se_lun_nacl, mapped.mapped_lun) = (acl, number);
             let item = &raw mut mapped.se_lun_group.cg_item;
             drop_link(item, &raw mut (*lun).lun_group.cg_item);
         }

@@ -431,6 +431,7 @@ impl Prepared {
             raw::PERSISTENT_RESERVE_OUT if flags & 0x1f == PREEMPT_AND_ABORT && emulates_pr => {
                 Kind::Preempt
             }
+            raw::PERSISTENT_RESERVE_OUT if emulates_pr => Kind::ReserveOut,
             _ if self.has(raw::SCF_COMPARE_AND_WRITE) => Kind::CompareAndWrite,
             _ if is_pscsi && self.is_data_in() => Kind::DeviceRead,
             _ => Kind::Plain,

@@ -40,6 +40,7 @@ use super::{
         Link, //
     },
     internal::Internal,
+    mapping::while_keys_change,
     quirks,
     reservation,
     task::{
@@ -184,8 +185,8 @@ impl<T, B> Ready<T, B> {
                 Kind::Plain => (execution.backend)(cmd),
                 Kind::FullStatus if reservation::complete_full_status(cmd) => raw::TCM_NO_SENSE,
                 Kind::FullStatus => (execution.backend)(cmd),
-                Kind::Preempt if quirks::forbid_abort(cmd) => (execution.backend)(cmd),
-                Kind::Preempt => raw::TCM_LUN_BUSY,
+                Kind::Preempt if !quirks::forbid_abort(cmd) => raw::TCM_LUN_BUSY,
+                Kind::Preempt | Kind::ReserveOut => while_keys_change(|| (execution.backend)(cmd)),
                 Kind::CompareAndWrite => raw::TCM_UNSUPPORTED_SCSI_OPCODE,
                 Kind::DeviceRead => {
                     (*cmd).se_cmd_flags |= raw::SCF_TREAT_READ_AS_NORMAL;

@@ -14,7 +14,10 @@ use kernel::{
 
 use super::{
     disk::Disk,
-    lock::lock,
+    lock::{
+        lock,
+        lock_irqsave, //
+    },
     mapping::{
         entries,
         is_registered, //
@@ -72,6 +75,23 @@ impl PrRegistration {
     }
 }
 
+/// Whether `session`, which may have been freed, is one of `acl`.
+///
+/// # Safety
+///
+/// `acl` is valid.
+unsafe fn has_session(acl: *mut raw::se_node_acl, session: *mut raw::se_session) -> bool {
+    const LINK: usize = core::mem::offset_of!(raw::se_session, sess_acl_list);
+
+    // SAFETY: By the function's requirements.
+    let _guard = unsafe { lock_irqsave(&raw mut (*acl).nacl_sess_lock) };
+    // SAFETY: `nacl_sess_lock` protects `acl_sess_list`, whose sessions are linked by `sess_acl_list`.
+    let sessions = unsafe {
+        CList::<Opaque<raw::se_session>, LINK>::from_raw((&raw mut (*acl).acl_sess_list).cast())
+    };
+    sessions.iter().any(|it| it.get() == session)
+}
+
 /// `target_check_reservation()`, which is not exported, for a plain read or write of `acl` to `disk`.
 ///
 /// # Safety
@@ -82,13 +102,13 @@ pub(super) unsafe fn has_conflict(acl: *mut raw::se_node_acl, disk: &Disk, to_wr
     const FOR_REGISTRANTS: [u8; 4] = [0x05, 0x06, 0x07, 0x08];
 
     let device = disk.device();
-    // SAFETY: `disk` keeps the device. `dev_reservation_lock` protects both holders, and each leaves
-    // before its session or ACL is freed.
+    // SAFETY: `disk` keeps the device. `dev_reservation_lock` keeps `dev_pr_res_holder`. It does not
+    // keep the session in `reservation_holder`, which is only compared.
     let kind = unsafe {
         let _guard = lock(&raw mut (*device).dev_reservation_lock);
         if (*device).dev_reservation_flags & raw::DRF_SPC2_RESERVATIONS != 0 {
             let holder = (*device).reservation_holder;
-            return !holder.is_null() && (*holder).se_node_acl != acl;
+            return !holder.is_null() && !has_session(acl, holder);
         }
         let holder = (*device).dev_pr_res_holder;
         if holder.is_null() || (*holder).pr_reg_nacl == acl {

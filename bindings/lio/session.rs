@@ -231,6 +231,11 @@ impl<T, B> Session<T, B> {
         unsafe { Unit::find((*self.session).se_node_acl, lun) }
     }
 
+    pub(crate) fn is_read_only(&self, lun: u64) -> bool {
+        // SAFETY: By the type invariants, and a session holds on to its ACL.
+        unsafe { super::mapping::is_read_only((*self.session).se_node_acl, lun) }
+    }
+
     /// The first of the session's LUNs that `select` chooses. `select` must not sleep.
     pub(crate) fn find_disk(&self, select: &dyn Fn(&MappedLun<'_>) -> bool) -> Option<Disk> {
         // SAFETY: By the type invariants, and a session holds on to its ACL.

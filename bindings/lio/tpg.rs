@@ -208,7 +208,7 @@ impl Tpg {
         self.keeps_dynamic_acl.load(Relaxed)
     }
 
-    /// Takes `lun` from the dynamic ACLs, and keeps them from getting it again.
+    /// Takes `lun` from all ACLs, and keeps them from getting it again.
     ///
     /// # Safety
     ///
@@ -217,13 +217,9 @@ impl Tpg {
         // SAFETY: `core_tpg_remove_lun()` is about to set the flag too, without a lock.
         unsafe { (&raw mut (*lun).lun_shutdown).write_volatile(true) };
         self.removals.add(1, Relaxed);
-        // SAFETY: `for_each_raw_acl` keeps the ACL and holds `registered`, as every other removal of a
-        // dynamic ACL's entries does. The LUN has its device until after this operation.
-        self.for_each_raw_acl(|acl| unsafe {
-            if (*acl).dynamic_node_acl {
-                mapping::remove(acl, lun);
-            }
-        });
+        // SAFETY: `for_each_raw_acl` keeps the ACL, and `lun_shutdown` is set. The LUN has its device
+        // until after this operation.
+        self.for_each_raw_acl(|acl| unsafe { mapping::remove(acl, lun) });
     }
 
     pub(super) fn end_lun_removal(&self) {

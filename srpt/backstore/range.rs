@@ -14,16 +14,15 @@ use kernel::{
     prelude::*,
     sync::{
         new_mutex,
+        new_spinlock,
         Arc,
-        Mutex, //
+        Mutex,
+        SpinLock, //
     }, //
 };
 
 use crate::{
-    bindings::kext::{
-        memory::reserves_first,
-        vec::QuickPush, //
-    },
+    bindings::kext::vec::QuickPush,
     srpt::proto::block::Extent, //
 };
 
@@ -97,13 +96,18 @@ impl Stripe {
                 index
             }
             None => {
-                self.slots.quick_push(slot, reserves_first())?;
+                self.slots.quick_push(slot, GFP_ATOMIC)?;
                 self.in_use
             }
         };
         self.in_use = in_use;
         self.end = self.end.max(extent.end);
         Ok(index)
+    }
+
+    #[inline(always)]
+    fn is_clear(&self, extent: Extent) -> bool {
+        extent.start >= self.end || !self.slots.iter().any(|it| it.extent.overlaps(extent))
     }
 
     #[inline(always)]
@@ -218,29 +222,36 @@ impl Slots {
     }
 }
 
-/// The stripes of `extent`, as a set.
+/// Hosts often write at the same distances from powers of two, so the regions are hashed.
 #[inline(always)]
+fn stripe_of(region: u64) -> usize {
+    (region.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58) as usize
+}
+
+/// The first and the last region of `extent`, unless that is empty.
+#[inline(always)]
+fn regions_of(extent: Extent) -> Option<(u64, u64)> {
+    (extent.start < extent.end).then(|| {
+        (
+            extent.start >> REGION_SHIFT,
+            (extent.end - 1) >> REGION_SHIFT,
+        )
+    })
+}
+
+/// The stripes of `extent`, as a set.
 fn stripes_of(extent: Extent) -> u64 {
-    // Hosts often write at the same distances from powers of two, so the regions are hashed.
-    let bit = |region: u64| 1 << (region.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58);
-    if extent.blocks() == 0 {
-        return 0;
-    }
-    let (first, last) = (
-        extent.start >> REGION_SHIFT,
-        (extent.end - 1) >> REGION_SHIFT,
-    );
-    match last - first {
-        0 => bit(first),
-        more if more < STRIPES as u64 => (first..=last).fold(0, |set, it| set | bit(it)),
-        _ => u64::MAX,
+    match regions_of(extent) {
+        None => 0,
+        Some((first, last)) if last - first >= STRIPES as u64 => u64::MAX,
+        Some((first, last)) => (first..=last).fold(0, |set, it| set | (1 << stripe_of(it))),
     }
 }
 
 #[pin_data]
 pub(super) struct RangeTable {
     #[pin]
-    stripes: [Mutex<Stripe>; STRIPES],
+    stripes: [SpinLock<Stripe>; STRIPES],
     /// Held while a write is queued in several stripes. Two such writes so have the same order in
     /// all, and cannot wait for each other.
     #[pin]
@@ -250,7 +261,7 @@ pub(super) struct RangeTable {
 impl RangeTable {
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            stripes <- pin_init::pin_init_array_from_fn(|_| new_mutex!(Stripe::default())),
+            stripes <- pin_init::pin_init_array_from_fn(|_| new_spinlock!(Stripe::default())),
             crossing <- new_mutex!(()),
         })
     }
@@ -288,8 +299,32 @@ impl RangeTable {
         })
     }
 
-    /// Queues a write that was held, or else one that has just arrived.
+    /// Queues a write that has just arrived, if it lies in one region and overlaps no other. Returns
+    /// whether it did. `slots` is empty.
     #[inline(always)]
+    pub(super) fn try_queue(&self, slots: &mut Slots, extent: Extent) -> bool {
+        let Some((region, _)) = regions_of(extent).filter(|(first, last)| first == last) else {
+            return false;
+        };
+        let number = stripe_of(region);
+        let (Some(stripe), Some(index)) = (self.stripes.get(number), slots.indices.get_mut(number))
+        else {
+            return false;
+        };
+        let mut stripe = stripe.lock();
+        // Only the task set of a held write matters.
+        let Some(Ok(new)) = stripe.is_clear(extent).then(
+            #[inline(always)]
+            || stripe.insert(extent, 0, State::Queued),
+        ) else {
+            return false;
+        };
+        (*index, slots.stripes) = (new, 1 << number);
+        true
+    }
+
+    /// Queues any write, held or not.
+    #[inline(never)]
     pub(super) fn queue(
         &self,
         slots: &mut Slots,
@@ -298,26 +333,16 @@ impl RangeTable {
     ) -> Result<(), Busy> {
         let set = stripes_of(extent);
         let _crossing = (set & set.wrapping_sub(1) != 0).then(|| self.crossing.lock());
-        self.for_each(
-            set,
-            &mut slots.indices,
-            #[inline(always)]
-            |stripe, bit, index| {
-                if slots.stripes & bit == 0 {
-                    let is_clear = extent.start >= stripe.end;
-                    let state = if is_clear { State::Queued } else { State::Held };
-                    *index = stripe.insert(extent, task_set, state)?;
-                    slots.stripes |= bit;
-                    if is_clear {
-                        return Ok(());
-                    }
-                }
-                if stripe.queue(*index)? {
-                    slots.blocked |= bit;
-                }
-                Ok(())
-            },
-        )
+        self.for_each(set, &mut slots.indices, |stripe, bit, index| {
+            if slots.stripes & bit == 0 {
+                *index = stripe.insert(extent, task_set, State::Held)?;
+                slots.stripes |= bit;
+            }
+            if stripe.queue(*index)? {
+                slots.blocked |= bit;
+            }
+            Ok(())
+        })
     }
 
     /// Looks whether a queued write is still blocked. If so, `waker` will be called.
@@ -336,7 +361,7 @@ impl RangeTable {
                     blocker,
                     waker: waker.clone(),
                 };
-                return Ok(stripe.waiters.push(waiter, reserves_first())?);
+                return Ok(stripe.waiters.push(waiter, GFP_ATOMIC)?);
             }
             slots.blocked &= slots.blocked - 1;
         }

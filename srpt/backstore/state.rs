@@ -180,6 +180,11 @@ impl RangeLock {
         self.phase == Phase::Queued
     }
 
+    /// Whether the command has passed [`RangeLock::hold`] with some blocks, but not [`RangeLock::queue`].
+    pub(crate) fn is_held(&self) -> bool {
+        self.phase == Phase::Held && !self.slots.is_empty()
+    }
+
     /// Whether the command has yet to call [`RangeLock::hold`] or [`RangeLock::queue`].
     #[inline]
     pub(crate) fn is_unlocked(&self) -> bool {
@@ -188,7 +193,6 @@ impl RangeLock {
 
     /// Chooses the backstore, while the lock [`RangeLock::is_unlocked`]. If the last command had
     /// another, `find` is asked.
-    #[inline(always)]
     pub(crate) fn bind(
         &mut self,
         backend: Backend,
@@ -207,8 +211,21 @@ impl RangeLock {
         ranges.hold(&mut self.slots, extent, task_set)
     }
 
-    /// Puts the command behind the writes that overlap it. Returns whether there are none.
+    /// The usual case of [`RangeLock::queue`], for a lock that [`RangeLock::is_unlocked`]: the last
+    /// command had the same backstore, and nothing overlaps. Returns whether that was so.
     #[inline(always)]
+    pub(crate) fn try_queue(&mut self, backend: Backend, extent: Extent) -> bool {
+        let Some(backstore) = self.backstore.as_ref().filter(|it| it.is(backend)) else {
+            return false;
+        };
+        let is_queued = backstore.ranges.try_queue(&mut self.slots, extent);
+        if is_queued {
+            self.phase = Phase::Queued;
+        }
+        is_queued
+    }
+
+    /// Puts the command behind the writes that overlap it. Returns whether there are none.
     pub(crate) fn queue(&mut self, extent: Extent, task_set: u64) -> Result<bool, Busy> {
         self.phase = Phase::Queued;
         let ranges = &self.backstore.as_ref().ok_or(Busy)?.ranges;

@@ -149,13 +149,12 @@ impl Writeback {
             let state = self.state.lock();
             (state.losses, state.told.contains(&host))
         };
-        let result = self.run(false, &mut flush);
+        let result = self.sync(&mut flush);
         let losses = self.state.lock().losses;
         if losses != before || losses > 0 && !was_told {
             return Ok(Some(Loss(losses)));
         }
-        // Without a result, it was a write beside it that failed.
-        result.unwrap_or(Ok(())).map(|()| None)
+        result.map(|()| None)
     }
 
     /// Notes that a flush has failed: cached writes of any host may be lost.

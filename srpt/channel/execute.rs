@@ -34,7 +34,7 @@ use crate::{
 };
 
 /// Enters the backend, unless the command's channel has been cut. This may block for ever.
-#[inline]
+#[inline(always)]
 pub(super) fn execute(ready: Ready) {
     if ready.channel.is(State::Closing) {
         return;
@@ -64,7 +64,10 @@ pub(super) fn execute(ready: Ready) {
 fn execute_slowly(mut ready: Ready) {
     let disk = ready.disk();
     let (backend, operation) = (disk.backend(), ready.block.operation);
-    if backend.passes_through && ready.is_read_only() {
+    if operation == Operation::Protected && !backend.passes_through {
+        return ready.complete(Err(Failure::sense(scsi::WRITE_PROTECTED)));
+    }
+    if backend.passes_through && (ready.is_read_only() || operation == Operation::Protected) {
         let device_type = disk.device_type();
         if !device_type.is_some_and(|it| is_harmless(it, ready.cdb())) {
             return ready.complete(Err(Failure::sense(scsi::WRITE_PROTECTED)));

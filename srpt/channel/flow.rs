@@ -145,7 +145,7 @@ impl Flow {
             return Ok(());
         }
 
-        let is_first = self.pending.may_submit(index);
+        let is_first = self.pending.may_submit(index) && !self.pending.passes_a_write(index);
         let ioctx = self.pending.get(index)?.ioctx().ok_or(EINVAL)?;
         // Other channels wait for a command that is queued, so nothing of this one may hold it up.
         let is_its_turn = ioctx.range.is_queued()

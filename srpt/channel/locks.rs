@@ -34,6 +34,7 @@ use crate::{
         },
         proto::{
             block::{
+                BlockCommand,
                 Extent,
                 Operation,
                 UNMAP_DESCRIPTORS, //
@@ -66,7 +67,7 @@ impl Locks {
 
     /// Gives a command whose data has arrived its place among the writes of its disk. Returns whether
     /// it may go to LIO. If it is its turn on the channel but it may not, the channel will be woken.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn lock(
         &mut self,
         session: &Session,
@@ -82,6 +83,20 @@ impl Locks {
             return ioctx.range.poll(&self.waker);
         }
         if ioctx.range.is_unlocked() {
+            let BlockCommand {
+                operation, extent, ..
+            } = ioctx.block;
+            if is_its_turn
+                && operation == Operation::Write
+                && ioctx.range.try_queue(unit.backend, extent)
+            {
+                return Ok(true);
+            }
+            // A host that cannot write must not get in the way of those that can.
+            let is_write = !matches!(operation, Operation::Flush | Operation::Reserve);
+            if is_write && session.is_read_only(ioctx.task.lun) {
+                (ioctx.block.operation, ioctx.block.extent) = (Operation::Protected, Extent::NONE);
+            }
             let backend = match ioctx.block.operation {
                 Operation::Unmap | Operation::Copy | Operation::Format => {
                     find_blocks(session, ioctx, unit.backend)

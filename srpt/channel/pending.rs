@@ -168,6 +168,24 @@ impl Pending {
             .is_some_and(|(this, earlier)| this.may_submit(earlier))
     }
 
+    /// Whether a write would pass an earlier one of its LUN that has its data too, but has yet to be
+    /// queued on its backstore. That one could land on top of it.
+    pub(super) fn passes_a_write(&mut self, index: usize) -> bool {
+        let Some((this, earlier)) = self
+            .entries
+            .get_mut(..=index)
+            .and_then(<[_]>::split_last_mut)
+        else {
+            return false;
+        };
+        let is_write = |ioctx: &mut Ioctx| ioctx.block.extent.blocks() > 0;
+        this.class == Class::Simple
+            && this.ioctx().is_some_and(is_write)
+            && earlier.iter_mut().any(|other| {
+                other.lun == this.lun && other.ioctx().is_some_and(|it| it.range.is_held())
+            })
+    }
+
     /// Whether any request is at `stage`.
     #[inline]
     pub(super) fn has(&self, stage: Stage) -> bool {

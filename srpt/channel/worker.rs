@@ -296,7 +296,7 @@ impl Connection {
     }
 
     /// Moves one request along, the furthest advanced first.
-    #[inline]
+    #[inline(always)]
     pub(super) fn step(&mut self) -> Result<Step, CloseReason> {
         let step = match self.flow.tasks.next_ready() {
             Some(ready) => Step::Ready(ready),
@@ -368,10 +368,9 @@ impl Connection {
             && !command.needs_fetch()
             && !command.may_be_barrier();
         if is_clear && command.block.operation != Operation::Other {
-            self.flow.tasks.accept(&mut command);
             // Other channels wait for a command that has its lock, so it must not lack memory.
             is_clear = command.described == Described::Nothing
-                && match self.flow.tasks.lock(&mut command, true) {
+                && match self.flow.tasks.lock_at_once(&mut command) {
                     Ok(is_locked) => is_locked,
                     Err(Busy) => return Ok(self.flow.refuse(command).map(|()| Step::Done)?),
                 };

@@ -36,6 +36,8 @@ use crate::{
 pub(super) struct Plan<'a> {
     backstore: &'a Backstore,
     extent: Extent,
+    /// It may pass the page cache, whose writes to its blocks would then land later.
+    needs_preflush: bool,
     /// It has to reach the medium, and the backend does not see to that.
     needs_flush: bool,
     /// The call may take another command's error, or lose its own to another.
@@ -49,6 +51,7 @@ impl<'a> Plan<'a> {
         command: BlockCommand,
         has_write_cache: impl FnOnce() -> bool,
     ) -> Self {
+        let punches = matches!(command.operation, Operation::Unmap | Operation::Discard);
         let (needs_flush, shares_errors) = match backstore.caching {
             Caching::None => (false, false),
             Caching::Block { has_fua } => {
@@ -56,14 +59,24 @@ impl<'a> Plan<'a> {
                 (command.fua && !is_passed_on && has_write_cache(), false)
             }
             Caching::File { is_dsync, is_async } => {
-                let punches = matches!(command.operation, Operation::Unmap | Operation::Discard);
                 let is_synced = is_dsync && !is_async && !punches;
-                (!is_synced && (command.fua || !has_write_cache()), is_dsync)
+                (
+                    !is_synced && (command.fua || is_dsync || !has_write_cache()),
+                    is_dsync,
+                )
             }
         };
         Self {
             backstore,
             extent: command.extent,
+            needs_preflush: punches
+                && matches!(
+                    backstore.caching,
+                    Caching::File {
+                        is_dsync: false,
+                        ..
+                    }
+                ),
             needs_flush,
             shares_errors,
         }
@@ -71,7 +84,7 @@ impl<'a> Plan<'a> {
 
     #[inline(always)]
     pub(super) fn is_plain(&self) -> bool {
-        !self.needs_flush && !self.shares_errors
+        !self.needs_preflush && !self.needs_flush && !self.shares_errors
     }
 
     /// `write` may be called twice.
@@ -84,14 +97,18 @@ impl<'a> Plan<'a> {
         if self.is_plain() {
             return write(internal);
         }
+        let flush_if = |is_needed: bool, internal: &mut Internal<'b>| match is_needed
+            && self.extent.blocks() > 0
+        {
+            true => internal
+                .flush(disk, self.extent.start, self.extent.blocks())
+                .inspect_err(|failure| note_failed_flush(self.backstore, *failure)),
+            false => Ok(()),
+        };
         self.backstore.writeback.sync(|| {
+            flush_if(self.needs_preflush, internal)?;
             write(internal)?;
-            match self.needs_flush && self.extent.blocks() > 0 {
-                true => internal
-                    .flush(disk, self.extent.start, self.extent.blocks())
-                    .inspect_err(|failure| note_failed_flush(self.backstore, *failure)),
-                false => Ok(()),
-            }
+            flush_if(self.needs_flush, internal)
         })
     }
 }

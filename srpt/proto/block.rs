@@ -88,6 +88,8 @@ pub(crate) enum Operation {
     Format,
     /// PERSISTENT RESERVE OUT. In LIO, two that remove each other's keys spin for ever.
     Reserve,
+    /// Any write, once the driver has found its LUN read-only.
+    Protected,
 }
 
 /// A CDB, read as one for a disk.
@@ -156,7 +158,11 @@ impl BlockCommand {
             WriteSame => (
                 if has_flag { Discard } else { WriteSame },
                 false,
-                if blocks == 0 { u64::MAX } else { blocks },
+                if blocks == 0 {
+                    Extent::ALL.end.saturating_sub(lba)
+                } else {
+                    blocks
+                },
             ),
             _ => (operation, has_flag, blocks),
         };

@@ -155,17 +155,28 @@ test_login_takes_only_its_luns() {
 	expect_that "$(calls_of core_enable_device_list_for_node) <= 1"
 }
 
-# core_free_device_list_for_node() reads each entry after it has passed that to call_rcu(), so it must
-# find none.
-test_logout_leaves_lio_no_entries() {
+# expect_no_entries_for FUNCTION COMMAND...
+# These functions of LIO read each entry after they have passed it to call_rcu(). So COMMAND has to
+# remove the entries before it calls FUNCTION.
+expect_no_entries_for() {
 	serve "$everyone"
 	attach
-	add_probe core_free_device_list_for_node
+	add_probe "$1"
 	add_probe core_disable_device_list_for_node
+	"${@:2}"
+	wait_for grep -q ": $1: " "$tracing/trace"
 	logout
 	wait_for has_channels 0
-	expect_equal "$(grep -oP ' \Kcore_[a-z]+(?=_\w+: )' "$tracing/trace" | xargs)" \
-		'core_disable core_free' "the order of the calls"
+	expect_match "$(grep -oP " \K(core_disable\w+|$1)(?=: )" "$tracing/trace" | xargs)" \
+		"^(core_disable_device_list_for_node )+$1\$"
+}
+
+test_logout_leaves_lio_no_entries() {
+	expect_no_entries_for core_free_device_list_for_node logout
+}
+
+test_lun_removal_leaves_lio_no_entries() {
+	expect_no_entries_for core_clear_lun_from_tpg rm "$srpt/$target/tpgt_1/lun/lun_0/backstore"
 }
 
 test_removal_under_io() {

@@ -16,8 +16,10 @@ remove_probe() {
 add_probe() {
 	[[ -e $tracing/trace ]] || mount -t tracefs none "$tracing"
 	[[ -e $tracing/kprobe_events ]] || skip "the kernel has no kprobe events"
-	echo "p:srpt_test/$1 $1" >>"$tracing/kprobe_events"
-	defer remove_probe "$1"
+	if [[ ! -d $tracing/events/srpt_test/$1 ]]; then
+		echo "p:srpt_test/$1 $1" >>"$tracing/kprobe_events"
+		defer remove_probe "$1"
+	fi
 	: >"$tracing/trace"
 	put "$tracing/events/srpt_test/$1/enable" 1
 }

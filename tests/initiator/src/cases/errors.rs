@@ -4,7 +4,10 @@
 
 use crate::{
     export::Export,
-    history::media::{Kind, DISKS},
+    history::{
+        media::{Kind, DISKS},
+        record::block_of,
+    },
     request::{offset, Request},
     response::Outcome,
     target::{Initiator, Target},
@@ -16,6 +19,7 @@ cases![
     fua_reaches_the_medium,
     fua_write_to_a_bad_block_fails,
     every_host_hears_of_a_lost_write,
+    long_write_same_keeps_its_length,
 ];
 
 const KINDS: [Kind; 4] = [
@@ -107,4 +111,21 @@ fn every_host_hears_of_a_lost_write(target: &Target) -> Result<()> {
         disk.expect_on_medium(7, 2)?;
     }
     Ok(())
+}
+
+/// LIO keeps a CDB of more than 32 bytes in another place than a shorter one.
+fn long_write_same_keeps_its_length(target: &Target) -> Result<()> {
+    with_each(target, |disk, _| {
+        let mut cdb = [0; 36];
+        (cdb[0], cdb[7], cdb[9], cdb[19], cdb[31]) = (0x7f, 28, 0x0d, 7, 1);
+        let block = block_of(1);
+        let memory = target.memory(&[block.len()])?;
+        memory.fill(&block);
+        let same = Request::command(disk.lun, &cdb).data_out(&memory.direct());
+        let mut channel = disk.channel(target, Initiator::Tester)?;
+        channel.call(&same)?.expect_good()?;
+        channel.call(&disk.flush())?.expect_good()?;
+        disk.expect_on_medium(7, 1)?;
+        disk.expect_on_medium(8, 0)
+    })
 }

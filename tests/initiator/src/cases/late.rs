@@ -22,6 +22,8 @@ cases![
     command_stays_with_its_disk,
     newer_write_of_another_path_stays,
     other_blocks_do_not_wait,
+    cached_write_does_not_pass_an_unmap,
+    read_only_host_holds_up_nobody,
     withheld_data_holds_up_nobody,
     abort_beside_a_reset,
     ordered_command_holds_up_only_its_channel,
@@ -100,6 +102,30 @@ fn other_blocks_do_not_wait(target: &Target) -> Result<()> {
     let mut second = disk.channel(target, Initiator::Neighbour)?;
     disk.hold(&mut first, &disk.write(5, 1))?;
     second.call_all(&[disk.write(4, 2), disk.write(6, 2)], Outcome::GOOD)
+}
+
+fn cached_write_does_not_pass_an_unmap(target: &Target) -> Result<()> {
+    let disk = Export::new(target, 0, Kind::WriteBackFile)?;
+    let mut channel = disk.channel(target, Initiator::Tester)?;
+    let (cdb, list) = Request::unmap_parts(5, 1);
+    let unmap = Request::command(disk.lun, &cdb).data_out(&Buffer::immediate(&list));
+    for request in [disk.write(5, 1), unmap, disk.flush()] {
+        channel.call(&request)?.expect_good()?;
+    }
+    disk.expect_on_medium(5, 0)
+}
+
+fn read_only_host_holds_up_nobody(target: &Target) -> Result<()> {
+    let disk = Export::new(target, 0, Kind::Block)?;
+    let acl = target.acl(Initiator::Neighbour.port_id());
+    fs::write(acl.join(format!("lun_{}/write_protect", disk.lun)), "1")?;
+    let mut writer = disk.channel(target, Initiator::Tester)?;
+    let mut reader = disk.channel(target, Initiator::Neighbour)?;
+    disk.hold(&mut writer, &disk.write(5, 1))?;
+    let same = Request::command(disk.lun, &cdb16(0x93, 0, 64 * BLOCK));
+    reader.send(&same.data_out(&Buffer::immediate(&block_of(2))))?;
+    catch_up(&mut reader)?;
+    writer.call(&disk.write(6, 1))?.expect_good().map(drop)
 }
 
 fn withheld_data_holds_up_nobody(target: &Target) -> Result<()> {

@@ -71,6 +71,8 @@ impl<'a> Host<'a> {
             initiator: port_id(self.path.host),
             flags: IMMEDIATE | if replaces { 0 } else { MULTICHANNEL },
             depth: self.round.depth + 8,
+            // A login that is replaced before its RTU hears nothing of that, but for this time-out.
+            ack_timeout: 17,
             ..target.login()
         };
         let connected = target.connect(&login);
