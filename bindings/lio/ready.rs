@@ -183,15 +183,7 @@ impl<T, B> Ready<T, B> {
         unsafe {
             let reason = match execution.kind {
                 Kind::Plain => (execution.backend)(cmd),
-                Kind::FullStatus if reservation::complete_full_status(cmd) => raw::TCM_NO_SENSE,
-                Kind::FullStatus => (execution.backend)(cmd),
-                Kind::Preempt if !quirks::forbid_abort(cmd) => raw::TCM_LUN_BUSY,
-                Kind::Preempt | Kind::ReserveOut => while_keys_change(|| (execution.backend)(cmd)),
-                Kind::CompareAndWrite => raw::TCM_UNSUPPORTED_SCSI_OPCODE,
-                Kind::DeviceRead => {
-                    (*cmd).se_cmd_flags |= raw::SCF_TREAT_READ_AS_NORMAL;
-                    (execution.backend)(cmd)
-                }
+                _ => run_other(cmd, execution),
             };
             if reason != raw::TCM_NO_SENSE {
                 raw::transport_generic_request_failure(cmd, reason);
@@ -237,6 +229,29 @@ impl<T, B> Ready<T, B> {
                     raw::transport_copy_sense_to_cmd(cmd, buffer);
                     raw::target_complete_cmd(cmd, raw::SAM_STAT_CHECK_CONDITION as u8);
                 }
+            }
+        }
+    }
+}
+
+/// Returns as `execution.backend` does.
+///
+/// # Safety
+///
+/// `cmd` is the caller's to execute, in process context, and `execution` is its own.
+#[inline(never)]
+unsafe fn run_other(cmd: *mut raw::se_cmd, execution: Execution) -> raw::sense_reason_t {
+    // SAFETY: By the function's requirements. `backend` is the call that LIO would have made.
+    unsafe {
+        match execution.kind {
+            Kind::FullStatus if reservation::complete_full_status(cmd) => raw::TCM_NO_SENSE,
+            Kind::Plain | Kind::FullStatus => (execution.backend)(cmd),
+            Kind::Preempt if !quirks::forbid_abort(cmd) => raw::TCM_LUN_BUSY,
+            Kind::Preempt | Kind::ReserveOut => while_keys_change(|| (execution.backend)(cmd)),
+            Kind::CompareAndWrite => raw::TCM_UNSUPPORTED_SCSI_OPCODE,
+            Kind::DeviceRead => {
+                (*cmd).se_cmd_flags |= raw::SCF_TREAT_READ_AS_NORMAL;
+                (execution.backend)(cmd)
             }
         }
     }

@@ -21,23 +21,22 @@ use kernel::{
     }, //
 };
 
-use crate::{
-    bindings::kext::vec::QuickPush,
-    srpt::proto::block::Extent, //
-};
+use crate::srpt::proto::block::Extent;
 
 const STRIPES: usize = u64::BITS as usize;
 /// A region is 1 MiB, in blocks of 512 bytes.
 const REGION_SHIFT: u32 = 11;
 
+/// How many slots an idle stripe keeps: enough for one channel's sequential writes.
+const KEPT_SLOTS: usize = 32;
+
 /// Makes a channel look at its waiting commands again.
 pub(crate) type Waker = Arc<dyn Fn() + Send + Sync>;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum State {
-    Free {
-        next: Option<u16>,
-    },
+    #[default]
+    Free,
     /// The write waits on its channel, and so perhaps for its peer. Others do not wait for it.
     Held,
     /// The same, and a later write of another task set has gone ahead. This one must not land.
@@ -46,23 +45,27 @@ enum State {
     Queued,
 }
 
+#[derive(Default)]
 struct Slot {
     extent: Extent,
     /// Tells earlier slots of the stripe from later ones.
     serial: u64,
-    /// Stands for its channel and its LUN.
+    /// Stands for the channel and the LUN of a write that is held.
     task_set: u64,
     state: State,
+    /// While it is free, the next one that is.
+    next: u32,
 }
 
 /// The index and the serial number of a slot.
-type SlotId = (u16, u64);
+type SlotId = (u32, u64);
 
 #[derive(Default)]
 struct Stripe {
     slots: KVec<Slot>,
-    free: Option<u16>,
-    in_use: u16,
+    /// The first free slot, or the length of `slots` if there is none.
+    free: u32,
+    in_use: u32,
     serial: u64,
     /// No slot reaches beyond this block, so sequential writes need not search.
     end: u64,
@@ -71,37 +74,39 @@ struct Stripe {
 
 /// The write in `slot` waits for that in `blocker`.
 struct Waiter {
-    slot: u16,
-    blocker: u16,
+    slot: u32,
+    blocker: u32,
     waker: Waker,
 }
 
 impl Stripe {
+    /// Takes a free slot, if there is one.
     #[inline(always)]
-    fn insert(&mut self, extent: Extent, task_set: u64, state: State) -> Result<u16, AllocError> {
+    fn insert(&mut self, extent: Extent, state: State) -> Option<u32> {
+        let index = self.free;
+        let slot = self.slots.get_mut(index as usize)?;
         self.serial = self.serial.wrapping_add(1);
-        let slot = Slot {
-            extent,
-            serial: self.serial,
-            task_set,
-            state,
-        };
-        let in_use = self.in_use.checked_add(1).ok_or(AllocError)?;
-        let index = match self.free {
-            Some(index) => {
-                let free = self.slots.get_mut(usize::from(index)).ok_or(AllocError)?;
-                if let State::Free { next } = mem::replace(free, slot).state {
-                    self.free = next;
-                }
-                index
-            }
-            None => {
-                self.slots.quick_push(slot, GFP_ATOMIC)?;
-                self.in_use
-            }
-        };
-        self.in_use = in_use;
+        (slot.extent, slot.serial, slot.state) = (extent, self.serial, state);
+        self.free = slot.next;
+        self.in_use = self.in_use.wrapping_add(1);
         self.end = self.end.max(extent.end);
+        Some(index)
+    }
+
+    /// Takes a slot for a write that is held, and makes one if need be.
+    fn hold(&mut self, extent: Extent, task_set: u64) -> Result<u32, Busy> {
+        if self.free as usize == self.slots.len() {
+            let next = self.free.checked_add(1).ok_or(Busy)?;
+            self.slots.push(
+                Slot {
+                    next,
+                    ..Slot::default()
+                },
+                GFP_ATOMIC,
+            )?;
+        }
+        let index = self.insert(extent, State::Held).ok_or(Busy)?;
+        self.slots.get_mut(index as usize).ok_or(Busy)?.task_set = task_set;
         Ok(index)
     }
 
@@ -111,23 +116,35 @@ impl Stripe {
     }
 
     #[inline(always)]
-    fn remove(&mut self, index: u16) {
+    fn remove(&mut self, index: u32) {
+        if let Some(slot) = self.slots.get_mut(index as usize) {
+            (slot.extent.end, slot.state, slot.next) = (0, State::Free, self.free);
+            self.free = index;
+        }
         self.in_use = self.in_use.wrapping_sub(1);
         if self.in_use == 0 {
-            self.slots.clear();
-            (self.free, self.end) = (None, 0);
-        } else if let Some(slot) = self.slots.get_mut(usize::from(index)) {
-            slot.extent = Extent::NONE;
-            slot.state = State::Free { next: self.free };
-            self.free = Some(index);
+            self.end = 0;
+            if self.slots.len() > KEPT_SLOTS {
+                self.shorten();
+            }
         }
         if !self.waiters.is_empty() {
             self.wake(index);
         }
     }
 
+    /// Spares later searches the slots of a burst. None is in use.
+    #[inline(never)]
+    fn shorten(&mut self) {
+        self.slots.truncate(KEPT_SLOTS);
+        (1..)
+            .zip(&mut self.slots)
+            .for_each(|(next, slot)| slot.next = next);
+        self.free = 0;
+    }
+
     #[cold]
-    fn wake(&mut self, index: u16) {
+    fn wake(&mut self, index: u32) {
         self.waiters.retain(|waiter| {
             if waiter.blocker == index {
                 (waiter.waker)();
@@ -139,9 +156,9 @@ impl Stripe {
     /// Queues the write in slot `index` behind all that are queued, unless it has been overtaken.
     /// Returns whether any of those overlaps it.
     #[inline(never)]
-    fn queue(&mut self, index: u16) -> Result<bool, Busy> {
+    fn queue(&mut self, index: u32) -> Result<bool, Busy> {
         self.serial = self.serial.wrapping_add(1);
-        let own = self.slots.get_mut(usize::from(index));
+        let own = self.slots.get_mut(index as usize);
         let own = own.filter(|own| own.state == State::Held).ok_or(Busy)?;
         let (extent, task_set) = (own.extent, own.task_set);
         let arrival = mem::replace(&mut own.serial, self.serial);
@@ -166,14 +183,14 @@ impl Stripe {
     }
 
     fn has(&self, (index, serial): SlotId) -> bool {
-        let slot = self.slots.get(usize::from(index));
+        let slot = self.slots.get(index as usize);
         slot.is_some_and(|slot| slot.serial == serial && slot.state == State::Queued)
     }
 
     /// The last slot that the queued write in slot `index` has to wait for.
-    fn blocker(&self, index: u16) -> Option<SlotId> {
-        let own = self.slots.get(usize::from(index))?;
-        let earlier = (0..=u16::MAX).zip(&self.slots).filter(|(_, slot)| {
+    fn blocker(&self, index: u32) -> Option<SlotId> {
+        let own = self.slots.get(index as usize)?;
+        let earlier = (0..=u32::MAX).zip(&self.slots).filter(|(_, slot)| {
             slot.state == State::Queued
                 && slot.serial < own.serial
                 && slot.extent.overlaps(own.extent)
@@ -200,7 +217,7 @@ pub(super) struct Slots {
     blocked: u64,
     /// What it waits for in the first of those.
     blocker: Option<SlotId>,
-    indices: [u16; STRIPES],
+    indices: [u32; STRIPES],
 }
 
 impl Slots {
@@ -267,12 +284,11 @@ impl RangeTable {
     }
 
     /// Calls `visit` with each stripe of `set` locked, with its bit and its entry of `indices`.
-    #[inline(always)]
     fn for_each(
         &self,
         mut set: u64,
-        indices: &mut [u16; STRIPES],
-        mut visit: impl FnMut(&mut Stripe, u64, &mut u16) -> Result<(), Busy>,
+        indices: &mut [u32; STRIPES],
+        mut visit: impl FnMut(&mut Stripe, u64, &mut u32) -> Result<(), Busy>,
     ) -> Result<(), Busy> {
         while let (Some(stripe), Some(index)) = (
             self.stripes.get(set.trailing_zeros() as usize),
@@ -293,14 +309,14 @@ impl RangeTable {
         task_set: u64,
     ) -> Result<(), Busy> {
         self.for_each(stripes_of(extent), &mut slots.indices, |it, bit, index| {
-            *index = it.insert(extent, task_set, State::Held)?;
+            *index = it.hold(extent, task_set)?;
             slots.stripes |= bit;
             Ok(())
         })
     }
 
-    /// Queues a write that has just arrived, if it lies in one region and overlaps no other. Returns
-    /// whether it did. `slots` is empty.
+    /// Queues a write that has just arrived, if it lies in one region, overlaps no other and finds a
+    /// free slot. Returns whether it did. `slots` is empty.
     #[inline(always)]
     pub(super) fn try_queue(&self, slots: &mut Slots, extent: Extent) -> bool {
         let Some((region, _)) = regions_of(extent).filter(|(first, last)| first == last) else {
@@ -312,11 +328,10 @@ impl RangeTable {
             return false;
         };
         let mut stripe = stripe.lock();
-        // Only the task set of a held write matters.
-        let Some(Ok(new)) = stripe.is_clear(extent).then(
-            #[inline(always)]
-            || stripe.insert(extent, 0, State::Queued),
-        ) else {
+        if !stripe.is_clear(extent) {
+            return false;
+        }
+        let Some(new) = stripe.insert(extent, State::Queued) else {
             return false;
         };
         (*index, slots.stripes) = (new, 1 << number);
@@ -335,7 +350,7 @@ impl RangeTable {
         let _crossing = (set & set.wrapping_sub(1) != 0).then(|| self.crossing.lock());
         self.for_each(set, &mut slots.indices, |stripe, bit, index| {
             if slots.stripes & bit == 0 {
-                *index = stripe.insert(extent, task_set, State::Held)?;
+                *index = stripe.hold(extent, task_set)?;
                 slots.stripes |= bit;
             }
             if stripe.queue(*index)? {
@@ -370,11 +385,23 @@ impl RangeTable {
 
     #[inline(always)]
     pub(super) fn release(&self, slots: &mut Slots) {
+        let number = slots.stripes.trailing_zeros() as usize;
+        if let (Some(stripe), Some(&index)) = (self.stripes.get(number), slots.indices.get(number))
+        {
+            stripe.lock().remove(index);
+            slots.stripes &= slots.stripes - 1;
+        }
+        if slots.stripes | slots.blocked != 0 {
+            self.release_others(slots);
+        }
+    }
+
+    #[inline(never)]
+    fn release_others(&self, slots: &mut Slots) {
         (slots.blocked, slots.blocker) = (0, None);
         let _ = self.for_each(
             mem::take(&mut slots.stripes),
             &mut slots.indices,
-            #[inline(always)]
             |stripe, _, index| {
                 stripe.remove(*index);
                 Ok(())

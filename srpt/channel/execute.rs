@@ -41,16 +41,11 @@ pub(super) fn execute(ready: Ready) {
     }
     ready.flight.reach(Leg::Backend);
     let backend = ready.backend();
-    // LIO has looked the LUN up for itself, and an admin may have replaced it before that.
-    if !ready.accepted.allows(backend) {
-        return ready.complete(Err(Failure::sense(scsi::LUN_NOT_SUPPORTED)));
-    }
     let is_plain = match ready.block.operation {
         _ if backend.passes_through => false,
-        Operation::Other => ready.access() != Access::Reserve,
-        Operation::Write => ready.range.backstore().is_some_and(|backstore| {
-            backstore.is(backend)
-                && Plan::new(backstore, ready.block, || ready.has_write_cache()).is_plain()
+        Operation::Other => ready.access() != Access::Reserve && ready.accepted.allows(backend),
+        Operation::Write if ready.range.is_queued() => ready.range.backstore().is_some_and(|it| {
+            it.is(backend) && Plan::is_plain_write(it, ready.block.fua, || ready.has_write_cache())
         }),
         _ => false,
     };
@@ -64,6 +59,10 @@ pub(super) fn execute(ready: Ready) {
 fn execute_slowly(mut ready: Ready) {
     let disk = ready.disk();
     let (backend, operation) = (disk.backend(), ready.block.operation);
+    // LIO has looked the LUN up for itself, and an admin may have replaced it before that.
+    if !ready.accepted.allows(backend) {
+        return ready.complete(Err(Failure::sense(scsi::LUN_NOT_SUPPORTED)));
+    }
     if operation == Operation::Protected && !backend.passes_through {
         return ready.complete(Err(Failure::sense(scsi::WRITE_PROTECTED)));
     }

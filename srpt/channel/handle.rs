@@ -19,6 +19,10 @@ use kernel::{
         ArcBorrow,
         Mutex, //
     },
+    time::{
+        delay::fsleep,
+        Delta, //
+    },
     workqueue::{
         impl_has_work,
         new_work,
@@ -341,6 +345,12 @@ impl Channel {
         }
         match (self.state(), now / 1_000_000) {
             (State::Connecting, LOGIN_SECONDS..) => _ = self.close(CloseReason::LoginTimedOut),
+            // Not at once: after `ib_cm_notify()`, a work item cancels the REP. If the connection ends
+            // before that, `cm_destroy_id()` waits more than a minute for the REP's retries.
+            (State::Live, 1..) if self.handover.progress() == Progress::Accepted => {
+                self.ask_for(Check::Notify);
+                self.wake();
+            }
             (State::Live, seconds) => self.watch_initiator(seconds),
             _ => (),
         }
@@ -375,11 +385,23 @@ impl Channel {
         }
     }
 
+    /// Until the RTU is there, ib_cm would end the connection with a REJ, which `ib_srp` ignores.
+    fn await_rtu(&self) {
+        for _ in 0..100 {
+            if self.completions.load(Relaxed) == 0 || self.handover.progress() != Progress::Accepted
+            {
+                return;
+            }
+            fsleep(Delta::from_millis(10));
+        }
+    }
+
     /// Disconnects, and releases the channel once LIO has none of its requests. Until then, each
     /// delivery calls the steward again. So no thread waits for a backend.
     fn take_apart(&self) {
         let mut remains = self.remains.lock();
         if let Some(connection) = self.seat.replace(None) {
+            self.await_rtu();
             let (tasks, buffers) = KBox::into_inner(connection).disconnect();
             *remains = Some(Remains { tasks, buffers });
         }

@@ -151,11 +151,13 @@ pub(crate) enum Trim {
     All = 2,
 }
 
-/// How to ask after a quiet initiator.
+/// What housekeeping wants done about an initiator.
 #[derive(Clone, Copy)]
 pub(super) enum Check {
     Ping = 1,
     Probe = 2,
+    /// Tell the connection manager that the RTU is lost.
+    Notify = 3,
 }
 
 pub(crate) struct Status {
@@ -271,11 +273,10 @@ impl Status {
 
     #[inline]
     pub(super) fn take_check(&self) -> Option<Check> {
-        match self.check.read_once() {
-            0 => None,
-            _ if self.check.xchg(0, Full) == Check::Ping as u32 => Some(Check::Ping),
-            _ => Some(Check::Probe),
-        }
+        let raw = self.has_check().then(|| self.check.xchg(0, Full))?;
+        [Check::Ping, Check::Probe, Check::Notify]
+            .into_iter()
+            .find(|&check| check as u32 == raw)
     }
 
     pub(super) fn host(&self) -> Host {

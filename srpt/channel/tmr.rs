@@ -15,20 +15,24 @@ use super::{
         Purpose, //
     }, //
 };
-use crate::bindings::{
-    kext::memory::reserves_first,
-    lio::{
-        Outcome,
-        Tmf,
-        TmfResponse, //
-    }, //
+use crate::{
+    bindings::{
+        kext::memory::reserves_first,
+        lio::{
+            Outcome,
+            Tmf,
+            TmfResponse, //
+        }, //
+    },
+    srpt::proto::scsi::TASK_ABORTED, //
 };
 
 struct Tmr {
     /// Its own slot.
     slot: SlotSet,
     is_abort: bool,
-    had_victims: bool,
+    /// Whether an ABORT TASK has seen its command end as aborted, by whichever function.
+    has_aborted: bool,
     /// The commands that it has to outlast.
     victims: SlotSet,
     /// The request, once LIO has finished it.
@@ -58,7 +62,7 @@ impl TmrList {
         let tmr = Tmr {
             slot,
             is_abort: matches!(function, Tmf::AbortTask(_)),
-            had_victims: victims != 0,
+            has_aborted: false,
             victims,
             finished: None,
         };
@@ -80,20 +84,22 @@ impl TmrList {
                 ioctx.outcome(),
                 Outcome::TaskManagement(TmfResponse::Complete)
             );
-            if tmr.is_abort && tmr.had_victims {
-                ioctx.set_tmf_response(TmfResponse::Complete);
-            } else if !is_complete {
+            if !tmr.is_abort && !is_complete {
                 tmr.victims = 0;
             }
             tmr.finished = Some(ioctx);
             return None;
         }
+        // LIO gives a status to a command that another initiator has aborted.
+        let is_aborted =
+            matches!(ioctx.outcome(), Outcome::Aborted) || ioctx.status() == TASK_ABORTED;
         for tmr in self.0.iter_mut().filter(|tmr| tmr.victims & slot != 0) {
             tmr.victims &= !slot;
             // An initiator that aborts a command expects no response to it. One that resets a LUN
             // may not know which commands that ended, and would wait for them until they time out.
-            if tmr.is_abort && matches!(ioctx.outcome(), Outcome::Aborted) {
+            if tmr.is_abort && is_aborted {
                 ioctx.purpose = Purpose::Withdrawn(ioctx.access());
+                tmr.has_aborted = true;
             }
         }
         Some(ioctx)
@@ -104,6 +110,11 @@ impl TmrList {
     pub(super) fn pop_due(&mut self) -> Option<Ioctx> {
         let is_due = |tmr: &Tmr| tmr.victims == 0 && tmr.finished.is_some();
         let index = self.0.iter().position(is_due)?;
-        self.0.remove(index).ok()?.finished
+        let tmr = self.0.remove(index).ok()?;
+        let mut request = tmr.finished?;
+        if tmr.has_aborted {
+            request.set_tmf_response(TmfResponse::Complete);
+        }
+        Some(request)
     }
 }

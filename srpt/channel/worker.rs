@@ -76,6 +76,7 @@ use crate::{
                 TaskManagement, //
             },
             response::ResponseCode,
+            state::State,
             wire::Tag, //
         },
         rules::order::Stage, //
@@ -152,7 +153,8 @@ impl Connection {
     pub(super) fn await_establishment(&mut self) -> Result<bool, CloseReason> {
         let more = self.poll()?;
         if self.flow.qp.backlog() > 0 || self.flow.channel.has_heard_from_peer() {
-            self.flow.qp.notify_established();
+            self.flow.channel.advance(State::Live);
+            return Ok(false);
         }
         let may_sleep = !more && self.flow.qp.arm();
         self.flow.qp.flush()?;
@@ -178,6 +180,7 @@ impl Connection {
             }
         }
         match self.flow.channel.take_check() {
+            Some(Check::Notify) => self.flow.qp.notify_established(),
             Some(Check::Ping) => self.ping(),
             Some(Check::Probe) => return self.flow.qp.probe(),
             None => (),

@@ -45,7 +45,20 @@ pub(super) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
+    /// The usual cases in which the plan of a WRITE [`Plan::is_plain`].
     #[inline(always)]
+    pub(super) fn is_plain_write(
+        backstore: &Backstore,
+        fua: bool,
+        has_write_cache: impl FnOnce() -> bool,
+    ) -> bool {
+        match backstore.caching {
+            Caching::None => true,
+            Caching::Block { has_fua } => !fua || has_fua,
+            Caching::File { is_dsync, .. } => !is_dsync && !fua && has_write_cache(),
+        }
+    }
+
     pub(super) fn new(
         backstore: &'a Backstore,
         command: BlockCommand,
@@ -82,7 +95,6 @@ impl<'a> Plan<'a> {
         }
     }
 
-    #[inline(always)]
     pub(super) fn is_plain(&self) -> bool {
         !self.needs_preflush && !self.needs_flush && !self.shares_errors
     }

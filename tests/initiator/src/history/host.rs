@@ -75,11 +75,7 @@ impl<'a> Host<'a> {
             ack_timeout: 17,
             ..target.login()
         };
-        let connected = target.connect(&login);
-        // If a command passes the RTU and the connection ends at once, ib_cm does not cancel its REP.
-        // The channel then takes a minute to go.
-        self.round.pause(&mut self.rng, 40);
-        match connected {
+        match target.connect(&login) {
             Err(_) if self.round.has(Feature::Closes) || self.round.has(Feature::Cuts) => Ok(None),
             connected => connected.map(Some),
         }
