@@ -246,8 +246,18 @@ unsafe fn run_other(cmd: *mut raw::se_cmd, execution: Execution) -> raw::sense_r
         match execution.kind {
             Kind::FullStatus if reservation::complete_full_status(cmd) => raw::TCM_NO_SENSE,
             Kind::Plain | Kind::FullStatus => (execution.backend)(cmd),
-            Kind::Preempt if !quirks::forbid_abort(cmd) => raw::TCM_LUN_BUSY,
-            Kind::Preempt | Kind::ReserveOut => while_keys_change(|| (execution.backend)(cmd)),
+            Kind::Preempt | Kind::ReserveOut => {
+                let own = reservation::prepare_self_preempt(cmd);
+                let aborts = execution.kind == Kind::Preempt || own.is_some();
+                if aborts && !quirks::forbid_abort(cmd) {
+                    return raw::TCM_LUN_BUSY;
+                }
+                let reason = while_keys_change(|| (execution.backend)(cmd));
+                if let (raw::TCM_NO_SENSE, Some(own)) = (reason, own) {
+                    reservation::free_preempted(own);
+                }
+                reason
+            }
             Kind::CompareAndWrite => raw::TCM_UNSUPPORTED_SCSI_OPCODE,
             Kind::DeviceRead => {
                 (*cmd).se_cmd_flags |= raw::SCF_TREAT_READ_AS_NORMAL;

@@ -13,6 +13,7 @@ use kernel::{
 };
 
 use super::{
+    command::copy_from_list,
     disk::Disk,
     lock::{
         lock,
@@ -75,13 +76,85 @@ impl PrRegistration {
     }
 }
 
+/// The registration of a host that is about to preempt its own key, which holds no reservation.
+///
+/// `core_scsi3_emulate_pro_preempt()` then uses that after it has freed it, or for PREEMPT AND ABORT
+/// never frees it. So this makes the command the latter, and [`free_preempted`] does the rest.
+///
+/// # Safety
+///
+/// `cmd` is a PERSISTENT RESERVE OUT that has its data, and is the caller's to execute.
+pub(super) unsafe fn prepare_self_preempt(
+    cmd: *mut raw::se_cmd,
+) -> Option<*mut raw::t10_pr_registration> {
+    const LINK: usize = offset_of!(raw::t10_pr_registration, pr_reg_list);
+    const PREEMPT: u8 = 0x04;
+    const PREEMPT_AND_ABORT: u8 = 0x05;
+
+    let mut keys = [[0; 8]; 2];
+    // SAFETY: By the function's requirements, `cmd` has its CDB and its list, and keeps its device and
+    // its session.
+    let (action, device, acl) = unsafe {
+        copy_from_list(
+            (*cmd).t_data_sg,
+            (*cmd).t_data_nents,
+            0,
+            keys.as_flattened_mut(),
+        );
+        (
+            (*cmd).t_task_cdb.add(1),
+            (*cmd).se_dev,
+            (*(*cmd).se_sess).se_node_acl,
+        )
+    };
+    let [key, victim] = keys.map(u64::from_be_bytes);
+    // SAFETY: `action` is in the CDB. `dev_reservation_lock` keeps the holder, and `registration_lock`,
+    // which LIO takes after it, protects `registration_list`.
+    unsafe {
+        if key != victim || !matches!(*action & 0x1f, PREEMPT | PREEMPT_AND_ABORT) {
+            return None;
+        }
+        let _holder_guard = lock(&raw mut (*device).dev_reservation_lock);
+        let holder = (*device).dev_pr_res_holder;
+        if !holder.is_null()
+            && ((*holder).pr_res_key == key
+                || ALL_REGISTRANTS.contains(&((*holder).pr_res_type as u8)))
+        {
+            return None;
+        }
+        let _list_guard = lock(&raw mut (*device).t10_pr.registration_lock);
+        let head = (&raw mut (*device).t10_pr.registration_list).cast();
+        let mut all = CList::<Opaque<raw::t10_pr_registration>, LINK>::from_raw(head)
+            .iter()
+            .map(Opaque::get);
+        let own = all
+            .find(|&it| (*it).pr_reg_nacl == acl)
+            .filter(|&it| (*it).pr_res_key == key)?;
+        *action = PREEMPT_AND_ABORT;
+        Some(own)
+    }
+}
+
+/// # Safety
+///
+/// `own` is from [`prepare_self_preempt`], whose command has just succeeded.
+pub(super) unsafe fn free_preempted(own: *mut raw::t10_pr_registration) {
+    // SAFETY: By the function's requirements, LIO has unlisted `own`, put it once too often, and kept
+    // no pointer to it. The count differs if another fabric has made it the holder first.
+    unsafe {
+        if (&raw const (*own).pr_res_holders.counter).read_volatile() < 0 {
+            kernel::bindings::kfree(own.cast());
+        }
+    }
+}
+
 /// Whether `session`, which may have been freed, is one of `acl`.
 ///
 /// # Safety
 ///
 /// `acl` is valid.
 unsafe fn has_session(acl: *mut raw::se_node_acl, session: *mut raw::se_session) -> bool {
-    const LINK: usize = core::mem::offset_of!(raw::se_session, sess_acl_list);
+    const LINK: usize = offset_of!(raw::se_session, sess_acl_list);
 
     // SAFETY: By the function's requirements.
     let _guard = unsafe { lock_irqsave(&raw mut (*acl).nacl_sess_lock) };

@@ -19,6 +19,7 @@ pub(super) use self::{
     },
     writeback::{
         Host,
-        Loss, //
+        Loss,
+        DELIVERY, //
     }, //
 };

@@ -16,6 +16,11 @@ use kernel::{
         new_mutex,
         CondVar,
         Mutex, //
+    },
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
     }, //
 };
 
@@ -27,8 +32,10 @@ use crate::{
     srpt::proto::name::PortId, //
 };
 
-/// Hosts that are remembered as told of a loss. Further ones are told at each flush.
+/// Channels that are remembered as told of a loss. Further ones are told at each flush.
 const MAX_TOLD: usize = 4096;
+/// A response has arrived if its channel is still open this long afterwards.
+pub(crate) const DELIVERY: Delta = Delta::from_secs(60);
 
 /// One path of a host. The target cannot know which paths belong together.
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +44,13 @@ pub(crate) struct Host {
     pub(crate) source: Ipv6Addr,
     /// Tells the target's portal groups apart.
     pub(crate) tpg: usize,
+}
+
+/// A flush that has been answered with the error of a loss.
+struct Report {
+    host: Host,
+    channel: u32,
+    sent: Instant<Monotonic>,
 }
 
 /// Stands for all the cached writes that a backstore had lost at some moment.
@@ -59,10 +73,17 @@ struct State {
     /// How many flushes have failed.
     losses: u64,
     /// Who has had an error from a flush since the last of those.
-    told: KVec<Host>,
+    told: KVec<Report>,
 }
 
 impl State {
+    /// A channel may be dead without our knowing, so its report counts for others only once it must
+    /// have arrived.
+    fn is_told(&self, host: Host, channel: u32) -> bool {
+        let mut reports = self.told.iter().filter(|it| it.host == host);
+        reports.any(|it| it.channel == channel || it.sent.elapsed() > DELIVERY)
+    }
+
     fn may_start(&self, ticket: u64, is_alone: bool) -> bool {
         let mut earlier = self.runs.iter().take_while(|run| run.ticket < ticket);
         !earlier.any(|run| is_alone || run.is_alone)
@@ -141,13 +162,13 @@ impl Writeback {
     /// calls [`Writeback::note_loss`] if it fails.
     pub(crate) fn flush(
         &self,
-        host: Host,
+        (host, channel): (Host, u32),
         mut flush: impl FnMut() -> Result<(), Failure>,
     ) -> Result<Option<Loss>, Failure> {
         // Another flush of the host may report this meanwhile, which does not make this one good.
         let (before, was_told) = {
             let state = self.state.lock();
-            (state.losses, state.told.contains(&host))
+            (state.losses, state.is_told(host, channel))
         };
         let result = self.sync(&mut flush);
         let losses = self.state.lock().losses;
@@ -169,15 +190,23 @@ impl Writeback {
     }
 
     /// Lets the flushes of `host` succeed again, unless there has been another loss.
-    pub(crate) fn set_told(&self, host: Host, loss: Loss) {
+    pub(crate) fn set_told(&self, (host, channel): (Host, u32), loss: Loss) {
         let mut state = self.state.lock();
-        if loss.0 == state.losses && state.told.len() < MAX_TOLD && !state.told.contains(&host) {
-            let _ = state.told.push(host, reserves_first());
+        if loss.0 == state.losses && state.told.len() < MAX_TOLD && !state.is_told(host, channel) {
+            let sent = Instant::now();
+            let _ = state.told.push(
+                Report {
+                    host,
+                    channel,
+                    sent,
+                },
+                reserves_first(),
+            );
         }
     }
 
     /// Takes that back, since the error may not have reached the host.
     pub(crate) fn set_untold(&self, host: Host) {
-        self.state.lock().told.retain(|other| *other != host);
+        self.state.lock().told.retain(|report| report.host != host);
     }
 }

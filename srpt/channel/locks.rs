@@ -30,7 +30,8 @@ use crate::{
             Backstore,
             BackstoreCache,
             Busy,
-            Waker, //
+            Waker,
+            DELIVERY, //
         },
         proto::{
             block::{
@@ -44,8 +45,7 @@ use crate::{
     }, //
 };
 
-/// A response that was posted this long before its channel closed has arrived.
-const DELIVERY_US: u64 = 60_000_000;
+const DELIVERY_US: u64 = DELIVERY.as_nanos() as u64 / 1000;
 
 pub(super) struct Locks {
     backstores: BackstoreCache,
@@ -136,7 +136,9 @@ impl Locks {
             .push((backstore.clone(), now), reserves_first())
             .is_ok()
         {
-            backstore.writeback.set_told(self.channel.host(), loss);
+            backstore
+                .writeback
+                .set_told((self.channel.host(), self.channel.id), loss);
         }
     }
 

@@ -39,6 +39,19 @@ test_persistent_reservation() {
 	expect_write "$first" "$conflict"
 }
 
+# LIO would use the registration after freeing it, or leak it. The debug kernel shows both.
+test_host_preempts_its_own_key() {
+	local action
+
+	start_target
+	attach 1
+	for action in --preempt --preempt-abort; do
+		sg_persist -n --out --register --param-sark=a1 "$sg"
+		sg_persist -n --out "$action" --param-rk=a1 --param-sark=a1 --prout-type=1 "$sg"
+		expect_match "$(sg_persist -n --read-keys "$sg")" 'NO registered'
+	done
+}
+
 test_reserve_6_ends_with_the_session() {
 	local first
 

@@ -104,6 +104,9 @@ fn every_host_hears_of_a_lost_write(target: &Target) -> Result<()> {
         ensure!(first != Outcome::GOOD, "{kind:?}: the first flush got GOOD");
 
         disk.media.mend()?;
+        // The first report may not have arrived.
+        let mut again = disk.channel(target, Initiator::Neighbour)?;
+        again.call(&disk.flush())?.expect(FLUSH_FAILED)?;
         let told = writer.call(&disk.flush())?.expect(FLUSH_FAILED);
         told.with_context(|| format!("{kind:?}: the flush of the writer"))?;
         writer.call(&disk.write(7, 2))?.expect_good()?;
