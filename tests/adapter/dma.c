@@ -17,11 +17,14 @@ struct rig_mapping {
 	enum dma_data_direction direction;
 	/* The tree, and each work request that names it. */
 	unsigned int users;
+	/* Higher for a newer one. */
+	u64 serial;
 	/* A bit for each byte that the CPU owns. NULL until the first sync. */
 	unsigned long *cpu_owns;
 };
 
 static struct rb_root mappings = RB_ROOT;
+static u64 next_serial;
 
 static unsigned long mapped_bytes;
 module_param(mapped_bytes, ulong, 0444);
@@ -45,11 +48,27 @@ static int compare(const void *key, const struct rb_node *node)
 	return address < mapping->start ? -1 : address - mapping->start >= mapping->length;
 }
 
+/* A mapping stays in the tree for a moment after its address has gone to a newer one. */
+static struct rig_mapping *newest(struct rig_mapping *found, u64 address)
+{
+	struct rb_node *neighbours[] = { rb_prev(&found->node), rb_next(&found->node) };
+
+	for (int i = 0; i < ARRAY_SIZE(neighbours); i++) {
+		struct rig_mapping *other = mapping_of(neighbours[i]);
+
+		if (other && !compare(&address, &other->node) && other->serial > found->serial)
+			found = other;
+	}
+	return found;
+}
+
 /* The mapping that has all of a range. It is a breach if there is none. */
 static struct rig_mapping *find(const char *action, u64 address, size_t length)
 {
 	struct rig_mapping *mapping = mapping_of(rb_find(&address, &mappings, compare));
 
+	if (mapping)
+		mapping = newest(mapping, address);
 	if (rig_breach(!mapping || address + length > mapping->start + mapping->length,
 		       "%zu bytes are %s but not mapped", length, action))
 		return NULL;
@@ -122,6 +141,7 @@ static void on_map(void *data, struct device *dev, phys_addr_t phys, dma_addr_t 
 	mapping->users = 1;
 
 	guard(spinlock_irqsave)(&rig_lock);
+	mapping->serial = next_serial++;
 	rb_add(&mapping->node, &mappings, is_before);
 	mapped_bytes += length;
 }
