@@ -29,6 +29,7 @@ impl Outcome {
     pub const OUT_OF_RANGE: Self = Self::Check(5, 0x21, 0);
     pub const INVALID_CDB: Self = Self::Check(5, 0x24, 0);
     pub const NO_SUCH_LUN: Self = Self::Check(5, 0x25, 0);
+    pub const WRITE_PROTECTED: Self = Self::Check(7, 0x27, 0);
     pub const MISCOMPARE: Self = Self::Check(0x0e, 0x1d, 0);
 
     pub const COMPLETE: Self = Self::Code(0);

@@ -23,8 +23,6 @@ cases![
     member_logs_in_during_a_removal,
 ];
 
-const WRITE_PROTECTED: Outcome = Outcome::Check(7, 0x27, 0);
-
 fn member_has_one_disk_twice(target: &Target) -> Result<()> {
     let mut disk = Export::new(target, 0, Kind::Block)?;
     disk.map(target, EVERYONE, 0)?;
@@ -40,7 +38,7 @@ fn member_has_one_disk_twice(target: &Target) -> Result<()> {
         Ok(())
     };
     thread::scope(|scope| {
-        let refused = scope.spawn(|| writer(1, WRITE_PROTECTED));
+        let refused = scope.spawn(|| writer(1, Outcome::WRITE_PROTECTED));
         let accepted = writer(0, Outcome::GOOD);
         refused
             .join()
@@ -59,7 +57,7 @@ fn copy_to_a_read_only_lun(target: &Target) -> Result<()> {
     let copy = Request::command(from.lun, &cdb).data_out(&Buffer::immediate(&list));
     let response = from.channel(target, Initiator::Tester)?.call(&copy)?;
     to.expect_on_medium(3, 0)?;
-    response.expect(WRITE_PROTECTED).map(drop)
+    response.expect(Outcome::WRITE_PROTECTED).map(drop)
 }
 
 fn member_logs_in_during_a_removal(target: &Target) -> Result<()> {

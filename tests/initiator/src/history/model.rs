@@ -8,7 +8,7 @@ use super::record::{Attribute, Command, End, History, Mapping, Op, Time, Value};
 use crate::response::Outcome;
 use std::{collections::HashMap, fmt};
 
-const WRITE_PROTECTED: End = End::Response(Outcome::Check(7, 0x27, 0));
+const WRITE_PROTECTED: End = End::Response(Outcome::WRITE_PROTECTED);
 const IO_ERROR: End = End::Response(Outcome::Check(2, 0x08, 0));
 
 /// A few commands that contradict each other.

@@ -69,6 +69,9 @@ fn intended(command: &Command, ours: &str, theirs: &Answer) -> Option<&'static s
         Some("A passed-through read that ends at a filemark or at the end of data")
     } else if has_data && needs_data && command.way == Way::None && we_gave(Outcome::INVALID_CDB) {
         Some("A command that needs data but has no buffer")
+    } else if command.kind.writes() && command.way == Way::None && we_gave(Outcome::WRITE_PROTECTED)
+    {
+        Some("A write command without a buffer, for a read-only LUN")
     } else if long_read && we_gave(Outcome::GOOD) && theirs.outcome() == COMMUNICATION_FAILURE {
         Some("A read with a buffer longer than its blocks")
     } else if unchecked_write && we_gave(Outcome::GOOD) && theirs.outcome() == COMMUNICATION_FAILURE
