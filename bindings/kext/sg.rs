@@ -29,6 +29,24 @@ impl SgList {
     };
 }
 
+/// Copies from `offset` in a list, and returns how many bytes it could.
+///
+/// # Safety
+///
+/// `list` has `entries` entries of initialised memory.
+pub(in crate::bindings) unsafe fn copy_from_list(
+    list: *mut raw::scatterlist,
+    entries: u32,
+    offset: usize,
+    to: &mut [u8],
+) -> usize {
+    let (Ok(offset), 1..) = (raw::off_t::try_from(offset), entries) else {
+        return 0;
+    };
+    // SAFETY: By the function's requirements. The list and `to` bound `sg_pcopy_to_buffer()`.
+    unsafe { raw::sg_pcopy_to_buffer(list, entries, to.as_mut_ptr().cast(), to.len(), offset) }
+}
+
 /// A buffer that can describe itself with a scatterlist.
 ///
 /// # Safety

@@ -6,7 +6,10 @@ use super::task::{
     Outcome,
     Residual, //
 };
-use crate::bindings::raw;
+use crate::bindings::{
+    kext::sg::copy_from_list,
+    raw, //
+};
 
 /// What is wrong with LIO's answer.
 #[derive(Clone, Copy)]
@@ -54,16 +57,17 @@ pub(super) unsafe fn amend(cmd: *mut raw::se_cmd, amendment: Amendment) -> Outco
     }
     // Returns whether `change` had a new value for the byte at `offset`.
     let patch = |offset: u8, change: fn(u8) -> Option<u8>| {
-        let mut byte = 0u8;
-        let (place, at) = ((&raw mut byte).cast(), offset.into());
-        if u32::from(offset) >= len {
-            return false;
-        }
+        let mut old = [0];
         // SAFETY: The list bounds both copies, which are safe in any context.
         unsafe {
-            raw::sg_pcopy_to_buffer(list, entries, place, 1, at);
-            change(place.cast::<u8>().read()).is_some_and(|new| {
-                raw::sg_pcopy_from_buffer(list, entries, (&raw const new).cast(), 1, at) == 1
+            if u32::from(offset) >= len
+                || copy_from_list(list, entries, offset.into(), &mut old) == 0
+            {
+                return false;
+            }
+            change(old[0]).is_some_and(|new| {
+                raw::sg_pcopy_from_buffer(list, entries, (&raw const new).cast(), 1, offset.into())
+                    == 1
             })
         }
     };

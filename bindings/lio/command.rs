@@ -53,7 +53,10 @@ use super::{
     }, //
 };
 use crate::bindings::{
-    kext::sg::Segments,
+    kext::sg::{
+        copy_from_list,
+        Segments, //
+    },
     raw, //
 };
 
@@ -244,24 +247,6 @@ impl<T, B> SeCmd<T, B> {
             _ => Err(unsafe { Self::from_raw(slot.cast()) }),
         }
     }
-}
-
-/// Copies from `offset` in a list, and returns how many bytes it could.
-///
-/// # Safety
-///
-/// `list` has `entries` entries of initialised memory.
-pub(super) unsafe fn copy_from_list(
-    list: *mut raw::scatterlist,
-    entries: u32,
-    offset: usize,
-    to: &mut [u8],
-) -> usize {
-    let (Ok(offset), 1..) = (raw::off_t::try_from(offset), entries) else {
-        return 0;
-    };
-    // SAFETY: By the function's requirements. The list and `to` bound `sg_pcopy_to_buffer()`.
-    unsafe { raw::sg_pcopy_to_buffer(list, entries, to.as_mut_ptr().cast(), to.len(), offset) }
 }
 
 const GFP: raw::gfp_t = kernel::bindings::GFP_KERNEL;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Workarounds for LIO, between its parsing of a command and the submission. Each names the function at fault, and the devices that it applies to.
+//! Workarounds for LIO, between its parsing of a command and the submission. Each names the function
+//! at fault, and the devices that it applies to.
 //!
 //! An opcode means what it means to a disk only on a device that LIO emulates. A command for a
 //! device that passes commands through is never changed.
@@ -15,10 +16,12 @@ use super::{
     backend::Backend,
     disk::is_backend,
     header::Kind,
+    lock::lock_irqsave,
     task::Direction, //
 };
 use crate::bindings::{
     kext::sg::{
+        copy_from_list,
         Layout,
         SgList, //
     },
@@ -280,17 +283,16 @@ impl Prepared {
         const REGISTER_AND_IGNORE: u8 = 0x06;
         const REGISTER_AND_MOVE: u8 = 0x07;
         /// SPEC_I_PT, ALL_TG_PT and APTPL, and their place in the parameter list.
-        const FLAGS: (u8, raw::off_t) = (0x0d, 20);
+        const FLAGS: (u8, usize) = (0x0d, 20);
 
         match (self.opcode, self.cdb()[1] & 0x1f) {
             (raw::EXTENDED_COPY, _) => Err(raw::TCM_UNSUPPORTED_SCSI_OPCODE),
             (raw::PERSISTENT_RESERVE_OUT, REGISTER_AND_MOVE) => Err(raw::TCM_INVALID_CDB_FIELD),
-            (raw::PERSISTENT_RESERVE_OUT, REGISTER | REGISTER_AND_IGNORE) if list.entries > 0 => {
-                let mut flags = 0u8;
-                let to = (&raw mut flags).cast();
-                // SAFETY: By the function's requirements, and the list bounds the copy.
-                unsafe { raw::sg_pcopy_to_buffer(list.first, list.entries, to, 1, FLAGS.1) };
-                match flags & FLAGS.0 {
+            (raw::PERSISTENT_RESERVE_OUT, REGISTER | REGISTER_AND_IGNORE) => {
+                let mut flags = [0];
+                // SAFETY: By the function's requirements, `list` is that of the command's buffer.
+                unsafe { copy_from_list(list.first, list.entries, FLAGS.1, &mut flags) };
+                match flags[0] & FLAGS.0 {
                     0 => Ok(()),
                     _ => Err(raw::TCM_INVALID_PARAMETER_LIST),
                 }
@@ -502,11 +504,9 @@ pub(super) unsafe fn forbid_abort(cmd: *mut raw::se_cmd) -> bool {
     // SAFETY: `t_state_lock` protects `transport_state`. The flag makes `__target_check_io_state()` pass
     // over the command, and means nothing else without `transport_wait_for_tasks()`.
     unsafe {
-        let interrupts = raw::spin_lock_irqsave(&raw mut (*cmd).t_state_lock);
+        let _guard = lock_irqsave(&raw mut (*cmd).t_state_lock);
         (*cmd).transport_state |= raw::CMD_T_FABRIC_STOP;
-        let is_aborted = (*cmd).transport_state & raw::CMD_T_ABORTED != 0;
-        raw::spin_unlock_irqrestore(&raw mut (*cmd).t_state_lock, interrupts);
-        !is_aborted
+        (*cmd).transport_state & raw::CMD_T_ABORTED == 0
     }
 }
 

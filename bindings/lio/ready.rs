@@ -20,10 +20,7 @@ use core::{
 
 use super::{
     backend::Backend,
-    command::{
-        copy_from_list,
-        Slot, //
-    },
+    command::Slot,
     disk::{
         has_write_cache,
         Disk,
@@ -48,7 +45,10 @@ use super::{
         FailureKind, //
     }, //
 };
-use crate::bindings::raw;
+use crate::bindings::{
+    kext::sg::copy_from_list,
+    raw, //
+};
 
 /// A command that is waiting for [`Ready::run`]. Dropping it ends it with BUSY, or as aborted if it
 /// has been. Either way it comes back through its session, which cannot end before that.

@@ -13,7 +13,6 @@ use kernel::{
 };
 
 use super::{
-    command::copy_from_list,
     disk::Disk,
     lock::{
         lock,
@@ -29,7 +28,10 @@ use super::{
         Tpg, //
     }, //
 };
-use crate::bindings::raw;
+use crate::bindings::{
+    kext::sg::copy_from_list,
+    raw, //
+};
 
 /// The types of reservation that every registrant holds.
 const ALL_REGISTRANTS: [u8; 2] = [0x07, 0x08];
@@ -76,6 +78,26 @@ impl PrRegistration {
     }
 }
 
+/// The registrations of `device`, in the order in which LIO searches them.
+///
+/// # Safety
+///
+/// `device` is valid, and its `registration_lock` is held for `'a`.
+unsafe fn registrations<'a>(
+    device: *mut raw::se_device,
+) -> impl Iterator<Item = &'a PrRegistration> {
+    const LINK: usize = offset_of!(raw::t10_pr_registration, pr_reg_list);
+
+    // SAFETY: `registration_lock` protects `registration_list`, which is linked by `pr_reg_list`.
+    // INVARIANT: So it keeps the registrations.
+    unsafe {
+        CList::<PrRegistration, LINK>::from_raw(
+            (&raw mut (*device).t10_pr.registration_list).cast(),
+        )
+    }
+    .iter()
+}
+
 /// The registration of a host that is about to preempt its own key, which holds no reservation.
 ///
 /// `core_scsi3_emulate_pro_preempt()` then uses that after it has freed it, or for PREEMPT AND ABORT
@@ -87,7 +109,6 @@ impl PrRegistration {
 pub(super) unsafe fn prepare_self_preempt(
     cmd: *mut raw::se_cmd,
 ) -> Option<*mut raw::t10_pr_registration> {
-    const LINK: usize = offset_of!(raw::t10_pr_registration, pr_reg_list);
     const PREEMPT: u8 = 0x04;
     const PREEMPT_AND_ABORT: u8 = 0x05;
 
@@ -123,11 +144,8 @@ pub(super) unsafe fn prepare_self_preempt(
             return None;
         }
         let _list_guard = lock(&raw mut (*device).t10_pr.registration_lock);
-        let head = (&raw mut (*device).t10_pr.registration_list).cast();
-        let mut all = CList::<Opaque<raw::t10_pr_registration>, LINK>::from_raw(head)
-            .iter()
-            .map(Opaque::get);
-        let own = all
+        let own = registrations(device)
+            .map(|it| it.0.get())
             .find(|&it| (*it).pr_reg_nacl == acl)
             .filter(|&it| (*it).pr_res_key == key)?;
         *action = PREEMPT_AND_ABORT;
@@ -245,23 +263,14 @@ unsafe fn write_list(cmd: *mut raw::se_cmd) -> Option<usize> {
     let held_by_all = unsafe { held_by_all(device) }?;
     // SAFETY: The device is valid.
     let _guard = unsafe { lock(&raw mut (*device).t10_pr.registration_lock) };
-    // SAFETY: The lock protects the list, which is of that type and linked by that field.
-    // INVARIANT: So it keeps the registrations.
-    let registrations = unsafe {
-        let head = (&raw mut (*device).t10_pr.registration_list).cast();
-        CList::<PrRegistration, { offset_of!(raw::t10_pr_registration, pr_reg_list) }>::from_raw(
-            head,
-        )
-    };
-    if registrations
-        .iter()
-        .any(|registration| registration.protocol() != tpg.protocol())
-    {
+    // SAFETY: `_guard` holds `registration_lock` until the function returns.
+    let all = || unsafe { registrations(device) };
+    if all().any(|registration| registration.protocol() != tpg.protocol()) {
         return None;
     }
 
     let mut end = HEADER_LEN;
-    for registration in registrations.iter() {
+    for registration in all() {
         tpg.describe(&registration.registrant(held_by_all), &mut |bytes| {
             put(end, bytes);
             end += bytes.len();

@@ -4,6 +4,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import cache
 from ipaddress import ip_interface
 from pathlib import Path
 from shlex import quote
@@ -65,16 +66,17 @@ def target_findings(target: Target) -> Iterator[Finding]:
             yield Finding(f"targetcli cannot save {tpg.name} of target {name}.", recreation(target))
 
 
-def own_subnet(number: str) -> str | None:
-    """The subnet in which this machine has that address."""
+@cache
+def own_subnets() -> dict[str | None, str]:
+    """For the digits of each address of this machine, its subnet."""
+    subnets: dict[str | None, str] = {}
     for interface in json.loads(run("ip", "-json", "address")):
         for address in interface["addr_info"]:
-            if names.digits(address["local"]) == number:
-                own = ip_interface(f"{address['local']}/{address['prefixlen']}")
-                # A group has at most 64 bits, and a subnet of one would be this address again.
-                longest = 64 if own.version == 6 else 31
-                return str(own.network.supernet(new_prefix=min(own.network.prefixlen, longest)))
-    return None
+            own = ip_interface(f"{address['local']}/{address['prefixlen']}").network
+            # A group has at most 64 bits, and a subnet of one would be this address again.
+            length = min(own.prefixlen, 64 if own.version == 6 else 31)
+            subnets.setdefault(names.digits(address["local"]), str(own.supernet(new_prefix=length)))
+    return subnets
 
 
 def acl_findings(driver: Driver, target: Target, acl: Path) -> Iterator[Finding]:
@@ -86,7 +88,7 @@ def acl_findings(driver: Driver, target: Target, acl: Path) -> Iterator[Finding]
     ):
         yield Finding(f"{title} never matches.", removal(acl))
         return
-    if len(target.number) == 16 and (subnet := own_subnet(number)):
+    if len(target.number) == 16 and (subnet := own_subnets().get(number)):
         yield Finding(
             f"{title} is the target's own address, which admits everyone under the C driver and no"
             f" other host under the Rust driver. Its replacement admits {subnet}.",

@@ -19,7 +19,6 @@ pub(super) use self::{
     },
     writeback::{
         Host,
-        Loss,
-        DELIVERY, //
+        Loss, //
     }, //
 };

@@ -118,6 +118,7 @@ impl Stripe {
     #[inline(always)]
     fn remove(&mut self, index: u32) {
         if let Some(slot) = self.slots.get_mut(index as usize) {
+            // An extent that ends at zero overlaps nothing.
             (slot.extent.end, slot.state, slot.next) = (0, State::Free, self.free);
             self.free = index;
         }

@@ -35,7 +35,7 @@ use crate::{
 /// Channels that are remembered as told of a loss. Further ones are told at each flush.
 const MAX_TOLD: usize = 4096;
 /// A response has arrived if its channel is still open this long afterwards.
-pub(crate) const DELIVERY: Delta = Delta::from_secs(60);
+const DELIVERY: Delta = Delta::from_secs(60);
 
 /// One path of a host. The target cannot know which paths belong together.
 #[derive(Clone, Copy, PartialEq)]
@@ -205,8 +205,12 @@ impl Writeback {
         }
     }
 
-    /// Takes that back, since the error may not have reached the host.
-    pub(crate) fn set_untold(&self, host: Host) {
-        self.state.lock().told.retain(|report| report.host != host);
+    /// Takes that back when `channel` closes, unless its report must have arrived.
+    pub(crate) fn set_untold(&self, (host, channel): (Host, u32)) {
+        let mut state = self.state.lock();
+        let is_in_doubt = |it: &Report| it.channel == channel && it.sent.elapsed() <= DELIVERY;
+        if state.told.iter().any(is_in_doubt) {
+            state.told.retain(|report| report.host != host);
+        }
     }
 }

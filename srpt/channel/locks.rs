@@ -30,8 +30,7 @@ use crate::{
             Backstore,
             BackstoreCache,
             Busy,
-            Waker,
-            DELIVERY, //
+            Waker, //
         },
         proto::{
             block::{
@@ -45,12 +44,10 @@ use crate::{
     }, //
 };
 
-const DELIVERY_US: u64 = DELIVERY.as_nanos() as u64 / 1000;
-
 pub(super) struct Locks {
     backstores: BackstoreCache,
-    /// The backstores whose loss has been reported lately, and when, on the channel's clock.
-    reports: KVec<(Arc<Backstore>, u64)>,
+    /// The backstores of which it has reported a loss.
+    reported: KVec<Arc<Backstore>>,
     waker: Waker,
     channel: Arc<Status>,
 }
@@ -59,7 +56,7 @@ impl Locks {
     pub(super) fn new(channel: &Arc<Status>, waker: Waker) -> Self {
         Self {
             backstores: BackstoreCache::default(),
-            reports: KVec::new(),
+            reported: KVec::new(),
             waker,
             channel: channel.clone(),
         }
@@ -67,8 +64,28 @@ impl Locks {
 
     /// Gives a command whose data has arrived its place among the writes of its disk. Returns whether
     /// it may go to LIO. If it is its turn on the channel but it may not, the channel will be woken.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn lock(
+        &mut self,
+        session: &Session,
+        ioctx: &mut Ioctx,
+        is_its_turn: bool,
+    ) -> Result<bool, Busy> {
+        let BlockCommand {
+            operation, extent, ..
+        } = ioctx.block;
+        if let (true, Operation::Write, Accepted::For(unit)) =
+            (is_its_turn, operation, ioctx.accepted)
+        {
+            if ioctx.range.is_unlocked() && ioctx.range.try_queue(unit.backend, extent) {
+                return Ok(true);
+            }
+        }
+        self.lock_slowly(session, ioctx, is_its_turn)
+    }
+
+    #[inline(never)]
+    fn lock_slowly(
         &mut self,
         session: &Session,
         ioctx: &mut Ioctx,
@@ -83,17 +100,8 @@ impl Locks {
             return ioctx.range.poll(&self.waker);
         }
         if ioctx.range.is_unlocked() {
-            let BlockCommand {
-                operation, extent, ..
-            } = ioctx.block;
-            if is_its_turn
-                && operation == Operation::Write
-                && ioctx.range.try_queue(unit.backend, extent)
-            {
-                return Ok(true);
-            }
             // A host that cannot write must not get in the way of those that can.
-            let is_write = !matches!(operation, Operation::Flush | Operation::Reserve);
+            let is_write = !matches!(ioctx.block.operation, Operation::Flush | Operation::Reserve);
             if is_write && session.is_read_only(ioctx.task.lun) {
                 (ioctx.block.operation, ioctx.block.extent) = (Operation::Protected, Extent::NONE);
             }
@@ -128,27 +136,20 @@ impl Locks {
         else {
             return;
         };
-        let now = self.channel.clock();
-        self.reports
-            .retain(|(other, then)| now - *then < DELIVERY_US && !Arc::ptr_eq(other, backstore));
+        self.reported.retain(|other| !Arc::ptr_eq(other, backstore));
         if self
-            .reports
-            .push((backstore.clone(), now), reserves_first())
+            .reported
+            .push(backstore.clone(), reserves_first())
             .is_ok()
         {
-            backstore
-                .writeback
-                .set_told((self.channel.host(), self.channel.id), loss);
+            backstore.writeback.set_told(self.channel.host(), loss);
         }
     }
 
     /// Once the channel is closing, has the reports repeated that may not have arrived.
     pub(super) fn abandon(&mut self) {
-        let now = self.channel.clock();
-        for (backstore, then) in self.reports.drain_all() {
-            if now - then < DELIVERY_US {
-                backstore.writeback.set_untold(self.channel.host());
-            }
+        for backstore in self.reported.drain_all() {
+            backstore.writeback.set_untold(self.channel.host());
         }
     }
 }

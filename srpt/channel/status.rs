@@ -279,12 +279,14 @@ impl Status {
             .find(|&check| check as u32 == raw)
     }
 
-    pub(super) fn host(&self) -> Host {
-        Host {
+    /// Its path, and its own number.
+    pub(super) fn host(&self) -> (Host, u32) {
+        let host = Host {
             initiator: self.identity.initiator,
             source: self.identity.peer.source(),
             tpg: Arc::as_ptr(&self.identity.tpg).addr(),
-        }
+        };
+        (host, self.id)
     }
 }
 

@@ -38,10 +38,6 @@ use crate::{
             Waker, //
         },
         proto::{
-            block::{
-                BlockCommand,
-                Operation, //
-            },
             scsi,
             wire::Tag, //
         },
@@ -105,23 +101,9 @@ impl Tasks {
     }
 
     /// See [`Locks::lock`].
+    #[inline(always)]
     pub(super) fn lock(&mut self, ioctx: &mut Ioctx, is_its_turn: bool) -> Result<bool, Busy> {
         self.locks.lock(&self.session, ioctx, is_its_turn)
-    }
-
-    /// [`Tasks::accept`] and [`Tasks::lock`], for a command that has just arrived with its data.
-    #[inline(always)]
-    pub(super) fn lock_at_once(&mut self, ioctx: &mut Ioctx) -> Result<bool, Busy> {
-        self.accept(ioctx);
-        let BlockCommand {
-            operation, extent, ..
-        } = ioctx.block;
-        if let (Operation::Write, Accepted::For(unit)) = (operation, ioctx.accepted) {
-            if ioctx.range.try_queue(unit.backend, extent) {
-                return Ok(true);
-            }
-        }
-        self.lock(ioctx, true)
     }
 
     /// A command that is ready at once is returned, and has to go through [`Tasks::book`].

@@ -371,9 +371,10 @@ impl Connection {
             && !command.needs_fetch()
             && !command.may_be_barrier();
         if is_clear && command.block.operation != Operation::Other {
+            self.flow.tasks.accept(&mut command);
             // Other channels wait for a command that has its lock, so it must not lack memory.
             is_clear = command.described == Described::Nothing
-                && match self.flow.tasks.lock_at_once(&mut command) {
+                && match self.flow.tasks.lock(&mut command, true) {
                     Ok(is_locked) => is_locked,
                     Err(Busy) => return Ok(self.flow.refuse(command).map(|()| Step::Done)?),
                 };

@@ -143,8 +143,7 @@ fn note_failed_flush(backstore: &Backstore, failure: Failure) {
 /// SYNCHRONIZE CACHE. Returns the loss that its host has to be told of.
 pub(super) fn flush(ready: &Ready, backstore: &Backstore) -> Result<Option<Loss>, Failure> {
     let mut internal = ready.internal()?;
-    let sender = (ready.channel.host(), ready.channel.id);
-    backstore.writeback.flush(sender, || {
+    backstore.writeback.flush(ready.channel.host(), || {
         let result = internal.execute_parent();
         result.inspect_err(|failure| note_failed_flush(backstore, *failure))
     })
