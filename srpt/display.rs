@@ -6,12 +6,12 @@ use kernel::fmt;
 
 use super::proto::{
     acl::Peer,
-    flaw::Flaw,
+    error::ParseError,
     group::{
         Group,
-        Member, //
+        GroupMember, //
     },
-    login::Refusal,
+    login::RejectReason,
     name::{
         PortId,
         TargetName, //
@@ -28,4 +28,12 @@ macro_rules! forward {
     )*};
 }
 
-forward!(Flaw, Group, Member, Peer, PortId, Refusal, TargetName);
+forward!(
+    ParseError,
+    Group,
+    GroupMember,
+    Peer,
+    PortId,
+    RejectReason,
+    TargetName
+);

@@ -15,41 +15,41 @@ use kernel::{
 };
 
 use super::{
-    channel::{
-        Channel,
-        CloseReason,
-        Identity,
-        Nexus,
-        Status, //
-    },
+    channel::Channel,
     device::{
         Devices,
         PortName,
         PortRef,
         PortState, //
     },
+    nexus::{
+        ChannelInfo,
+        CloseReason,
+        Identity,
+        Nexus, //
+    },
+    policy::logins::ChannelCounts,
     proto::{
         acl::{
-            Claim,
+            AclKey,
             Match,
             Peer, //
         },
-        group::Member,
+        group::GroupMember,
         limits::{
             MAX_LOGINS,
             MAX_MEMBERS, //
         },
         login::{
+            LoginParams,
             LoginRequest,
             Multichannel,
-            Offer,
-            Refusal,
-            Terms, //
+            PortParams,
+            RejectReason, //
         },
         name::PortId,
         state::State, //
-    },
-    rules::logins::Census, //
+    }, //
 };
 use crate::bindings::{
     kext::shrinker::total_pages,
@@ -86,7 +86,7 @@ struct Login<'a> {
     member: Option<CString>,
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for RejectReason {
     fn from(error: Error) -> Self {
         if error == ENOBUFS {
             return Self::NoMappings;
@@ -117,7 +117,13 @@ pub(super) fn handle(devices: &Devices, cm: &mut ConnectRequest<'_>) {
 
     let state = &mut *port.lock();
     let Some(request) = request else {
-        return report(&port, state, Refusal::NotALogin, peer, PortId::default());
+        return report(
+            &port,
+            state,
+            RejectReason::NotALogin,
+            peer,
+            PortId::default(),
+        );
     };
     let mut login = Login {
         devices,
@@ -129,7 +135,7 @@ pub(super) fn handle(devices: &Devices, cm: &mut ConnectRequest<'_>) {
     };
     if let Err(why) = login
         .admit()
-        .and_then(|(terms, acl)| login.open(cm, terms, acl))
+        .and_then(|(params, acl)| login.open(cm, params, acl))
     {
         report(&port, state, why, peer, request.initiator);
         cm.reject(request.reject(why).as_bytes());
@@ -137,13 +143,13 @@ pub(super) fn handle(devices: &Devices, cm: &mut ConnectRequest<'_>) {
 }
 
 /// Tells the admin of a refusal.
-fn report(port: &PortRef, state: &mut PortState, why: Refusal, peer: Peer, initiator: PortId) {
+fn report(port: &PortRef, state: &mut PortState, why: RejectReason, peer: Peer, initiator: PortId) {
     state.refusals.record(why, peer, initiator);
     trace::refusal(&peer.source().octets(), &initiator.to_bytes(), why.name());
 
     let port = PortName::of(port);
     match why {
-        Refusal::NoAcl => Log::Login.print(fmt!(
+        RejectReason::NoAcl => Log::Login.print(fmt!(
             "login from {peer} to {port} refused: {why}; to admit it, create the ACL {initiator}"
         )),
         _ => Log::Login.print(fmt!("login from {peer} to {port} refused: {why}")),
@@ -152,8 +158,8 @@ fn report(port: &PortRef, state: &mut PortState, why: Refusal, peer: Peer, initi
 
 impl Login<'_> {
     /// Decides the login. Nothing is allocated for a peer that has no ACL.
-    fn admit(&mut self) -> Result<(Terms, Acl), Refusal> {
-        let terms = self.request.negotiate(&Offer {
+    fn admit(&mut self) -> Result<(LoginParams, Acl), RejectReason> {
+        let params = self.request.negotiate(&PortParams {
             enabled: self.state.enabled,
             service_guid: (self.devices.service_guids).offer(self.request.service_guid()),
             max_it_iu_len: self.devices.shared.sizes.max_request_len,
@@ -163,19 +169,19 @@ impl Login<'_> {
             self.member = Some(self.join_group(&acl.tpg)?);
         }
 
-        let (census, max) = (self.census(), self.devices.shared.sizes.max_channels);
-        if !census.has_room(max as usize) {
-            return Err(Refusal::TooManyChannels { max });
+        let (counts, max) = (self.counts(), self.devices.shared.sizes.max_channels);
+        if !counts.has_room(max as usize) {
+            return Err(RejectReason::TooManyChannels { max });
         }
-        if census.connecting >= MAX_LOGINS {
-            return Err(Refusal::TooManyLogins);
+        if counts.connecting >= MAX_LOGINS {
+            return Err(RejectReason::TooManyLogins);
         }
-        Ok((terms, acl))
+        Ok((params, acl))
     }
 
     /// The name under which a host is a member in `tpg`, if it is one already or there is room.
-    fn join_group(&self, tpg: &Tpg) -> Result<CString, Refusal> {
-        let member = Member {
+    fn join_group(&self, tpg: &Tpg) -> Result<CString, RejectReason> {
+        let member = GroupMember {
             initiator: self.request.initiator,
             source: self.peer.source(),
         };
@@ -186,7 +192,7 @@ impl Login<'_> {
         });
         match others < MAX_MEMBERS {
             true => Ok(name),
-            false => Err(Refusal::TooManyMembers),
+            false => Err(RejectReason::TooManyMembers),
         }
     }
 
@@ -200,32 +206,32 @@ impl Login<'_> {
             && !(in_a_group && old.peer.source() != self.peer.source())
     }
 
-    fn census(&self) -> Census {
-        let mut census = Census {
+    fn counts(&self) -> ChannelCounts {
+        let mut counts = ChannelCounts {
             all: self.state.channels.len(),
-            ..Census::default()
+            ..ChannelCounts::default()
         };
         for channel in &self.state.channels {
             let state = channel.state();
             if state != State::Closing && !self.replaces(channel) {
-                census.staying += 1;
-                census.connecting += usize::from(state == State::Connecting);
+                counts.staying += 1;
+                counts.connecting += usize::from(state == State::Connecting);
             } else {
-                census.leaving_bytes += channel.memory.bytes();
+                counts.leaving_bytes += channel.memory.bytes();
             }
         }
-        census
+        counts
     }
 
-    fn find_acl(&self) -> Result<Acl, Refusal> {
-        let claim = Claim {
+    fn find_acl(&self) -> Result<Acl, RejectReason> {
+        let key = AclKey {
             initiator: self.request.initiator,
             peer: self.peer,
         };
         let mut best: Option<(_, _)> = None;
         for (index, (kind, tpg)) in self.state.tpgs.iter().enumerate() {
             tpg.for_each_acl(|acl| {
-                let how = claim.matches(acl.name.to_bytes(), *kind);
+                let how = key.matches(acl.name.to_bytes(), *kind);
                 let Some(how) = how.filter(|_| !acl.is_dynamic) else {
                     return;
                 };
@@ -240,11 +246,16 @@ impl Login<'_> {
                 }
             });
         }
-        Ok(best.ok_or(Refusal::NoAcl)?.1.map_err(Error::from)?)
+        Ok(best.ok_or(RejectReason::NoAcl)?.1.map_err(Error::from)?)
     }
 
     /// Makes the channel and accepts the connection.
-    fn open(&mut self, cm: &mut ConnectRequest<'_>, terms: Terms, acl: Acl) -> Result<(), Refusal> {
+    fn open(
+        &mut self,
+        cm: &mut ConnectRequest<'_>,
+        params: LoginParams,
+        acl: Acl,
+    ) -> Result<(), RejectReason> {
         let (device, shared) = (self.port.owner(), &self.devices.shared);
         let hca = device.hca()?;
         if !cm.arrived_on(&hca.device) {
@@ -261,12 +272,12 @@ impl Login<'_> {
             .fit(sq_size, srq.as_ref().map(|srq| srq.size()));
         let sizes = sizes.ok_or(EOPNOTSUPP)?;
 
-        let bytes = sizes.receives as usize * terms.max_it_iu_len as usize + CHANNEL_BYTES;
+        let bytes = sizes.receives as usize * params.max_it_iu_len as usize + CHANNEL_BYTES;
         if !self
-            .census()
+            .counts()
             .has_memory(bytes, shared.channels.bytes(), total_pages() * PAGE_SIZE)
         {
-            return Err(Refusal::NoChannelMemory);
+            return Err(RejectReason::NoChannelMemory);
         }
 
         let tpgs = self.state.tpgs.iter().map(|(_, tpg)| tpg);
@@ -277,7 +288,7 @@ impl Login<'_> {
             tpg: acl.tpg,
             acl: acl.name,
             member: member.map_err(Error::from)?,
-            book: self.state.books.open(acl.serial, tpgs)?,
+            acl_stats: self.state.acl_stats.open(acl.serial, tpgs)?,
             service_guid: self.request.service_guid(),
             port: self.port.number,
             is_iwarp: hca.device.is_iwarp(self.port.number),
@@ -285,17 +296,17 @@ impl Login<'_> {
             net: cm.net().filter(|net| !net.is_initial()),
         };
         let port = self.port.clone();
-        let status = Status::new(shared, identity, sizes.credits, bytes)?;
+        let info = ChannelInfo::new(shared, identity, sizes.credits, bytes)?;
         let mut channels = self.state.channels.iter();
         let sibling = channels.find(|other| other.identity.initiator == self.request.initiator);
         let nexus = sibling.map_or_else(Nexus::new, |other| Ok(other.nexus.clone()))?;
-        let channel = Channel::new(status, nexus, &self.devices.threads, move |channel| {
+        let channel = Channel::new(info, nexus, &self.devices.backend_pool, move |channel| {
             port.lock()
                 .channels
                 .retain(|other| !ptr::eq(&**other, channel));
         })?;
         let connection = channel
-            .prepare(&hca.device, terms, sizes, srq)
+            .prepare(&hca.device, params, sizes, srq)
             .map_err(|error| self.refusal_for(error))?;
 
         // Only a channel that is listed gets released, so nothing may fail after the accept.
@@ -305,7 +316,7 @@ impl Login<'_> {
             .map_err(Error::from)?;
         let reply = self
             .request
-            .accept(&terms, sizes.credits, self.replace_channels());
+            .accept(&params, sizes.credits, self.replace_channels());
         channel.accept(connection, cm, reply.as_bytes())?;
         let _ = self.state.channels.push_within_capacity(channel.clone());
         shared.schedule_housekeeping();
@@ -313,10 +324,10 @@ impl Login<'_> {
     }
 
     /// The answer to a login whose channel could not be prepared.
-    fn refusal_for(&self, error: Error) -> Refusal {
+    fn refusal_for(&self, error: Error) -> RejectReason {
         // The ACL was removed a moment ago.
         if error == EACCES {
-            return Refusal::NoAcl;
+            return RejectReason::NoAcl;
         }
         // The host's old channels may hold the bounce buffers that its next attempt needs.
         if error == ENOBUFS {

@@ -3,7 +3,7 @@
 //! The driver.
 //!
 //! Imports point down this list: `admin`, `driver`, `login`, `device`, `channel`, `shared`,
-//! `backstore`, `usage`, `meter`, and the two that need no kernel, `rules` and `proto`.
+//! `backstore`, `usage`, `counter`, and the two that need no kernel, `policy` and `proto`.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -16,15 +16,16 @@
 mod admin;
 mod backstore;
 mod channel;
+mod cmd;
 mod device;
 mod display;
 mod driver;
 mod login;
-mod meter;
+mod nexus;
+mod policy;
 mod proto;
-mod rules;
 mod shared;
-mod usage;
+mod stats;
 
 pub(crate) use self::{
     admin::{

@@ -15,12 +15,12 @@ use kernel::{
 
 use super::{
     backstore::Backstores,
-    meter::Meter, //
+    stats::MemCounter, //
 };
 use crate::bindings::kext::{
     slab::SlabCache,
     work::{
-        Deferred,
+        OwnedDelayedWork,
         OwnedQueue, //
     }, //
 };
@@ -48,15 +48,15 @@ pub(crate) struct Shared {
     pub(super) release_queue: Arc<OwnedQueue>,
     pub(super) next_channel_id: Atomic<u32>,
     /// What the queues and receive buffers of all channels take.
-    pub(super) channels: Meter,
+    pub(super) channels: MemCounter,
     /// What their data buffers take.
-    pub(super) data_buffers: Meter,
+    pub(super) data_buffers: MemCounter,
     /// The bytes of them that were freed because memory was short.
     pub(super) reclaimed: Atomic<u64>,
     #[pin]
     pub(super) backstores: Backstores,
     #[pin]
-    housekeeping: Mutex<Option<Deferred>>,
+    housekeeping: Mutex<Option<OwnedDelayedWork>>,
 }
 
 impl Shared {
@@ -69,8 +69,8 @@ impl Shared {
             io_queue: OwnedQueue::for_io(c"srpt_io")?,
             release_queue: Arc::new(OwnedQueue::unbound(c"srpt_release")?, GFP_KERNEL)?,
             next_channel_id: Atomic::new(1),
-            channels: Meter::new()?,
-            data_buffers: Meter::new()?,
+            channels: MemCounter::new()?,
+            data_buffers: MemCounter::new()?,
             reclaimed: Atomic::new(0),
             backstores <- Backstores::new(),
             housekeeping <- new_mutex!(None),
@@ -79,7 +79,7 @@ impl Shared {
     }
 
     /// Sets what a round of housekeeping does, and waits for the one that is being replaced.
-    pub(super) fn set_housekeeping(&self, round: Option<Deferred>) {
+    pub(super) fn set_housekeeping(&self, round: Option<OwnedDelayedWork>) {
         // A round takes the lock, so the old one is dropped after it.
         let old = core::mem::replace(&mut *self.housekeeping.lock(), round);
         drop(old);

@@ -32,9 +32,9 @@ use crate::bindings::raw;
 /// # Invariants
 ///
 /// It has been online at some time.
-pub(crate) struct Home(Atomic<u32>);
+pub(crate) struct WorkCpu(Atomic<u32>);
 
-impl Home {
+impl WorkCpu {
     pub(crate) fn here() -> Self {
         // INVARIANT: It is running this.
         Self(Atomic::new(CpuId::current().as_u32()))
@@ -109,14 +109,14 @@ impl OwnedQueue {
         self.queue().enqueue(work);
     }
 
-    /// The same on the CPU of `home`. While that is offline, the work runs on any other.
+    /// The same on the CPU of `cpu`. While that is offline, the work runs on any other.
     #[inline]
-    pub(crate) fn enqueue_at<W, const ID: u64>(&self, home: &Home, work: W)
+    pub(crate) fn enqueue_at<W, const ID: u64>(&self, cpu: &WorkCpu, work: W)
     where
         W: RawWorkItem<ID> + Send + 'static,
     {
-        let (cpu, queue) = (home.0.read_once() as c_int, self.0.as_ptr().cast());
-        // SAFETY: By the invariants of `self` and `home`. `__enqueue` keeps the item valid for as
+        let (cpu, queue) = (cpu.0.read_once() as c_int, self.0.as_ptr().cast());
+        // SAFETY: By the invariants of `self` and `cpu`. `__enqueue` keeps the item valid for as
         // long as it is queued.
         let queue_on = |item| unsafe { kernel::bindings::queue_work_on(cpu, queue, item) };
         // SAFETY: The closure returns false only for an item that is queued already, and `W` is
@@ -140,38 +140,38 @@ impl Drop for OwnedQueue {
 
 /// The right to queue one work item, and to do nothing else.
 #[derive(Clone)]
-pub(crate) struct Bell(Arc<dyn Fn() + Send + Sync>);
+pub(crate) struct WorkHandle(Arc<dyn Fn() + Send + Sync>);
 
-impl Bell {
+impl WorkHandle {
     pub(crate) fn new<W, const ID: u64>(queue: &Arc<OwnedQueue>, item: Arc<W>) -> Result<Self>
     where
         W: WorkItem<ID, Pointer = Arc<W>> + HasWork<W, ID> + Send + Sync + 'static,
     {
         let queue = queue.clone();
-        let ring = move || queue.enqueue::<Arc<W>, ID>(item.clone());
-        Ok(Self(Arc::new(ring, GFP_KERNEL)?))
+        let enqueue = move || queue.enqueue::<Arc<W>, ID>(item.clone());
+        Ok(Self(Arc::new(enqueue, GFP_KERNEL)?))
     }
 
     /// Queues the item, unless it is queued already. For any context.
     #[inline]
-    pub(crate) fn ring(&self) {
+    pub(crate) fn enqueue(&self) {
         (self.0)()
     }
 }
 
-type DeferredHook = Hook<dyn Fn() + Send + Sync, raw::delayed_work>;
+type DelayedWorkHook = Hook<dyn Fn() + Send + Sync, raw::delayed_work>;
 
 /// A closure that runs on the system's work queue when asked to. Dropping it cancels the request
 /// and waits for a run that has begun.
 ///
 /// # Invariants
 ///
-/// The work is initialised, with [`Deferred::run`] as its function.
-pub(crate) struct Deferred(Pin<KBox<DeferredHook>>);
+/// The work is initialised, with [`OwnedDelayedWork::run`] as its function.
+pub(crate) struct OwnedDelayedWork(Pin<KBox<DelayedWorkHook>>);
 
-impl Deferred {
+impl OwnedDelayedWork {
     pub(crate) fn new(closure: impl Fn() + Send + Sync + 'static) -> Result<Self> {
-        let hook = DeferredHook::new(KBox::new(closure, GFP_KERNEL)?)?;
+        let hook = DelayedWorkHook::new(KBox::new(closure, GFP_KERNEL)?)?;
         // SAFETY: The work is pinned and not yet in use.
         unsafe { raw::init_delayed_work(hook.as_ptr(), Some(Self::run)) };
         // INVARIANT: It was just initialised.
@@ -186,15 +186,15 @@ impl Deferred {
 
     /// # Safety
     ///
-    /// `work` is that of a live [`Deferred`].
+    /// `work` is that of a live [`OwnedDelayedWork`].
     unsafe extern "C" fn run(work: *mut raw::work_struct) {
         const_assert!(core::mem::offset_of!(raw::delayed_work, work) == 0);
         // SAFETY: `work` is at the start of the hook, and `drop` waits for this function.
-        unsafe { DeferredHook::closure(work)() }
+        unsafe { DelayedWorkHook::closure(work)() }
     }
 }
 
-impl Drop for Deferred {
+impl Drop for OwnedDelayedWork {
     fn drop(&mut self) {
         // SAFETY: By the invariant.
         unsafe { raw::disable_delayed_work_sync(self.0.as_ptr()) };

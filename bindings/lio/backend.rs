@@ -9,7 +9,7 @@ use crate::bindings::raw;
 /// Tells one `struct se_device` from all others, also from those that have gone, whichever LUNs lead
 /// to it.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Backend {
+pub(crate) struct DeviceId {
     /// Never zero.
     pub(crate) id: usize,
     /// Whether the device interprets commands itself, as behind pSCSI and target_core_user.
@@ -17,7 +17,7 @@ pub(crate) struct Backend {
     pub(crate) passes_through: bool,
 }
 
-impl Backend {
+impl DeviceId {
     /// The ID of the device with this `dev_index`, which LIO allocates cyclically.
     #[inline]
     pub(super) fn id_of(index: u32) -> usize {
@@ -40,14 +40,14 @@ impl Backend {
 
 /// What a LUN led to at one moment.
 #[derive(Clone, Copy)]
-pub(crate) struct Unit {
-    pub(crate) backend: Backend,
+pub(crate) struct LunInfo {
+    pub(crate) backend: DeviceId,
     /// How many LUN RESETs and PREEMPT AND ABORTs have begun on the device. As one of them ends,
     /// this is one too low for an instant.
     pub(crate) resets: u64,
 }
 
-impl Unit {
+impl LunInfo {
     /// # Safety
     ///
     /// `acl` is valid.
@@ -67,7 +67,7 @@ impl Unit {
         // SAFETY: Every backend frees its devices after a grace period.
         let (backend, ended, is_resetting) = unsafe {
             (
-                Backend::of(device),
+                DeviceId::of(device),
                 raw::atomic_long_read(&raw const (*device).num_resets),
                 raw::mutex_is_locked(&raw mut (*device).lun_reset_mutex),
             )

@@ -22,24 +22,24 @@ use kernel::{
 };
 
 use super::{
-    amend::{
+    events::{
+        EventList,
+        Link, //
+    },
+    fixup::{
         lost_residual,
-        Amendment, //
+        Fixup, //
     },
     header::{
-        deliver,
+        execute_cmd,
         this_thread,
         Execution,
         Header,
         SENSE_LEN, //
     },
-    inbox::{
-        Inbox,
-        Link, //
-    },
     quirks::{
         Prepared,
-        Refusal, //
+        SenseReason, //
     },
     task::{
         Admission,
@@ -61,7 +61,7 @@ use crate::bindings::{
 };
 
 #[repr(C)]
-pub(super) struct Slot<T, B> {
+pub(super) struct CmdEntry<T, B> {
     pub(super) header: Header,
     buffer: B,
     pub(super) data: T,
@@ -69,7 +69,7 @@ pub(super) struct Slot<T, B> {
 
 /// A command that LIO does not have, with a buffer `B` and the driver's `T`. It can be used again
 /// and again.
-pub(crate) struct SeCmd<T, B>(KBox<Slot<T, B>>);
+pub(crate) struct SeCmd<T, B>(KBox<CmdEntry<T, B>>);
 
 // SAFETY: The pointers in the header are not followed while the driver has the command.
 unsafe impl<T: Send, B: Send> Send for SeCmd<T, B> {}
@@ -92,7 +92,7 @@ impl<T, B> DerefMut for SeCmd<T, B> {
 
 impl<T, B: Default> SeCmd<T, B> {
     pub(crate) fn new(data: T, flags: Flags) -> Result<Self> {
-        let mut slot = KBox::<Slot<T, B>>::new_uninit(flags)?;
+        let mut slot = KBox::<CmdEntry<T, B>>::new_uninit(flags)?;
         let ptr = slot.as_mut_ptr();
         // SAFETY: The slot is ours.
         // INVARIANT: LIO does not have the command, and it is in no inbox.
@@ -183,7 +183,7 @@ impl<T, B> SeCmd<T, B> {
 
     /// Readies the command for LIO, and lets go of it.
     #[inline(always)]
-    fn into_raw(mut self, inbox: &Inbox, tag: u64) -> *mut Slot<T, B> {
+    fn into_raw(mut self, events: &EventList, tag: u64) -> *mut CmdEntry<T, B> {
         let header = &mut self.0.header;
         // LIO writes only some bytes of the sense data, and counts on zeroes in the others.
         if header.cmd.scsi_sense_length != 0 {
@@ -199,10 +199,10 @@ impl<T, B> SeCmd<T, B> {
         (WORDS * 2 / 3..WORDS).for_each(clear);
         header.cmd.tag = tag;
         header.outcome = Outcome::Aborted;
-        header.amendment = Amendment::None;
+        header.fixup = Fixup::None;
         header.to_copy = None;
         // INVARIANT: The callers submit to the session of this inbox.
-        header.inbox = inbox;
+        header.events = events;
         KBox::into_raw(self.0)
     }
 
@@ -215,7 +215,7 @@ impl<T, B> SeCmd<T, B> {
         Self(unsafe { KBox::from_raw(header.cast()) })
     }
 
-    /// Executes a task management function. Unless this fails, the command turns up in `inbox`.
+    /// Executes a task management function. Unless this fails, the command turns up in `events`.
     ///
     /// # Safety
     ///
@@ -223,7 +223,7 @@ impl<T, B> SeCmd<T, B> {
     pub(super) unsafe fn submit_tmf(
         self,
         session: *mut raw::se_session,
-        inbox: &Inbox,
+        events: &EventList,
         (tag, lun): (u64, u64),
         function: Tmf,
     ) -> Result<(), Self> {
@@ -234,7 +234,7 @@ impl<T, B> SeCmd<T, B> {
             Tmf::ClearAca => (raw::TMR_CLEAR_ACA, 0),
             Tmf::LunReset => (raw::TMR_LUN_RESET, 0),
         };
-        let slot = self.into_raw(inbox, tag);
+        let slot = self.into_raw(events, tag);
         let (cmd, function, none) = (slot.cast(), function as u8, ptr::null_mut());
         // SAFETY: As in `submit`.
         let error = unsafe {
@@ -261,18 +261,18 @@ impl<T, B: Segments> SeCmd<T, B> {
         })
     }
 
-    /// Starts a SCSI command. Unless this fails, the command turns up in `inbox`. If LIO clears it
+    /// Starts a SCSI command. Unless this fails, the command turns up in `events`. If LIO clears it
     /// for its backend at once, its link is returned in place of the first delivery.
     ///
     /// # Safety
     ///
-    /// The session of `route` is live and not stopped. `inbox` is its inbox, takes commands of this type, and
+    /// The session of `route` is live and not stopped. `events` is its inbox, takes commands of this type, and
     /// outlives the wait for the session's commands. Nothing takes from it during the call.
     #[inline(always)]
     pub(super) unsafe fn submit(
         self,
         route: Route,
-        inbox: &Inbox,
+        events: &EventList,
         task: &Task,
     ) -> Result<Option<NonNull<Link>>, Self> {
         let (direction, len) = match task.data {
@@ -281,7 +281,7 @@ impl<T, B: Segments> SeCmd<T, B> {
             Some((Direction::Out, len)) => (raw::DMA_TO_DEVICE, len),
         };
         let (attribute, direction) = (task.attribute as c_int, direction as c_int);
-        let slot = self.into_raw(inbox, task.tag);
+        let slot = self.into_raw(events, task.tag);
         let cmd = slot.cast::<raw::se_cmd>();
 
         // SAFETY: The slot is ours, is zeroed, stays where it is, and has room for sense data.
@@ -305,7 +305,7 @@ impl<T, B: Segments> SeCmd<T, B> {
             return Ok(None);
         }
         // SAFETY: The command is prepared.
-        if let Err(reason) = unsafe { Self::equip(slot, len, route.admission) } {
+        if let Err(reason) = unsafe { Self::prepare(slot, len, route.admission) } {
             // SAFETY: It still is.
             unsafe { raw::transport_generic_request_failure(cmd, reason) };
             return Ok(None);
@@ -340,16 +340,20 @@ impl<T, B: Segments> SeCmd<T, B> {
     ///
     /// `target_submit_prep()` has succeeded for `slot`, and it has not been submitted.
     #[inline(always)]
-    unsafe fn equip(slot: *mut Slot<T, B>, len: u32, admission: Admission) -> Result<(), Refusal> {
+    unsafe fn prepare(
+        slot: *mut CmdEntry<T, B>,
+        len: u32,
+        admission: Admission,
+    ) -> Result<(), SenseReason> {
         // SAFETY: By the function's requirements. The other fields are apart from the `se_cmd`, and
         // the buffer is not touched again until the release.
-        let (mut prepared, buffer, to_copy, execution, amendment) = unsafe {
+        let (mut prepared, buffer, to_copy, execution, fixup) = unsafe {
             (
                 Prepared::new(slot.cast()),
                 &mut (*slot).buffer,
                 &mut (*slot).header.to_copy,
                 &mut (*slot).header.execution,
-                &mut (*slot).header.amendment,
+                &mut (*slot).header.fixup,
             )
         };
         prepared.drop_stage_callback();
@@ -365,18 +369,18 @@ impl<T, B: Segments> SeCmd<T, B> {
         if is_read_only_member && prepared.raw().data_direction == raw::DMA_TO_DEVICE {
             return Err(raw::TCM_WRITE_PROTECTED);
         }
-        prepared.vet(len)?;
+        prepared.check(len)?;
 
         let list = buffer
             .segments(prepared.list_len(len))
             .ok_or(raw::TCM_INVALID_CDB_FIELD)?;
         if let Admission::Member { .. } = admission {
             // SAFETY: The list is from the command's buffer.
-            unsafe { prepared.vet_for_member(list) }?;
+            unsafe { prepared.check_for_member(list) }?;
         }
         if prepared.can_use(list) {
             // SAFETY: The list is from the command's buffer, for that length.
-            unsafe { prepared.scrub(list) };
+            unsafe { prepared.zero_unfilled(list) };
             let cmd = prepared.raw();
             (cmd.t_data_sg, cmd.t_data_nents) = (list.first, list.entries);
             cmd.se_cmd_flags |= raw::SCF_PASSTHROUGH_SG_TO_MEM_NOALLOC;
@@ -388,20 +392,20 @@ impl<T, B: Segments> SeCmd<T, B> {
         }
 
         let kind;
-        (kind, *amendment) = prepared.classify(is_read_only_member);
+        (kind, *fixup) = prepared.classify(is_read_only_member);
         if let (false, Some(backend)) = (
             prepared.is_answered_from_memory(),
             prepared.raw().execute_cmd,
         ) {
             let is_read_only = prepared.backend().passes_through
                 && (is_read_only_member || prepared.is_read_only());
-            // INVARIANT: If the command gets to the inbox with this, then from `deliver`.
+            // INVARIANT: If the command gets to the inbox with this, then from `execute_cmd`.
             *execution = Some(Execution {
                 backend,
                 kind,
                 is_read_only,
             });
-            prepared.raw().execute_cmd = Some(deliver);
+            prepared.raw().execute_cmd = Some(execute_cmd);
         }
         Ok(())
     }

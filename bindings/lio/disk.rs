@@ -17,7 +17,7 @@ use kernel::{
 };
 
 use super::{
-    backend::Backend,
+    backend::DeviceId,
     lock::lock,
     mapping, //
 };
@@ -41,7 +41,7 @@ pub(crate) enum Caching {
 
 /// What a search with [`Disk::find`] sees of a mapped LUN.
 pub(crate) struct MappedLun<'a> {
-    pub(crate) backend: Backend,
+    pub(crate) backend: DeviceId,
     pub(crate) is_read_only: bool,
     /// `emulate_3pc`.
     pub(crate) allows_copies: bool,
@@ -143,9 +143,9 @@ impl Disk {
         unsafe { (*self.lun()).lun_se_dev }
     }
 
-    pub(crate) fn backend(&self) -> Backend {
+    pub(crate) fn backend(&self) -> DeviceId {
         // SAFETY: By the type invariants, the device is valid.
-        unsafe { Backend::of(self.device()) }
+        unsafe { DeviceId::of(self.device()) }
     }
 
     pub(crate) fn block_size(&self) -> u32 {

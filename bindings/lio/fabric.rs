@@ -16,11 +16,11 @@ use kernel::{
 
 use super::{
     attribute::Attributes,
-    backend::Backend,
+    backend::DeviceId,
     disk::Disk,
+    dynamic,
     header,
     mapping,
-    member,
     owner::{
         instance,
         wwn_of,
@@ -253,7 +253,7 @@ impl<F: Fabric> Registration<F> {
         let (fabric, tpg, disk) = unsafe { (instance::<F>(), Tpg::from_raw(tpg), Disk::get(lun)) };
         let caching = disk.caching();
         let added = caching.and_then(|it| fabric.add_lun(lun.addr(), disk.backend(), it));
-        if let Err(error) = added.and(member::restore(tpg, &disk)) {
+        if let Err(error) = added.and(dynamic::restore(tpg, &disk)) {
             F::report_lun(error);
         }
         0
@@ -276,7 +276,7 @@ impl<F: Fabric> Registration<F> {
         let (fabric, tpg, index) =
             unsafe { (instance::<F>(), Tpg::from_raw(tpg), (*lun).lun_index) };
         tpg.end_lun_removal();
-        fabric.remove_lun(lun.addr(), Backend::id_of(index));
+        fabric.remove_lun(lun.addr(), DeviceId::id_of(index));
     }
 
     extern "C" fn tpg_tag(_: *mut raw::se_portal_group) -> u16 {

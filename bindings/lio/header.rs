@@ -15,13 +15,13 @@ use kernel::{
 };
 
 use super::{
-    amend::{
-        amend,
-        Amendment, //
-    },
-    inbox::{
-        Inbox,
+    events::{
+        EventList,
         Link, //
+    },
+    fixup::{
+        apply_fixup,
+        Fixup, //
     },
     task::{
         Outcome,
@@ -66,20 +66,20 @@ pub(super) enum Kind {
 
 /// # Invariants
 ///
-/// - While LIO has the command, `inbox` is that of its session, or null for an internal command.
+/// - While LIO has the command, `events` is that of its session, or null for an internal command.
 /// - In the inbox, a command that has an `execution` is waiting for it. Any other is released.
 #[repr(C)]
 pub(super) struct Header {
     pub(super) cmd: raw::se_cmd,
     pub(super) link: Link,
-    pub(super) inbox: *const Inbox,
+    pub(super) events: *const EventList,
     pub(super) outcome: Outcome,
     pub(super) execution: Option<Execution>,
-    pub(super) amendment: Amendment,
-    /// The thread that is inside `target_submit()`, if any. [`deliver`] leaves the command to that
+    pub(super) fixup: Fixup,
+    /// The thread that is inside `target_submit()`, if any. [`execute_cmd`] leaves the command to that
     /// thread, without the inbox. Other threads may read this meanwhile, so accesses are volatile.
     pub(super) submitter: *mut c_void,
-    /// Set by [`deliver`] in that case. No other thread uses it.
+    /// Set by [`execute_cmd`] in that case. No other thread uses it.
     pub(super) is_with_submitter: bool,
     /// Contiguous data-out that the backend cannot use in place.
     pub(super) to_copy: Option<SgList>,
@@ -99,7 +99,7 @@ impl Header {
             this.write_bytes(0, 1);
             (&raw mut (*this).outcome).write(Outcome::Aborted);
             (&raw mut (*this).execution).write(None);
-            (&raw mut (*this).amendment).write(Amendment::None);
+            (&raw mut (*this).fixup).write(Fixup::None);
             (&raw mut (*this).to_copy).write(None);
         }
     }
@@ -152,7 +152,7 @@ unsafe fn conclude(cmd: *mut raw::se_cmd, outcome: Outcome) -> c_int {
 /// # Safety
 ///
 /// Only LIO calls this, as the `execute_cmd` of a command whose header has an `execution`.
-pub(super) unsafe extern "C" fn deliver(cmd: *mut raw::se_cmd) -> raw::sense_reason_t {
+pub(super) unsafe extern "C" fn execute_cmd(cmd: *mut raw::se_cmd) -> raw::sense_reason_t {
     let header = cmd.cast::<Header>();
     // SAFETY: By the function's requirements, and the field is one word.
     if unsafe { (&raw const (*header).submitter).read_volatile() } == this_thread() {
@@ -160,20 +160,20 @@ pub(super) unsafe extern "C" fn deliver(cmd: *mut raw::se_cmd) -> raw::sense_rea
         unsafe { (*header).is_with_submitter = true };
     } else {
         // SAFETY: LIO leaves the command alone until it is completed or failed.
-        unsafe { deliver_to_inbox(header) };
+        unsafe { push_executable(header) };
     }
     raw::TCM_NO_SENSE
 }
 
 /// # Safety
 ///
-/// The caller is [`deliver`].
+/// The caller is [`execute_cmd`].
 #[inline(never)]
-unsafe fn deliver_to_inbox(header: *mut Header) {
+unsafe fn push_executable(header: *mut Header) {
     let _rcu = rcu::read_lock();
     // SAFETY: The command may end as soon as it is pushed, but the session waits for a grace period
     // after its last one. So the inbox outlives this call.
-    unsafe { (*(*header).inbox).push(&raw mut (*header).link) };
+    unsafe { (*(*header).events).push(&raw mut (*header).link) };
 }
 
 /// # Safety
@@ -211,9 +211,9 @@ unsafe extern "C" fn write_pending(cmd: *mut raw::se_cmd) -> c_int {
 unsafe extern "C" fn queue_data_in(cmd: *mut raw::se_cmd) -> c_int {
     // SAFETY: By the function's requirements, the command has been executed, and is in a header.
     unsafe {
-        let outcome = match (*cmd.cast::<Header>()).amendment {
-            Amendment::None => Outcome::DataIn((*cmd).data_length),
-            amendment => amend(cmd, amendment),
+        let outcome = match (*cmd.cast::<Header>()).fixup {
+            Fixup::None => Outcome::DataIn((*cmd).data_length),
+            fixup => apply_fixup(cmd, fixup),
         };
         conclude(cmd, outcome)
     }
@@ -253,8 +253,8 @@ unsafe extern "C" fn release_cmd(cmd: *mut raw::se_cmd) {
     unsafe {
         // INVARIANT: The command is released, also if it never came to its execution.
         (*header).execution = None;
-        if let Some(inbox) = (*header).inbox.as_ref() {
-            inbox.push(&raw mut (*header).link);
+        if let Some(events) = (*header).events.as_ref() {
+            events.push(&raw mut (*header).link);
         }
     }
 }

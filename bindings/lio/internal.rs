@@ -93,7 +93,7 @@ struct Scratch {
 ///
 /// For `'a`, `parent` is a command that waits for its execution by `execute`, which nothing changes.
 /// LIO does not have `scratch` between two calls.
-pub(crate) struct Internal<'a> {
+pub(crate) struct InternalCmd<'a> {
     parent: *mut raw::se_cmd,
     execute: Option<Execute>,
     scratch: KBox<core::mem::MaybeUninit<Scratch>>,
@@ -109,11 +109,11 @@ fn cdb16(opcode: u32, lba: u64, blocks: u32) -> [u8; 16] {
     cdb
 }
 
-impl Internal<'_> {
+impl InternalCmd<'_> {
     /// # Safety
     ///
     /// The type invariants hold for `parent` and `execute`. The latter is `None` unless it needs no
-    /// more of the command than [`Internal::execute_parent`] copies.
+    /// more of the command than [`InternalCmd::execute_parent`] copies.
     pub(super) unsafe fn new(
         parent: *mut raw::se_cmd,
         execute: Option<Execute>,
@@ -164,12 +164,12 @@ impl Internal<'_> {
             (*cmd).free_compl = &raw mut (*scratch).released;
         }
 
-        let refusal = start(cmd);
+        let reason_to_fail = start(cmd);
         // SAFETY: By the function's requirements, the command is ours to fail after a refusal. Either
         // way LIO releases it, and it is ours again after the wait.
         let (status, reason, pi_error) = unsafe {
-            if refusal != raw::TCM_NO_SENSE {
-                raw::transport_generic_request_failure(cmd, refusal);
+            if reason_to_fail != raw::TCM_NO_SENSE {
+                raw::transport_generic_request_failure(cmd, reason_to_fail);
             }
             raw::wait_for_completion_idle(&raw mut (*scratch).released);
             ((*cmd).scsi_status, (*cmd).sense_reason, (*cmd).pi_err)
@@ -177,7 +177,7 @@ impl Internal<'_> {
         match raw::sam_status::from(status) {
             raw::SAM_STAT_GOOD => Ok(()),
             raw::SAM_STAT_RESERVATION_CONFLICT => Err(Failure::CONFLICT),
-            _ => Err([refusal, pi_error, reason]
+            _ => Err([reason_to_fail, pi_error, reason]
                 .into_iter()
                 .find(|&it| it != raw::TCM_NO_SENSE)
                 .map_or(Failure::IO, Failure::reason)),
@@ -193,7 +193,7 @@ impl Internal<'_> {
         // SAFETY: By the type invariants, `parent` keeps its device, CDB and lists during the call,
         // and `t_task_cdb` has at least the 32 bytes of `__t_task_cdb`.
         // The flags keep `transport_free_pages()` from freeing the lists. By the requirements of
-        // `Internal::new`, `execute` finds all that it needs.
+        // `InternalCmd::new`, `execute` finds all that it needs.
         unsafe {
             let data = ((*parent).data_direction, (*parent).data_length);
             self.run((*parent).se_dev, data, |cmd| {
@@ -224,23 +224,23 @@ impl Internal<'_> {
         // SAFETY: `cmd` is initialised and ours, and `blocks` is borrowed until it has ended. Its
         // `data_length` is that of `blocks` unless `target_cmd_size_check()` has set a flag.
         let start = |cmd: *mut raw::se_cmd| unsafe {
-            let mut refusal =
+            let mut reason_to_fail =
                 raw::target_cmd_init_cdb(cmd, cdb.as_mut_ptr(), kernel::bindings::GFP_KERNEL);
-            if refusal == raw::TCM_NO_SENSE {
-                refusal = raw::target_cmd_parse_cdb(cmd);
+            if reason_to_fail == raw::TCM_NO_SENSE {
+                reason_to_fail = raw::target_cmd_parse_cdb(cmd);
             }
-            if let (raw::TCM_NO_SENSE, Some(blocks)) = (refusal, blocks) {
+            if let (raw::TCM_NO_SENSE, Some(blocks)) = (reason_to_fail, blocks) {
                 ((*cmd).t_data_sg, (*cmd).t_data_nents) = (blocks.list, blocks.entries);
-                refusal =
+                reason_to_fail =
                     match (*cmd).se_cmd_flags & (raw::SCF_UNDERFLOW_BIT | raw::SCF_OVERFLOW_BIT) {
                         0 => protect(cmd, blocks, block_size as usize),
                         _ => raw::TCM_INVALID_CDB_FIELD,
                     };
             }
-            match (refusal, (*cmd).execute_cmd) {
+            match (reason_to_fail, (*cmd).execute_cmd) {
                 (raw::TCM_NO_SENSE, Some(execute)) => execute(cmd),
                 (raw::TCM_NO_SENSE, None) => raw::TCM_UNSUPPORTED_SCSI_OPCODE,
-                _ => refusal,
+                _ => reason_to_fail,
             }
         };
         // SAFETY: `disk` keeps its device, and `start` calls the backend or returns a refusal.

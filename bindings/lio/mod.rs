@@ -2,21 +2,21 @@
 
 //! The fabric side of the SCSI target core, LIO.
 
-mod amend;
 mod attribute;
 mod backend;
 mod command;
 mod disk;
+mod dynamic;
+mod events;
+mod executable;
 mod fabric;
+mod fixup;
 mod header;
-mod inbox;
 mod internal;
 mod lock;
 mod mapping;
-mod member;
 mod owner;
 mod quirks;
-mod ready;
 mod reservation;
 mod session;
 mod task;
@@ -29,8 +29,8 @@ pub(crate) use self::{
         Attributes, //
     },
     backend::{
-        Backend,
-        Unit, //
+        DeviceId,
+        LunInfo, //
     },
     command::SeCmd,
     disk::{
@@ -38,25 +38,25 @@ pub(crate) use self::{
         Disk,
         MappedLun, //
     },
+    events::SessionEvent,
+    executable::{
+        ExecutableCmd,
+        ExecutableList, //
+    },
     fabric::{
         FabricModule,
         FabricOwner, //
     },
-    inbox::SessionEvent,
     internal::{
         Blocks,
-        Internal, //
+        InternalCmd, //
     },
     owner::{
         Fabric,
         Wwn, //
     },
-    ready::{
-        Ready,
-        ReadyQueue, //
-    },
     session::{
-        Delivery,
+        CmdEvent,
         Session, //
     },
     task::{

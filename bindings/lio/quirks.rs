@@ -12,9 +12,9 @@ use kernel::{
 };
 
 use super::{
-    amend::Amendment,
-    backend::Backend,
+    backend::DeviceId,
     disk::is_backend,
+    fixup::Fixup,
     header::Kind,
     lock::lock_irqsave,
     task::Direction, //
@@ -29,7 +29,7 @@ use crate::bindings::{
 };
 
 /// The reason for which LIO is to fail a command.
-pub(super) type Refusal = raw::sense_reason_t;
+pub(super) type SenseReason = raw::sense_reason_t;
 
 /// A command between `target_submit_prep()` and `target_submit()`.
 ///
@@ -39,7 +39,7 @@ pub(super) type Refusal = raw::sense_reason_t;
 /// So it holds on to its session and its device, which is `backend`.
 pub(super) struct Prepared {
     cmd: *mut raw::se_cmd,
-    backend: Backend,
+    backend: DeviceId,
     opcode: u32,
 }
 
@@ -58,7 +58,7 @@ impl Prepared {
     #[inline]
     pub(super) unsafe fn new(cmd: *mut raw::se_cmd) -> Self {
         // SAFETY: A prepared command has a device and a CDB.
-        let (backend, opcode) = unsafe { (Backend::of((*cmd).se_dev), *(*cmd).t_task_cdb) };
+        let (backend, opcode) = unsafe { (DeviceId::of((*cmd).se_dev), *(*cmd).t_task_cdb) };
         // INVARIANT: By the function's requirements.
         Self {
             cmd,
@@ -90,7 +90,7 @@ impl Prepared {
     }
 
     #[inline]
-    pub(super) fn backend(&self) -> Backend {
+    pub(super) fn backend(&self) -> DeviceId {
         self.backend
     }
 
@@ -115,10 +115,10 @@ impl Prepared {
     /// Corrects what LIO has made of a command whose initiator has a buffer of `len` bytes. After
     /// success, `data_length` is no more than that.
     #[inline(always)]
-    pub(super) fn vet(&mut self, len: u32) -> Result<(), Refusal> {
+    pub(super) fn check(&mut self, len: u32) -> Result<(), SenseReason> {
         match self.backend.passes_through {
-            true => self.vet_passed_through()?,
-            false => self.vet_emulated(len)?,
+            true => self.check_passed_through()?,
+            false => self.check_emulated(len)?,
         }
         // `target_cmd_size_check()`, all devices: a command that needs more than its buffer goes
         // on, so a write without one passes for done. `sbc_check_prot()`, protected disks: with
@@ -131,7 +131,7 @@ impl Prepared {
     }
 
     #[inline(always)]
-    fn vet_emulated(&mut self, len: u32) -> Result<(), Refusal> {
+    fn check_emulated(&mut self, len: u32) -> Result<(), SenseReason> {
         // The owner has checked this, but the LUN may have led elsewhere then.
         let is_data = self.has(raw::SCF_SCSI_DATA_CDB);
         let is_wrong = match (is_data, self.is_data_in()) {
@@ -159,8 +159,8 @@ impl Prepared {
         // `transport_lookup_cmd_lun()`, LUN 0 while it is not mapped: its stand-in reports success
         // for reads and flushes, so an initiator would take an unfilled buffer for its disk's data.
         // SAFETY: A session keeps its group, whose virtual LUN never changes.
-        let stand_in = unsafe { (*(*(*self.cmd).se_sess).se_tpg).tpg_virt_lun0 };
-        if self.raw().se_lun == stand_in && (is_data || is_flush) {
+        let virt_lun0 = unsafe { (*(*(*self.cmd).se_sess).se_tpg).tpg_virt_lun0 };
+        if self.raw().se_lun == virt_lun0 && (is_data || is_flush) {
             return Err(raw::TCM_NON_EXISTENT_LUN);
         }
 
@@ -175,7 +175,7 @@ impl Prepared {
         }
         match device!(self.dev_attrib.pi_prot_type) {
             raw::TARGET_DIF_TYPE0_PROT => Ok(()),
-            kind => self.vet_protected(kind, len),
+            kind => self.check_protected(kind, len),
         }
     }
 
@@ -210,7 +210,11 @@ impl Prepared {
 
     /// For an emulated disk with protection information, on a fabric that carries none.
     #[inline(never)]
-    fn vet_protected(&mut self, kind: raw::target_prot_type, len: u32) -> Result<(), Refusal> {
+    fn check_protected(
+        &mut self,
+        kind: raw::target_prot_type,
+        len: u32,
+    ) -> Result<(), SenseReason> {
         let (block_size, tuple) = (
             device!(self.dev_attrib.block_size),
             device!(self.prot_length),
@@ -257,7 +261,7 @@ impl Prepared {
     }
 
     #[inline(never)]
-    fn vet_passed_through(&mut self) -> Result<(), Refusal> {
+    fn check_passed_through(&mut self) -> Result<(), SenseReason> {
         // `pscsi_complete_cmd()`, read-only LUNs: it calls `vmap()` in interrupt context for a mode
         // page buffer of more than one page.
         let is_mode_sense = matches!(self.opcode, raw::MODE_SENSE | raw::MODE_SENSE_10);
@@ -278,7 +282,7 @@ impl Prepared {
     ///
     /// `list` is the command's.
     #[inline(never)]
-    pub(super) unsafe fn vet_for_member(&mut self, list: SgList) -> Result<(), Refusal> {
+    pub(super) unsafe fn check_for_member(&mut self, list: SgList) -> Result<(), SenseReason> {
         const REGISTER: u8 = 0x00;
         const REGISTER_AND_IGNORE: u8 = 0x06;
         const REGISTER_AND_MOVE: u8 = 0x07;
@@ -341,18 +345,18 @@ impl Prepared {
     ///
     /// `list` is the command's, for at least `data_length` bytes, and [`Prepared::can_use`] it.
     #[inline(always)]
-    pub(super) unsafe fn scrub(&mut self, list: SgList) {
+    pub(super) unsafe fn zero_unfilled(&mut self, list: SgList) {
         if !self.is_plain_io() && list.entries > 0 {
             // SAFETY: By the function's requirements.
-            unsafe { self.scrub_pages(list) }
+            unsafe { self.zero_pages(list) }
         }
     }
 
     /// # Safety
     ///
-    /// As for [`Prepared::scrub`]. The command is not plain I/O, and the list not empty.
+    /// As for [`Prepared::zero_unfilled`]. The command is not plain I/O, and the list not empty.
     #[cold]
-    unsafe fn scrub_pages(&mut self, list: SgList) {
+    unsafe fn zero_pages(&mut self, list: SgList) {
         if self.is_data_in() {
             // `__target_submit()`, all devices: emulated commands count on zeroes, but it clears
             // only the first entry. A real device may report bytes that it has not written.
@@ -403,15 +407,15 @@ impl Prepared {
 
     /// How the command is executed, and what has to be corrected in its answer.
     #[inline(always)]
-    pub(super) fn classify(&mut self, is_read_only_member: bool) -> (Kind, Amendment) {
+    pub(super) fn classify(&mut self, is_read_only_member: bool) -> (Kind, Fixup) {
         match self.is_plain_io() {
-            true => (Kind::Plain, Amendment::None),
+            true => (Kind::Plain, Fixup::None),
             false => self.classify_other(is_read_only_member),
         }
     }
 
     #[inline(never)]
-    fn classify_other(&mut self, is_read_only_member: bool) -> (Kind, Amendment) {
+    fn classify_other(&mut self, is_read_only_member: bool) -> (Kind, Fixup) {
         const READ_FULL_STATUS: u8 = 0x03;
         const PREEMPT_AND_ABORT: u8 = 0x05;
         const EVPD: u8 = 0x01;
@@ -438,19 +442,19 @@ impl Prepared {
             _ if is_pscsi && self.is_data_in() => Kind::DeviceRead,
             _ => Kind::Plain,
         };
-        let amendment = match opcode {
-            raw::MODE_SENSE if is_read_only_member => Amendment::WriteProtect { offset: 2 },
-            raw::MODE_SENSE_10 if is_read_only_member => Amendment::WriteProtect { offset: 3 },
-            _ if kind == Kind::DeviceRead => Amendment::DeviceRead,
+        let fixup = match opcode {
+            raw::MODE_SENSE if is_read_only_member => Fixup::WriteProtect { offset: 2 },
+            raw::MODE_SENSE_10 if is_read_only_member => Fixup::WriteProtect { offset: 3 },
+            _ if kind == Kind::DeviceRead => Fixup::DeviceRead,
             raw::INQUIRY
                 if flags & EVPD != 0 && page == BLOCK_LIMITS && !self.backend.passes_through =>
             {
                 let room = self.raw().data_length;
-                Amendment::BlockLimits { room }
+                Fixup::BlockLimits { room }
             }
-            _ => Amendment::None,
+            _ => Fixup::None,
         };
-        (kind, amendment)
+        (kind, fixup)
     }
 }
 

@@ -21,21 +21,21 @@ use kernel::{
 };
 
 use super::{
-    backend::Unit,
+    backend::LunInfo,
     command::SeCmd,
     disk::{
         Disk,
         MappedLun, //
     },
-    header::Header,
-    inbox::{
-        Chain,
-        Inbox,
+    dynamic::DynamicSession,
+    events::{
+        EventList,
+        LinkList,
         SessionEvent, //
     },
-    member::Member,
+    executable::ExecutableCmd,
+    header::Header,
     quirks,
-    ready::Ready,
     task::{
         Admission,
         Direction,
@@ -52,7 +52,7 @@ use crate::bindings::{
 
 global_lock! {
     // SAFETY: `init` initialises it before there can be a session.
-    unsafe(uninit) static SESSIONS: Mutex<KVVec<(usize, Arc<Inbox>)>> = KVVec::new();
+    unsafe(uninit) static SESSIONS: Mutex<KVVec<(usize, Arc<EventList>)>> = KVVec::new();
 }
 
 /// # Safety
@@ -67,8 +67,8 @@ pub(super) unsafe fn init() {
 /// up.
 pub(super) extern "C" fn close_session(session: *mut raw::se_session) {
     let sessions = SESSIONS.lock();
-    if let Some((_, inbox)) = sessions.iter().find(|entry| entry.0 == session.addr()) {
-        inbox.report(SessionEvent::Close);
+    if let Some((_, events)) = sessions.iter().find(|entry| entry.0 == session.addr()) {
+        events.report(SessionEvent::Close);
     }
 }
 
@@ -83,9 +83,9 @@ fn unlist(session: *mut raw::se_session) {
 }
 
 /// What LIO has for the owner of a session.
-pub(crate) enum Delivery<T, B> {
-    Ready(Ready<T, B>),
-    Finished(SeCmd<T, B>),
+pub(crate) enum CmdEvent<T, B> {
+    Executable(ExecutableCmd<T, B>),
+    Released(SeCmd<T, B>),
 }
 
 /// An initiator's session under an ACL. Dropping it waits for the commands that LIO has.
@@ -94,14 +94,14 @@ pub(crate) enum Delivery<T, B> {
 ///
 /// - `session` is ours, is not stopped, and is listed in [`SESSIONS`].
 /// - `member` is of the same group, and is dropped before `session` is removed. Its commands come
-///   back through `inbox` too.
-/// - The links in `inbox` and `taken` are those of commands of type `SeCmd<T, B>`.
+///   back through `events` too.
+/// - The links in `events` and `taken` are those of commands of type `SeCmd<T, B>`.
 /// - `outstanding` commands were submitted, and have not been handed back as finished.
 pub(crate) struct Session<T, B> {
     session: *mut raw::se_session,
-    member: Option<Member>,
-    inbox: Arc<Inbox>,
-    taken: Chain,
+    member: Option<DynamicSession>,
+    events: Arc<EventList>,
+    taken: LinkList,
     outstanding: usize,
     _tpg: Arc<Tpg>,
     _commands: PhantomData<SeCmd<T, B>>,
@@ -124,7 +124,7 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         if acl.to_bytes().contains(&b'/') {
             return Err(EACCES);
         }
-        let inbox = Arc::new(Inbox::new(report)?, GFP_KERNEL)?;
+        let events = Arc::new(EventList::new(report)?, GFP_KERNEL)?;
         let open = |raw_tpg| {
             let mut sessions = SESSIONS.lock();
             sessions.reserve(1, GFP_KERNEL)?;
@@ -135,7 +135,7 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
                 raw::target_setup_session(raw_tpg, 0, 0, protection, name, ptr::null_mut(), None)
             });
             if let Ok(session) = session {
-                let _ = sessions.push_within_capacity((session.addr(), inbox.clone()));
+                let _ = sessions.push_within_capacity((session.addr(), events.clone()));
             }
             drop(sessions);
             let session = session.inspect_err(|_| unlist(ptr::null_mut()))?;
@@ -144,8 +144,8 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
             let this = Self {
                 session,
                 member: None,
-                inbox,
-                taken: Chain::new(),
+                events,
+                taken: LinkList::new(),
                 outstanding: 0,
                 _tpg: tpg.clone(),
                 _commands: PhantomData,
@@ -159,7 +159,7 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         let mut this = tpg.during_login(false, open).unwrap_or(Err(EACCES))?;
         if let Some(name) = member {
             // SAFETY: By the invariants.
-            let member = unsafe { Member::open(tpg, name) }?;
+            let member = unsafe { DynamicSession::open(tpg, name) }?;
             // INVARIANT: `drop` sees to the order.
             this.member.insert(member).collect_garbage();
         }
@@ -180,7 +180,7 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
     }
 
     /// Starts a SCSI command, whose buffer holds the data if it is a write. This does not wait for a
-    /// backend: a command that needs one comes back as [`Ready`], here or in a later delivery. It
+    /// backend: a command that needs one comes back as [`ExecutableCmd`], here or in a later delivery. It
     /// fails only if LIO does not take the command.
     ///
     /// For an emulated disk, it is the caller that has to keep the order of task attributes.
@@ -189,14 +189,14 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         &mut self,
         command: SeCmd<T, B>,
         task: &Task,
-    ) -> Result<Option<Ready<T, B>>, SeCmd<T, B>> {
+    ) -> Result<Option<ExecutableCmd<T, B>>, SeCmd<T, B>> {
         let route = self.route(task.lun, Some(command.opcode()));
         // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
-        let link = unsafe { command.submit(route, &self.inbox, task) }?;
+        let link = unsafe { command.submit(route, &self.events, task) }?;
         // INVARIANT: It is of our type, and is counted.
         self.outstanding = self.outstanding.wrapping_add(1);
         // SAFETY: LIO has delivered that command for its execution, to us alone.
-        Ok(link.map(|link| unsafe { Ready::from_link(link) }))
+        Ok(link.map(|link| unsafe { ExecutableCmd::from_link(link) }))
     }
 
     /// Starts a task management function. It fails if memory is short.
@@ -216,7 +216,7 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
             return Err(command);
         }
         // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
-        unsafe { command.submit_tmf(session, &self.inbox, (tag, lun), function) }?;
+        unsafe { command.submit_tmf(session, &self.events, (tag, lun), function) }?;
         // INVARIANT: It is of our type, and is counted.
         self.outstanding = self.outstanding.wrapping_add(1);
         Ok(())
@@ -226,9 +226,9 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
 impl<T, B> Session<T, B> {
     /// What `lun` leads to now, if it is mapped.
     #[inline(always)]
-    pub(crate) fn unit(&self, lun: u64) -> Option<Unit> {
+    pub(crate) fn lun_info(&self, lun: u64) -> Option<LunInfo> {
         // SAFETY: By the invariants, and a session holds on to its ACL.
-        unsafe { Unit::find((*self.session).se_node_acl, lun) }
+        unsafe { LunInfo::find((*self.session).se_node_acl, lun) }
     }
 
     pub(crate) fn is_read_only(&self, lun: u64) -> bool {
@@ -248,8 +248,8 @@ impl<T, B> Session<T, B> {
     pub(crate) fn is_wrong_direction(&self, lun: u64, cdb: &[u8], direction: Direction) -> bool {
         quirks::contradicts_a_disk(cdb, direction)
             && !self
-                .unit(lun)
-                .is_some_and(|unit| unit.backend.passes_through)
+                .lun_info(lun)
+                .is_some_and(|lun_info| lun_info.backend.passes_through)
     }
 
     /// How many commands were submitted, and have not been handed back as finished.
@@ -262,12 +262,12 @@ impl<T, B> Session<T, B> {
         self.outstanding == 0
     }
 
-    /// The oldest delivery. Until the next [`Session::park`], none is reported.
+    /// The oldest delivery. Until the next [`Session::arm`], none is reported.
     #[inline(always)]
-    pub(crate) fn take(&mut self) -> Option<Delivery<T, B>> {
+    pub(crate) fn take(&mut self) -> Option<CmdEvent<T, B>> {
         if self.taken.is_empty() {
             // INVARIANT: The links come from the inbox.
-            self.taken = self.inbox.take();
+            self.taken = self.events.take();
         }
         let link = self.taken.pop()?;
         // SAFETY: By the invariants, it is the link of a command of our type, which is now ours.
@@ -275,18 +275,20 @@ impl<T, B> Session<T, B> {
         // SAFETY: The same.
         if unsafe { (*header).execution.is_some() } {
             // SAFETY: By the header's invariants, the command is waiting for its execution.
-            return Some(Delivery::Ready(unsafe { Ready::from_link(link) }));
+            return Some(CmdEvent::Executable(unsafe {
+                ExecutableCmd::from_link(link)
+            }));
         }
         // INVARIANT: It is handed back.
         self.outstanding = self.outstanding.wrapping_sub(1);
         // SAFETY: By the header's invariants, the command is released.
-        Some(Delivery::Finished(unsafe { SeCmd::from_raw(header) }))
+        Some(CmdEvent::Released(unsafe { SeCmd::from_raw(header) }))
     }
 
-    /// Asks for a [`SessionEvent::Delivery`]. False if there is one to take already.
+    /// Asks for a [`SessionEvent::Cmd`]. False if there is one to take already.
     #[inline]
-    pub(crate) fn park(&mut self) -> bool {
-        self.taken.is_empty() && self.inbox.park()
+    pub(crate) fn arm(&mut self) -> bool {
+        self.taken.is_empty() && self.events.arm()
     }
 }
 
@@ -300,7 +302,7 @@ impl<T, B> Drop for Session<T, B> {
         }
         self.member = None;
         // SAFETY: By the invariants. This waits for the last `release_cmd` to return, and for the
-        // grace period of `percpu_ref_kill_and_confirm()`, which covers the last `deliver`.
+        // grace period of `percpu_ref_kill_and_confirm()`, which covers the last `execute_cmd`.
         unsafe {
             raw::target_stop_session(self.session);
             raw::target_wait_for_sess_cmds(self.session);

@@ -2,7 +2,7 @@
 
 //! What a command asks of LIO, and how it ends.
 
-use super::backend::Backend;
+use super::backend::DeviceId;
 use crate::bindings::raw;
 
 /// The way data moves, seen from the initiator.
@@ -108,7 +108,7 @@ pub(super) enum Admission {
     ByLio,
     /// The ACL that a member shares, which has decided this.
     Member {
-        backend: Backend,
+        backend: DeviceId,
         is_read_only: bool,
     },
     OutOfMemory,

@@ -14,14 +14,14 @@ use kernel::{
 };
 
 use super::{
+    accounting::SqAccounting,
     buffer::{
+        AllocMode,
         DataBuffer,
-        Span,
-        Urgency, //
+        Span, //
     },
     device::Device,
     dma::Mapping,
-    ledger::Ledger,
     wr::Op, //
 };
 use crate::bindings::{
@@ -30,7 +30,7 @@ use crate::bindings::{
 };
 
 /// A send queue maps no further piece while it has this many bytes mapped.
-const WINDOW_BYTES: usize = 512 << 10;
+const MAX_MAPPED_BYTES: usize = 512 << 10;
 /// What queues, which stay mapped, have to leave for transfers and for other devices.
 const HEADROOM_BYTES: usize = 4 << 20;
 /// The size of the mappings with which that is tried out.
@@ -41,13 +41,13 @@ const PROBE_BYTES: usize = 128 << 10;
 /// # Invariants
 ///
 /// `mapping` is ours, has `len` bytes, and is in the direction of `op`.
-struct Lease {
+struct TransientMap {
     mapping: Mapping,
     len: usize,
     op: Op,
 }
 
-impl Lease {
+impl TransientMap {
     fn direction(op: Op) -> raw::dma_data_direction {
         match op {
             Op::Read => raw::DMA_FROM_DEVICE,
@@ -57,7 +57,7 @@ impl Lease {
 
     /// # Safety
     ///
-    /// As for [`Mapping::new`], until [`Lease::end`].
+    /// As for [`Mapping::new`], until [`TransientMap::end`].
     unsafe fn new(device: &Device, op: Op, cpu: NonNull<u8>, len: usize) -> Result<Self> {
         // SAFETY: By the function's requirements.
         let mapping = unsafe { Mapping::new(device, cpu, len, Self::direction(op)) }?;
@@ -67,7 +67,7 @@ impl Lease {
 
     /// # Safety
     ///
-    /// `device` is that of [`Lease::new`], and is done with the memory.
+    /// `device` is that of [`TransientMap::new`], and is done with the memory.
     unsafe fn end(self, device: &Device) {
         let direction = Self::direction(self.op);
         // SAFETY: By the invariants and the function's requirements.
@@ -80,18 +80,18 @@ pub(super) fn check_headroom(device: &Device) -> Result {
     if !device.bounces() {
         return Ok(());
     }
-    let probe = DataBuffer::unmapped(device, device.node(), PROBE_BYTES, Urgency::Normal)?;
+    let probe = DataBuffer::unmapped(device, device.node(), PROBE_BYTES, AllocMode::Normal)?;
     let (cpu, len) = probe.piece(0, PROBE_BYTES).ok_or(EINVAL)?;
     let count = HEADROOM_BYTES.checked_div(len).ok_or(EINVAL)?;
-    let mut leases = KVVec::with_capacity(count, GFP_KERNEL)?;
+    let mut maps = KVVec::with_capacity(count, GFP_KERNEL)?;
     let result = (0..count).try_for_each(|_| {
         // SAFETY: `probe` outlives the leases, which all end below.
-        let lease = unsafe { Lease::new(device, Op::Write, cpu, len) }?;
-        Ok(leases.push_within_capacity(lease)?)
+        let map = unsafe { TransientMap::new(device, Op::Write, cpu, len) }?;
+        Ok(maps.push_within_capacity(map)?)
     });
-    for lease in leases {
+    for map in maps {
         // SAFETY: The device was never told of it.
-        unsafe { lease.end(device) };
+        unsafe { map.end(device) };
     }
     result
 }
@@ -101,34 +101,34 @@ pub(super) fn check_headroom(device: &Device) -> Result {
 /// # Invariants
 ///
 /// Each lease is of `device`. `bytes` is the sum of their lengths.
-pub(super) struct Window {
+pub(super) struct BounceMaps {
     device: Device,
     /// The piece that is being staged, and how many of its bytes are. Its list has room for it.
-    open: Option<(Lease, usize)>,
-    /// Each with the [`Ledger`]'s mark for its last request.
-    reads: Fifo<(Lease, u64)>,
-    writes: Fifo<(Lease, u64)>,
+    open: Option<(TransientMap, usize)>,
+    /// Each with the [`SqAccounting`]'s mark for its last request.
+    reads: Fifo<(TransientMap, u64)>,
+    writes: Fifo<(TransientMap, u64)>,
     bytes: usize,
     has_failed_to_map: bool,
 }
 
 // SAFETY: The mappings belong to this value and to no thread.
-unsafe impl Send for Window {}
+unsafe impl Send for BounceMaps {}
 
-impl Window {
+impl BounceMaps {
     pub(super) fn new(device: &Device) -> Result<Self> {
         // INVARIANT: There is no lease yet.
         Ok(Self {
             device: device.clone(),
             open: None,
-            reads: Fifo::new(WINDOW_BYTES / PAGE_SIZE)?,
-            writes: Fifo::new(WINDOW_BYTES / PAGE_SIZE)?,
+            reads: Fifo::new(MAX_MAPPED_BYTES / PAGE_SIZE)?,
+            writes: Fifo::new(MAX_MAPPED_BYTES / PAGE_SIZE)?,
             bytes: 0,
             has_failed_to_map: false,
         })
     }
 
-    fn list(&mut self, op: Op) -> &mut Fifo<(Lease, u64)> {
+    fn list(&mut self, op: Op) -> &mut Fifo<(TransientMap, u64)> {
         match op {
             Op::Read => &mut self.reads,
             Op::Write => &mut self.writes,
@@ -145,69 +145,69 @@ impl Window {
     /// # Safety
     ///
     /// `rest` is contiguous page memory, from the first byte of a transfer for `op` that
-    /// [`Window::advance`] has not passed. The transfers before it were passed whole. Nothing else
-    /// uses or frees the memory until [`Window::release`] has seen its requests done, or the window
-    /// is dropped. That happens only once the device is done, or after [`Window::leak`].
+    /// [`BounceMaps::advance`] has not passed. The transfers before it were passed whole. Nothing else
+    /// uses or frees the memory until [`BounceMaps::release`] has seen its requests done, or the window
+    /// is dropped. That happens only once the device is done, or after [`BounceMaps::leak`].
     pub(super) unsafe fn span(
         &mut self,
         op: Op,
         (cpu, rest): (NonNull<u8>, usize),
         len: usize,
     ) -> Option<Span> {
-        if self.open.is_none() && self.bytes < WINDOW_BYTES && !self.list(op).is_full() {
+        if self.open.is_none() && self.bytes < MAX_MAPPED_BYTES && !self.list(op).is_full() {
             // SAFETY: By the function's requirements.
-            let map = |len| unsafe { Lease::new(&self.device, op, cpu, len) }.ok();
+            let try_map = |len| unsafe { TransientMap::new(&self.device, op, cpu, len) }.ok();
             // What is free may be scattered.
-            let lease = map(rest).or_else(|| (rest > PAGE_SIZE).then(|| map(PAGE_SIZE))?);
-            self.has_failed_to_map = lease.is_none();
-            let lease = lease?;
+            let map = try_map(rest).or_else(|| (rest > PAGE_SIZE).then(|| try_map(PAGE_SIZE))?);
+            self.has_failed_to_map = map.is_none();
+            let map = map?;
             // INVARIANT: The lease is of our device, and is counted. Its list was seen to have room.
-            self.bytes = self.bytes.wrapping_add(lease.len);
-            self.open = Some((lease, 0));
+            self.bytes = self.bytes.wrapping_add(map.len);
+            self.open = Some((map, 0));
         }
-        let (lease, staged) = self.open.as_ref()?;
+        let (map, staged) = self.open.as_ref()?;
         Some(Span {
             cpu: cpu.as_ptr(),
-            dma: lease.mapping.dma.wrapping_add(*staged as u64),
-            len: len.min(lease.len.wrapping_sub(*staged)),
+            dma: map.mapping.dma.wrapping_add(*staged as u64),
+            len: len.min(map.len.wrapping_sub(*staged)),
         })
     }
 
     /// Notes that the request with `mark`, which is signalled, names `span`.
     pub(super) fn advance(&mut self, span: &Span, mark: u64) -> Result {
-        let open = self.open.take_if(|(lease, staged)| {
+        let open = self.open.take_if(|(map, staged)| {
             *staged = staged.wrapping_add(span.len);
-            *staged == lease.len
+            *staged == map.len
         });
-        open.map_or(Ok(()), |(lease, _)| self.list(lease.op).push((lease, mark)))
+        open.map_or(Ok(()), |(map, _)| self.list(map.op).push((map, mark)))
     }
 
     /// Unmaps the pieces whose requests have completed, which for a READ brings the data in.
     ///
     /// # Safety
     ///
-    /// The marks are those of `ledger`, which lets go only of what the device is done with.
+    /// The marks are those of `accounting`, which lets go only of what the device is done with.
     #[inline(never)]
-    pub(super) unsafe fn release(&mut self, ledger: &Ledger) {
+    pub(super) unsafe fn release(&mut self, accounting: &SqAccounting) {
         for op in [Op::Read, Op::Write] {
-            let is_done = |(_, mark): &(Lease, u64)| ledger.is_done(op, *mark);
+            let is_done = |(_, mark): &(TransientMap, u64)| accounting.is_done(op, *mark);
             while self.list(op).front().is_some_and(is_done) {
-                if let Some((lease, _)) = self.list(op).pop() {
+                if let Some((map, _)) = self.list(op).pop() {
                     // INVARIANT: The lease has left its list.
-                    self.bytes = self.bytes.wrapping_sub(lease.len);
+                    self.bytes = self.bytes.wrapping_sub(map.len);
                     // SAFETY: By the invariants and the function's requirements.
-                    unsafe { lease.end(&self.device) };
+                    unsafe { map.end(&self.device) };
                 }
             }
         }
     }
 
-    fn take_any(&mut self) -> Option<Lease> {
-        let open = self.open.take().map(|(lease, _)| lease);
-        let lease = open.or_else(|| Some(self.reads.pop().or_else(|| self.writes.pop())?.0))?;
+    fn take_any(&mut self) -> Option<TransientMap> {
+        let open = self.open.take().map(|(map, _)| map);
+        let map = open.or_else(|| Some(self.reads.pop().or_else(|| self.writes.pop())?.0))?;
         // INVARIANT: The lease is no longer in the window.
-        self.bytes = self.bytes.wrapping_sub(lease.len);
-        Some(lease)
+        self.bytes = self.bytes.wrapping_sub(map.len);
+        Some(map)
     }
 
     /// Leaves the pieces to the device for ever.
@@ -216,11 +216,11 @@ impl Window {
     }
 }
 
-impl Drop for Window {
+impl Drop for BounceMaps {
     fn drop(&mut self) {
-        while let Some(lease) = self.take_any() {
+        while let Some(map) = self.take_any() {
             // SAFETY: By the invariants, and the requirements of `span`.
-            unsafe { lease.end(&self.device) };
+            unsafe { map.end(&self.device) };
         }
     }
 }

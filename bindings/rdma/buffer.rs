@@ -21,11 +21,11 @@ use kernel::{
 };
 
 use super::{
+    device::Device,
     dma::{
         Mapping,
         Owner, //
-    },
-    Device, //
+    }, //
 };
 use crate::bindings::{
     kext::{
@@ -46,7 +46,7 @@ const CHUNK_SIZES: [usize; 3] = [128 << 10, 16 << 10, PAGE_SIZE];
 
 /// How hard to try for a buffer's memory. No way calls the OOM killer for its pages.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Urgency {
+pub(crate) enum AllocMode {
     /// Takes only what is free, and never sleeps for more.
     Quick,
     Normal,
@@ -54,7 +54,7 @@ pub(crate) enum Urgency {
     Reserves,
 }
 
-impl Urgency {
+impl AllocMode {
     fn page_flags(self) -> raw::gfp_t {
         use kernel::bindings::{GFP_ATOMIC, GFP_KERNEL, GFP_NOWAIT};
         match self {
@@ -131,9 +131,9 @@ impl Pages {
         node: Node,
         capacity: usize,
         chunk_size: usize,
-        urgency: Urgency,
+        mode: AllocMode,
     ) -> Result<Self> {
-        let flags = urgency.flags() | __GFP_NOWARN;
+        let flags = mode.flags() | __GFP_NOWARN;
         let (shift, entries) = (chunk_size.trailing_zeros(), capacity >> PAGE_SHIFT);
         // INVARIANT: There is no chunk yet.
         let mut this = Self {
@@ -145,7 +145,7 @@ impl Pages {
             cut: capacity,
         };
         for _ in 0..capacity >> shift {
-            this.add_chunk(node, urgency)?;
+            this.add_chunk(node, mode)?;
         }
 
         // SAFETY: There is room for `entries` entries.
@@ -168,11 +168,10 @@ impl Pages {
         self.shift - PAGE_SHIFT as u32
     }
 
-    fn add_chunk(&mut self, node: Node, urgency: Urgency) -> Result {
-        self.chunks.reserve(1, urgency.flags())?;
+    fn add_chunk(&mut self, node: Node, mode: AllocMode) -> Result {
+        self.chunks.reserve(1, mode.flags())?;
         // SAFETY: By the node's invariant.
-        let cpu =
-            unsafe { raw::get_zeroed_pages(node.as_raw(), self.order(), urgency.page_flags()) };
+        let cpu = unsafe { raw::get_zeroed_pages(node.as_raw(), self.order(), mode.page_flags()) };
         let cpu = NonNull::new(cpu.cast()).ok_or(ENOMEM)?;
         // INVARIANT: The chunk is zeroed and ours. Room for it was reserved.
         Ok(self.chunks.push_within_capacity(Chunk::Unmapped(cpu))?)
@@ -241,10 +240,10 @@ pub(super) struct Span {
 impl DataBuffer {
     /// `capacity` is a whole number of pages, and either a power of two or a multiple of 128 KiB.
     /// The pages come from the node of the calling CPU.
-    pub(crate) fn new(device: &Device, capacity: usize, urgency: Urgency) -> Result<Self> {
+    pub(crate) fn new(device: &Device, capacity: usize, mode: AllocMode) -> Result<Self> {
         match device.bounces() {
-            true => Self::unmapped(device, Node::LOCAL, capacity, urgency),
-            false => Self::mapped(device, Node::LOCAL, capacity, urgency),
+            true => Self::unmapped(device, Node::LOCAL, capacity, mode),
+            false => Self::mapped(device, Node::LOCAL, capacity, mode),
         }
     }
 
@@ -253,9 +252,9 @@ impl DataBuffer {
         device: &Device,
         node: Node,
         capacity: usize,
-        urgency: Urgency,
+        mode: AllocMode,
     ) -> Result<Self> {
-        let mut buffer = Self::unmapped(device, node, capacity, urgency)?;
+        let mut buffer = Self::unmapped(device, node, capacity, mode)?;
         buffer.0.map()?;
         // A new mapping belongs to the device.
         buffer.sync(0..capacity, Owner::Cpu);
@@ -267,19 +266,19 @@ impl DataBuffer {
         device: &Device,
         node: Node,
         capacity: usize,
-        urgency: Urgency,
+        mode: AllocMode,
     ) -> Result<Self> {
         let is_whole = |size: usize| capacity >= size && capacity & (size - 1) == 0;
         if !is_whole(PAGE_SIZE) || !(capacity.is_power_of_two() || is_whole(CHUNK_SIZES[0])) {
             return Err(EINVAL);
         }
         let mut tried = 0;
-        for &size in urgency.chunk_sizes() {
+        for &size in mode.chunk_sizes() {
             let size = size.clamp(PAGE_SIZE, capacity);
             if size != tried {
                 tried = size;
-                if let Ok(pages) = Pages::new(device, node, capacity, size, urgency) {
-                    return Ok(Self(KBox::new(pages, urgency.flags())?));
+                if let Ok(pages) = Pages::new(device, node, capacity, size, mode) {
+                    return Ok(Self(KBox::new(pages, mode.flags())?));
                 }
             }
         }

@@ -18,7 +18,7 @@ use kernel::{
 use super::device::{
     name_of,
     Device,
-    Presence, //
+    DeviceOwner, //
 };
 use crate::bindings::{
     kext::hook::{
@@ -53,7 +53,7 @@ struct Context<C> {
 /// The client data of a device. The fields are dropped in this order.
 struct Attached<C: Client> {
     _attachment: C::Attachment,
-    _presence: Presence,
+    _owner: DeviceOwner,
 }
 
 /// A registered client. Dropping it removes every device.
@@ -99,11 +99,11 @@ impl<C: Client> Registration<C> {
             // SAFETY: The context is installed for as long as the client is registered.
             let context = unsafe { CLIENT.get::<Context<C>>() };
             // SAFETY: The device is usable until `remove` returns, or until this function does if
-            // it fails. `presence` is dropped by then.
-            let presence = unsafe { Presence::new(device) }?;
+            // it fails. `owner` is dropped by then.
+            let owner = unsafe { DeviceOwner::new(device) }?;
             let attached = Attached::<C> {
-                _attachment: C::add(&context.client, presence.device())?,
-                _presence: presence,
+                _attachment: C::add(&context.client, owner.device())?,
+                _owner: owner,
             };
             let data = KBox::new(attached, GFP_KERNEL)?.into_foreign();
             // SAFETY: The core is adding this client to this device.

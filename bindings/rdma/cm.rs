@@ -23,17 +23,17 @@ use super::{
         Handler,
         Id, //
     },
-    device::Device,
-    handover::{
-        Handover,
-        Progress, //
+    connection::{
+        CmConnection,
+        CmState, //
     },
+    device::Device,
     qp::QueuePair, //
 };
 use crate::bindings::{
     kext::{
         net::Net,
-        work::Bell, //
+        work::WorkHandle, //
     },
     raw, //
 };
@@ -167,7 +167,7 @@ impl<'a> ConnectRequest<'a> {
     pub(super) fn finish(self) -> c_int {
         if self.accepted {
             // SAFETY: By the invariants.
-            unsafe { Handler::note(self.id, Progress::Accepted) };
+            unsafe { Handler::note(self.id, CmState::Accepted) };
             0
         } else {
             ECONNREFUSED.to_errno()
@@ -240,15 +240,15 @@ impl<'a> ConnectRequest<'a> {
     /// Connects the queue pair that `qp` finds in `owner`, which must be new, and tells the peer
     /// `data`. `read_depth` is the most RDMA READs to have outstanding in each direction.
     ///
-    /// After success, `owner` can be taken from `handover` once the listener's callback has
-    /// returned. `bell` rings then, and after each later step of [`Progress`]. After a failure,
-    /// `owner` has been dropped. Either way, `handover` serves no other request.
+    /// After success, `owner` can be taken from `cm` once the listener's callback has
+    /// returned. `work` rings then, and after each later step of [`CmState`]. After a failure,
+    /// `owner` has been dropped. Either way, `cm` serves no other request.
     pub(crate) fn accept<O: Send + 'static, T>(
         &mut self,
         mut owner: O,
         qp: fn(&mut O) -> &mut QueuePair<T>,
-        handover: &Arc<Handover<O>>,
-        bell: Bell,
+        cm: &Arc<CmConnection<O>>,
+        work: WorkHandle,
         read_depth: u8,
         data: &[u8],
     ) -> Result {
@@ -257,7 +257,7 @@ impl<'a> ConnectRequest<'a> {
         {
             return Err(EINVAL);
         }
-        let handler = Handler::new(handover, bell)?;
+        let handler = Handler::new(cm, work)?;
 
         let attributes = qp.device().attributes();
         let (peer_answers, peer_sends) = self.peer_depths.unwrap_or((read_depth, read_depth));
@@ -277,7 +277,7 @@ impl<'a> ConnectRequest<'a> {
         // SAFETY: The ID is on that device, and the core leaves it to us now that it is accepted.
         let id = unsafe { CmId::new(self.id, handler, qp.device()) };
         qp.attach(id);
-        handover.put(owner);
+        cm.put(owner);
         Ok(())
     }
 

@@ -10,16 +10,16 @@ use kernel::{
 
 use super::{
     ah::Ah,
-    device::Device,
-    handover::{
-        Handover,
-        Progress, //
-    }, //
+    connection::{
+        CmConnection,
+        CmState, //
+    },
+    device::Device, //
 };
 use crate::bindings::{
     kext::{
         hook::Hook,
-        work::Bell, //
+        work::WorkHandle, //
     },
     raw, //
 };
@@ -56,21 +56,24 @@ impl Id {
     }
 }
 
-type ProgressHook = Hook<dyn Fn(Progress) + Send + Sync>;
+type StateHook = Hook<dyn Fn(CmState) + Send + Sync>;
 
 /// The handler of a connection's ID. It runs none of the driver's code.
-pub(super) struct Handler(Pin<KBox<ProgressHook>>);
+pub(super) struct Handler(Pin<KBox<StateHook>>);
 
 impl Handler {
-    /// Claims `handover`, to note each event there and then ring `bell`.
-    pub(super) fn new<O: Send + 'static>(handover: &Arc<Handover<O>>, bell: Bell) -> Result<Self> {
-        handover.claim()?;
-        let handover = handover.clone();
-        let note = move |progress| {
-            handover.advance(progress);
-            bell.ring();
+    /// Claims `cm`, to note each event there and then ring `work`.
+    pub(super) fn new<O: Send + 'static>(
+        cm: &Arc<CmConnection<O>>,
+        work: WorkHandle,
+    ) -> Result<Self> {
+        cm.claim()?;
+        let cm = cm.clone();
+        let note = move |state| {
+            cm.advance(state);
+            work.enqueue();
         };
-        ProgressHook::new(KBox::new(note, GFP_KERNEL)?).map(Self)
+        StateHook::new(KBox::new(note, GFP_KERNEL)?).map(Self)
     }
 
     /// Makes this the handler of `id`.
@@ -98,7 +101,7 @@ impl Handler {
     /// # Safety
     ///
     /// The caller runs in a handler of `id`, which is that of a [`CmId`].
-    pub(super) unsafe fn note(id: Id, progress: Progress) {
+    pub(super) unsafe fn note(id: Id, state: CmState) {
         let context = match id {
             // SAFETY: Destroying the ID waits for its handler.
             Id::Ib(id) => unsafe { (*id).context },
@@ -106,8 +109,8 @@ impl Handler {
             Id::Rdma(id) => unsafe { (*id).context },
         };
         // SAFETY: By the invariants of `CmId`, which frees the hook after it has destroyed the ID.
-        let note = unsafe { ProgressHook::closure(context) };
-        note(progress);
+        let note = unsafe { StateHook::closure(context) };
+        note(state);
     }
 
     /// # Safety
@@ -115,17 +118,17 @@ impl Handler {
     /// Only IB/CM calls this, as the handler of a [`CmId`].
     unsafe extern "C" fn ib_event(id: *mut raw::ib_cm_id, event: *const raw::ib_cm_event) -> c_int {
         // SAFETY: The event is valid for the call.
-        let progress = match unsafe { (*event).event } {
-            raw::IB_CM_RTU_RECEIVED | raw::IB_CM_USER_ESTABLISHED => Progress::Established,
+        let state = match unsafe { (*event).event } {
+            raw::IB_CM_RTU_RECEIVED | raw::IB_CM_USER_ESTABLISHED => CmState::Established,
             raw::IB_CM_DREQ_RECEIVED
             | raw::IB_CM_DREP_RECEIVED
             | raw::IB_CM_DREQ_ERROR
-            | raw::IB_CM_TIMEWAIT_EXIT => Progress::Disconnected,
-            raw::IB_CM_REJ_RECEIVED | raw::IB_CM_REP_ERROR => Progress::Failed,
+            | raw::IB_CM_TIMEWAIT_EXIT => CmState::Disconnected,
+            raw::IB_CM_REJ_RECEIVED | raw::IB_CM_REP_ERROR => CmState::Failed,
             _ => return 0,
         };
         // SAFETY: By the function's requirements.
-        unsafe { Self::note(Id::Ib(id), progress) };
+        unsafe { Self::note(Id::Ib(id), state) };
         0
     }
 
@@ -137,18 +140,18 @@ impl Handler {
         event: *mut raw::rdma_cm_event,
     ) -> c_int {
         // SAFETY: The event is valid for the call.
-        let progress = match unsafe { (*event).event } {
-            raw::RDMA_CM_EVENT_ESTABLISHED => Progress::Established,
+        let state = match unsafe { (*event).event } {
+            raw::RDMA_CM_EVENT_ESTABLISHED => CmState::Established,
             raw::RDMA_CM_EVENT_DISCONNECTED
             | raw::RDMA_CM_EVENT_TIMEWAIT_EXIT
-            | raw::RDMA_CM_EVENT_DEVICE_REMOVAL => Progress::Disconnected,
+            | raw::RDMA_CM_EVENT_DEVICE_REMOVAL => CmState::Disconnected,
             raw::RDMA_CM_EVENT_REJECTED
             | raw::RDMA_CM_EVENT_UNREACHABLE
-            | raw::RDMA_CM_EVENT_CONNECT_ERROR => Progress::Failed,
+            | raw::RDMA_CM_EVENT_CONNECT_ERROR => CmState::Failed,
             _ => return 0,
         };
         // SAFETY: By the function's requirements.
-        unsafe { Self::note(Id::Rdma(id), progress) };
+        unsafe { Self::note(Id::Rdma(id), state) };
         0
     }
 }

@@ -15,7 +15,7 @@ use kernel::{
 
 use super::{
     device::Device,
-    wr::Cookie, //
+    wr::WrId, //
 };
 use crate::bindings::{
     kext::hook::Hook,
@@ -30,16 +30,16 @@ pub(super) const COMPLETION: raw::ib_event_type = raw::ib_event_type::MAX;
 
 /// The status of a work request that failed. The queue pair is of no further use.
 #[derive(Clone, Copy)]
-pub(crate) struct Fault(raw::ib_wc_status);
+pub(crate) struct WcStatus(raw::ib_wc_status);
 
-impl Fault {
+impl WcStatus {
     /// Whether the request was merely flushed, as happens when the peer disconnects.
     pub(crate) fn is_flush(self) -> bool {
         self.0 == raw::IB_WC_WR_FLUSH_ERR
     }
 }
 
-impl core::fmt::Display for Fault {
+impl core::fmt::Display for WcStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SAFETY: It returns a static C string for any number.
         let text = unsafe { CStr::from_char_ptr(raw::ib_wc_status_msg(self.0)) };
@@ -47,7 +47,7 @@ impl core::fmt::Display for Fault {
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for WcStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         core::fmt::Display::fmt(self, f)
     }
@@ -56,27 +56,27 @@ impl fmt::Display for Fault {
 /// The end of one work request.
 #[derive(Zeroable)]
 #[repr(transparent)]
-pub(super) struct Completion {
+pub(super) struct WorkCompletion {
     wc: raw::ib_wc,
 }
 
-impl Completion {
+impl WorkCompletion {
     #[inline]
-    pub(super) fn cookie(&self) -> Cookie {
+    pub(super) fn wr_id(&self) -> WrId {
         // SAFETY: The union started out zeroed, and any bits are a valid number.
-        Cookie::unpack(unsafe { self.wc.__bindgen_anon_1.wr_id })
+        WrId::unpack(unsafe { self.wc.__bindgen_anon_1.wr_id })
     }
 
     #[inline]
-    pub(super) fn fault(&self) -> Option<Fault> {
-        (self.wc.status != raw::IB_WC_SUCCESS).then_some(Fault(self.wc.status))
+    pub(super) fn error(&self) -> Option<WcStatus> {
+        (self.wc.status != raw::IB_WC_SUCCESS).then_some(WcStatus(self.wc.status))
     }
 
     /// How many bytes a receive wrote to its buffer, unless it failed.
     #[inline]
     pub(super) fn received(&self) -> Option<u32> {
         // Other kinds of receive have a length too, but leave the buffer alone.
-        self.fault().is_none().then_some(match self.wc.opcode {
+        self.error().is_none().then_some(match self.wc.opcode {
             raw::IB_WC_RECV => self.wc.byte_len,
             _ => 0,
         })
@@ -90,7 +90,7 @@ type EventHook = Hook<dyn Fn(raw::ib_event_type) + Send + Sync>;
 /// `cq` is ours, is on `device`, and has `hook` as its context.
 pub(super) struct CompletionQueue {
     cq: *mut raw::ib_cq,
-    batch: KBox<[Completion; POLL_BATCH]>,
+    batch: KBox<[WorkCompletion; POLL_BATCH]>,
     hook: ManuallyDrop<Pin<KBox<EventHook>>>,
     device: Device,
 }
@@ -136,14 +136,14 @@ impl CompletionQueue {
 
     /// Takes up to [`POLL_BATCH`] completions off the queue.
     #[inline]
-    pub(super) fn poll(&mut self) -> Result<&[Completion], Fault> {
+    pub(super) fn poll(&mut self) -> Result<&[WorkCompletion], WcStatus> {
         let batch = self.batch.as_mut_ptr().cast();
         // SAFETY: By the invariants, and there is room for that many completions.
         let count = unsafe { raw::ib_poll_cq(self.cq, POLL_BATCH as c_int, batch) };
         let batch = usize::try_from(count)
             .ok()
             .and_then(|count| self.batch.get(..count));
-        batch.ok_or(Fault(raw::IB_WC_GENERAL_ERR))
+        batch.ok_or(WcStatus(raw::IB_WC_GENERAL_ERR))
     }
 
     /// Asks for a [`COMPLETION`]. False if one may have been missed.

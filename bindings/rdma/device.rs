@@ -61,14 +61,14 @@ impl Drop for Inner {
 ///
 /// # Invariants
 ///
-/// Both are usable, because their [`Presence`] cannot be dropped before this is.
+/// Both are usable, because their [`DeviceOwner`] cannot be dropped before this is.
 #[derive(Clone)]
 pub(crate) struct Device(Arc<Inner>);
 
 /// The first reference to a device. Dropping it waits for all the others to be dropped.
-pub(super) struct Presence(ManuallyDrop<Device>);
+pub(super) struct DeviceOwner(ManuallyDrop<Device>);
 
-impl Presence {
+impl DeviceOwner {
     /// # Safety
     ///
     /// `device` stays usable until the result has been dropped.
@@ -99,7 +99,7 @@ impl Presence {
     }
 }
 
-impl Drop for Presence {
+impl Drop for DeviceOwner {
     fn drop(&mut self) {
         let unused = self.device().0.unused.clone();
         // SAFETY: The field is not used again.

@@ -9,7 +9,7 @@ use core::{
 
 use kernel::prelude::*;
 
-use super::Device;
+use super::device::Device;
 use crate::bindings::raw;
 
 /// Contiguous memory that is mapped for a device. Its owner remembers the device, the length and

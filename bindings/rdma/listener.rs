@@ -11,8 +11,8 @@ use kernel::{
 };
 
 use super::{
-    ConnectRequest,
-    Device, //
+    cm::ConnectRequest,
+    device::Device, //
 };
 use crate::bindings::{
     kext::{

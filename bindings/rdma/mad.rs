@@ -17,7 +17,7 @@ use super::{
         Ah,
         AhAttr, //
     },
-    Device, //
+    device::Device, //
 };
 use crate::bindings::{
     kext::hook::Hook,

@@ -5,26 +5,25 @@
 //! Every object here holds a [`Device`], and removal of the adapter waits for the last of those.
 //! So no verb can reach an adapter that is gone.
 
+mod accounting;
 mod address;
 mod ah;
 mod bounce;
 mod buffer;
-mod chain;
 mod client;
 mod cm;
 mod cm_id;
+mod connection;
 mod cq;
 mod device;
 mod dma;
-mod handover;
-mod ledger;
 mod listener;
 mod mad;
+mod mr_pool;
 mod payload;
 mod ping;
 mod qp;
 mod receive;
-mod region;
 mod ring;
 mod send;
 mod wr;
@@ -33,8 +32,8 @@ mod zeroable;
 pub(crate) use self::{
     address::PortAddress,
     buffer::{
-        DataBuffer,
-        Urgency, //
+        AllocMode,
+        DataBuffer, //
     },
     client::{
         Client,
@@ -44,15 +43,15 @@ pub(crate) use self::{
         ConnectRequest,
         Origin, //
     },
-    cq::Fault,
+    connection::{
+        CmConnection,
+        CmState, //
+    },
+    cq::WcStatus,
     device::{
         Device,
         DeviceEvent,
         EventHandler, //
-    },
-    handover::{
-        Handover,
-        Progress, //
     },
     listener::Listener,
     mad::MadAgent,

@@ -32,7 +32,7 @@ use super::{
     cm_id::CmId,
     cq::{
         CompletionQueue,
-        Fault,
+        WcStatus,
         COMPLETION,
         POLL_BATCH, //
     },
@@ -45,8 +45,8 @@ use super::{
     ring::Immediate,
     send::SendQueue,
     wr::{
-        Cookie,
-        Op, //
+        Op,
+        WrId, //
     }, //
 };
 use crate::bindings::raw;
@@ -248,32 +248,32 @@ impl<T> QueuePair<T> {
     ///
     /// Their effects show in [`QueuePair::message`] and [`QueuePair::reap`].
     #[inline]
-    pub(crate) fn poll(&mut self) -> Result<bool, Fault> {
-        let (more, fault) = self.poll_batch();
-        fault.map_or(Ok(more), Err)
+    pub(crate) fn poll(&mut self) -> Result<bool, WcStatus> {
+        let (more, error) = self.poll_batch();
+        error.map_or(Ok(more), Err)
     }
 
-    fn poll_batch(&mut self) -> (bool, Option<Fault>) {
-        let (batch, mut fault) = match self.cq.poll() {
+    fn poll_batch(&mut self) -> (bool, Option<WcStatus>) {
+        let (batch, mut error) = match self.cq.poll() {
             Ok(batch) => (batch, None),
-            Err(fault) => (&[][..], Some(fault)),
+            Err(error) => (&[][..], Some(error)),
         };
         for completion in batch {
-            fault = fault.or(completion.fault());
-            match completion.cookie() {
+            error = error.or(completion.error());
+            match completion.wr_id() {
                 // SAFETY: By the invariants, our receive queue posted it.
-                Cookie::Receive(index) => unsafe {
+                WrId::Receive(index) => unsafe {
                     self.receive.completed(index, completion.received())
                 },
                 // SAFETY: By the invariants, our send queue posted it.
-                cookie => unsafe { self.send.completed(cookie, completion.fault().is_none()) },
+                wr_id => unsafe { self.send.completed(wr_id, completion.error().is_none()) },
             }
         }
-        if fault.is_some() {
+        if error.is_some() {
             self.state = State::Failed;
         }
         self.completions = self.completions.wrapping_add(batch.len());
-        (batch.len() == POLL_BATCH, fault)
+        (batch.len() == POLL_BATCH, error)
     }
 
     /// How many completions have been taken in, as a number that wraps.
@@ -387,8 +387,8 @@ impl<T> QueuePair<T> {
 
     /// Ends the open transfer. Unless all its bytes are staged, this fails and leaves it open.
     #[inline]
-    pub(crate) fn end(&mut self, ticket: T) -> Result {
-        self.send.end(ticket)
+    pub(crate) fn end(&mut self, context: T) -> Result {
+        self.send.end(context)
     }
 
     /// Returns the buffer and the ticket of the oldest transfer of kind `op`, if that has

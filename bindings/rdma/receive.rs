@@ -8,12 +8,12 @@ use kernel::{
 };
 
 use super::{
+    device::Device,
     ring::{
         Immediate,
         Ring,
         Srq, //
-    },
-    Device, //
+    }, //
 };
 use crate::bindings::{
     kext::{

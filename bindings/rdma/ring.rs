@@ -28,15 +28,15 @@ use kernel::{
 
 use super::{
     bounce::check_headroom,
+    device::Device,
     dma::{
         Mapping,
         Owner, //
     },
     wr::{
         check,
-        Cookie, //
-    },
-    Device, //
+        WrId, //
+    }, //
 };
 use crate::bindings::{
     kext::{
@@ -199,7 +199,7 @@ impl Ring {
                 next = request.write(raw::ib_recv_wr {
                     next,
                     __bindgen_anon_1: raw::ib_recv_wr__bindgen_ty_1 {
-                        wr_id: Cookie::Receive(index).pack(),
+                        wr_id: WrId::Receive(index).pack(),
                     },
                     sg_list: sge.write(raw::ib_sge {
                         addr: buffer.dma.wrapping_add(self.shift as u64),

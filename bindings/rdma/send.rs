@@ -8,26 +8,24 @@ use kernel::{
 };
 
 use super::{
-    bounce::Window,
-    buffer::{
-        DataBuffer,
-        Span,
-        Urgency, //
+    accounting::{
+        SqAccounting,
+        ROOM_PER_REGION, //
     },
-    chain::{
-        Chain,
-        MAX_SGES, //
+    bounce::BounceMaps,
+    buffer::{
+        AllocMode,
+        DataBuffer,
+        Span, //
     },
     device::Device,
     dma::Owner,
-    ledger::{
-        Ledger,
-        ROOM_PER_REGION, //
-    },
-    region::Regions,
+    mr_pool::MrPool,
     wr::{
-        Cookie,
-        Op, //
+        Chain,
+        Op,
+        WrId,
+        MAX_SGES, //
     }, //
 };
 use crate::bindings::{
@@ -42,9 +40,9 @@ const MESSAGE_SLOT: usize = 256;
 struct Posted<T> {
     buffer: DataBuffer,
     len: usize,
-    /// From [`Ledger::hold`].
+    /// From [`SqAccounting::hold`].
     mark: u64,
-    ticket: T,
+    context: T,
 }
 
 /// The transfer that is being staged.
@@ -66,18 +64,22 @@ impl Open {
         }
     }
 
-    /// Up to `len` contiguous bytes that are not staged, or `None` if `window` cannot map them now.
+    /// Up to `len` contiguous bytes that are not staged, or `None` if `bounce_maps` cannot map them now.
     ///
     /// # Safety
     ///
     /// The arguments are those of one [`SendQueue`].
-    unsafe fn next_span(&self, window: &mut Option<Window>, len: usize) -> Result<Option<Span>> {
-        let Some(window) = window else {
+    unsafe fn next_span(
+        &self,
+        bounce_maps: &mut Option<BounceMaps>,
+        len: usize,
+    ) -> Result<Option<Span>> {
+        let Some(bounce_maps) = bounce_maps else {
             return self.buffer.span(self.offset, len).ok_or(EINVAL).map(Some);
         };
         let rest = self.buffer.piece(self.offset, self.next_len(u32::MAX)?);
         // SAFETY: By the queue's invariants. A transfer ends only once all of it is staged.
-        Ok(unsafe { window.span(self.op, rest.ok_or(EINVAL)?, len) })
+        Ok(unsafe { bounce_maps.span(self.op, rest.ok_or(EINVAL)?, len) })
     }
 }
 
@@ -85,23 +87,23 @@ impl Open {
 ///
 /// - Memory that a work request names is in `messages`, `open`, `writes` or `reads`, and leaves
 ///   them only once that request has completed. It is mapped for the device of `regions`, by its
-///   buffer or by `window`.
-/// - `window` has been advanced over all that was staged of those transfers, with the marks of
-///   `ledger`, and has released what that calls done. It is dropped before the buffers are.
-/// - `ledger` has counted every work request, and had room for it. Those in `chain` are started,
+///   buffer or by `bounce_maps`.
+/// - `bounce_maps` has been advanced over all that was staged of those transfers, with the marks of
+///   `accounting`, and has released what that calls done. It is dropped before the buffers are.
+/// - `accounting` has counted every work request, and had room for it. Those in `chain` are started,
 ///   and are the last that it counted.
 /// - `messages` has a power of two of slots, and no fewer than the depth.
 pub(super) struct SendQueue<T> {
-    ledger: Ledger,
+    accounting: SqAccounting,
     chain: Chain,
     /// Only where DMA bounces.
-    window: Option<Window>,
+    bounce_maps: Option<BounceMaps>,
     open: Option<Open>,
     writes: Fifo<Posted<T>>,
     reads: Fifo<Posted<T>>,
     messages: DataBuffer,
     /// On iWARP only.
-    regions: Option<Regions>,
+    regions: Option<MrPool>,
     write_sges: usize,
     read_sges: usize,
     lkey: u32,
@@ -120,13 +122,16 @@ impl<T> SendQueue<T> {
             .ok_or(EINVAL)?;
         let regions = device
             .is_iwarp(port)
-            .then(|| Regions::new(device, depth))
+            .then(|| MrPool::new(device, depth))
             .transpose()?;
         // INVARIANT: There is no work request yet, and `messages` was sized above.
         Ok(Self {
-            ledger: Ledger::new(depth, regions.as_ref().map_or(0, Regions::count)),
+            accounting: SqAccounting::new(depth, regions.as_ref().map_or(0, MrPool::count)),
             chain: Chain::new()?,
-            window: device.bounces().then(|| Window::new(device)).transpose()?,
+            bounce_maps: device
+                .bounces()
+                .then(|| BounceMaps::new(device))
+                .transpose()?,
             open: None,
             writes: Fifo::new(depth as usize)?,
             reads: Fifo::new(depth as usize)?,
@@ -134,7 +139,7 @@ impl<T> SendQueue<T> {
                 device,
                 device.node(),
                 messages.max(PAGE_SIZE),
-                Urgency::Normal,
+                AllocMode::Normal,
             )?,
             regions,
             write_sges: sges,
@@ -145,7 +150,7 @@ impl<T> SendQueue<T> {
 
     pub(super) fn configure(&self, attr: &mut raw::ib_qp_init_attr) {
         attr.sq_sig_type = raw::IB_SIGNAL_REQ_WR;
-        attr.cap.max_send_wr = self.ledger.depth();
+        attr.cap.max_send_wr = self.accounting.depth();
         attr.cap.max_send_sge = self.write_sges as u32;
     }
 
@@ -156,7 +161,9 @@ impl<T> SendQueue<T> {
     }
 
     pub(super) fn is_starved(&self) -> bool {
-        self.window.as_ref().is_some_and(Window::is_starved)
+        self.bounce_maps
+            .as_ref()
+            .is_some_and(BounceMaps::is_starved)
     }
 
     #[inline]
@@ -194,10 +201,10 @@ impl<T> SendQueue<T> {
     /// Stages one READ or WRITE of up to `len` bytes. Returns its length, or zero for no room.
     #[inline]
     pub(super) fn transfer(&mut self, remote: (u64, u32), len: u32) -> Result<u32> {
-        if self.ledger.room() == 0 {
+        if self.accounting.room() == 0 {
             return Ok(0);
         }
-        if self.window.is_some() {
+        if self.bounce_maps.is_some() {
             return self.transfer_piece(remote, len);
         }
         let open = self.open.as_mut().ok_or(EINVAL)?;
@@ -207,16 +214,16 @@ impl<T> SendQueue<T> {
         let staged = self.chain.append()?;
         let sges = match open.op {
             Op::Read => {
-                let cookie = Cookie::Read(self.ledger.issue_read());
-                staged.start(raw::IB_WR_RDMA_READ, cookie, true);
+                let wr_id = WrId::Read(self.accounting.issue_read());
+                staged.start(raw::IB_WR_RDMA_READ, wr_id, true);
                 self.read_sges
             }
             Op::Write => {
                 // siw sends the pages of an unsignalled request by reference, and TCP may still
                 // need them after a later request has completed.
                 let signal = self.regions.is_some();
-                let cookie = Cookie::Send(self.ledger.issue(signal));
-                staged.start(raw::IB_WR_RDMA_WRITE, cookie, signal);
+                let wr_id = WrId::Send(self.accounting.issue(signal));
+                staged.start(raw::IB_WR_RDMA_WRITE, wr_id, signal);
                 self.write_sges
             }
         };
@@ -244,17 +251,24 @@ impl<T> SendQueue<T> {
     fn transfer_piece(&mut self, remote: (u64, u32), len: u32) -> Result<u32> {
         let open = self.open.as_mut().ok_or(EINVAL)?;
         // SAFETY: Both are ours.
-        let Some(span) = (unsafe { open.next_span(&mut self.window, open.next_len(len)?) })? else {
+        let Some(span) = (unsafe { open.next_span(&mut self.bounce_maps, open.next_len(len)?) })?
+        else {
             return Ok(0);
         };
 
         // INVARIANT: The request has room, is counted and started, and names only the open buffer.
         let staged = self.chain.append()?;
-        let (opcode, cookie) = match open.op {
-            Op::Read => (raw::IB_WR_RDMA_READ, Cookie::Read(self.ledger.issue_read())),
-            Op::Write => (raw::IB_WR_RDMA_WRITE, Cookie::Send(self.ledger.issue(true))),
+        let (opcode, wr_id) = match open.op {
+            Op::Read => (
+                raw::IB_WR_RDMA_READ,
+                WrId::Read(self.accounting.issue_read()),
+            ),
+            Op::Write => (
+                raw::IB_WR_RDMA_WRITE,
+                WrId::Send(self.accounting.issue(true)),
+            ),
         };
-        staged.start(opcode, cookie, true);
+        staged.start(opcode, wr_id, true);
         staged.set_remote(remote);
         staged.push(span.dma, span.len, self.lkey);
         self.advance(&span)
@@ -265,8 +279,8 @@ impl<T> SendQueue<T> {
         let open = self.open.as_mut().ok_or(EINVAL)?;
         // INVARIANT: The window moves with the transfer.
         open.offset = open.offset.wrapping_add(span.len);
-        if let Some(window) = &mut self.window {
-            window.advance(span, self.ledger.mark(open.op))?;
+        if let Some(bounce_maps) = &mut self.bounce_maps {
+            bounce_maps.advance(span, self.accounting.mark(open.op))?;
         }
         Ok(span.len as u32)
     }
@@ -288,36 +302,36 @@ impl<T> SendQueue<T> {
             return Err(EINVAL);
         };
         let len = open.next_len(len)?.min(regions.max_len());
-        let Some(index) = self.ledger.next_region() else {
+        let Some(index) = self.accounting.next_region() else {
             return Ok(0);
         };
         // SAFETY: Both are ours.
-        let Some(span) = (unsafe { open.next_span(&mut self.window, len) })? else {
+        let Some(span) = (unsafe { open.next_span(&mut self.bounce_maps, len) })? else {
             return Ok(0);
         };
 
         // INVARIANT: Both requests have room and are counted, and the chain is empty.
-        self.ledger.issue(false);
-        let cookie = Cookie::Read(self.ledger.issue_read());
+        self.accounting.issue(false);
+        let wr_id = WrId::Read(self.accounting.issue_read());
         // SAFETY: By the function's requirements, and the ledger says that the region is free. By
         // the invariants we keep the buffer, and `drop` destroys the regions before it.
-        unsafe { regions.read(qp, index, &span, remote, cookie) }?;
+        unsafe { regions.read(qp, index, &span, remote, wr_id) }?;
         self.advance(&span)
     }
 
     #[inline(always)]
-    pub(super) fn end(&mut self, ticket: T) -> Result {
+    pub(super) fn end(&mut self, context: T) -> Result {
         let open = self.open.take_if(|open| open.offset == open.len);
         let Open {
             op, buffer, len, ..
         } = open.ok_or(EINVAL)?;
-        let mark = self.ledger.hold(op, buffer.capacity());
+        let mark = self.accounting.hold(op, buffer.capacity());
         // INVARIANT: `begin` saw room in the list, and nothing was added since.
         self.posted(op).push(Posted {
             buffer,
             len,
             mark,
-            ticket,
+            context,
         })
     }
 
@@ -332,13 +346,13 @@ impl<T> SendQueue<T> {
     #[inline(always)]
     pub(super) fn reap(&mut self, op: Op) -> Option<(DataBuffer, T)> {
         let mark = self.posted(op).front()?.mark;
-        if !self.ledger.is_done(op, mark) {
+        if !self.accounting.is_done(op, mark) {
             return None;
         }
         // INVARIANT: The requests that name the buffer have completed.
         let mut posted = self.posted(op).pop()?;
         posted.buffer.sync(0..posted.len, Owner::Cpu);
-        Some((posted.buffer, posted.ticket))
+        Some((posted.buffer, posted.context))
     }
 
     /// Stages the message that `compose` writes. False for no room.
@@ -348,11 +362,11 @@ impl<T> SendQueue<T> {
         compose: impl FnOnce(&mut [u8; N]) -> usize,
     ) -> Result<bool> {
         const { assert!(N <= MESSAGE_SLOT) };
-        if self.ledger.room() == 0 {
+        if self.accounting.room() == 0 {
             return Ok(false);
         }
         let slot = self
-            .ledger
+            .accounting
             .next_slot(self.messages.capacity() / MESSAGE_SLOT);
         let offset = slot.wrapping_mul(MESSAGE_SLOT);
         let range = offset..offset.wrapping_add(N);
@@ -368,7 +382,7 @@ impl<T> SendQueue<T> {
         let staged = self.chain.append()?;
         staged.start(
             raw::IB_WR_SEND,
-            Cookie::Send(self.ledger.issue(false)),
+            WrId::Send(self.accounting.issue(false)),
             false,
         );
         staged.push(span.dma, len, self.lkey);
@@ -381,16 +395,16 @@ impl<T> SendQueue<T> {
         const ANY_KEY: u32 = 1;
 
         // INVARIANT: Either request has room, is counted and started, and names no memory.
-        if self.regions.is_none() && self.ledger.room() > 0 {
+        if self.regions.is_none() && self.accounting.room() > 0 {
             let staged = self.chain.append()?;
-            let cookie = Cookie::Send(self.ledger.issue(true));
-            staged.start(raw::IB_WR_RDMA_WRITE, cookie, true);
+            let wr_id = WrId::Send(self.accounting.issue(true));
+            staged.start(raw::IB_WR_RDMA_WRITE, wr_id, true);
             staged.set_remote((0, ANY_KEY));
-        } else if self.ledger.next_region().is_some() {
+        } else if self.accounting.next_region().is_some() {
             // On iWARP, a WRITE is complete once TCP has it. The READ leaves its region unused.
             let staged = self.chain.append()?;
-            let cookie = Cookie::Read(self.ledger.issue_read());
-            staged.start(raw::IB_WR_RDMA_READ, cookie, true);
+            let wr_id = WrId::Read(self.accounting.issue_read());
+            staged.start(raw::IB_WR_RDMA_READ, wr_id, true);
             staged.set_remote((0, ANY_KEY));
             staged.push(0, 0, ANY_KEY);
         }
@@ -409,25 +423,25 @@ impl<T> SendQueue<T> {
             return Ok(());
         }
         // SAFETY: By the invariants and the function's requirements.
-        unsafe { self.chain.post(qp, self.ledger.take_signal()) }
+        unsafe { self.chain.post(qp, self.accounting.take_signal()) }
     }
 
-    /// Notes the end of the request that carried `cookie`.
+    /// Notes the end of the request that carried `wr_id`.
     ///
     /// # Safety
     ///
     /// The arguments are those of the next completion of this queue.
     #[inline]
-    pub(super) unsafe fn completed(&mut self, cookie: Cookie, success: bool) {
+    pub(super) unsafe fn completed(&mut self, wr_id: WrId, success: bool) {
         // INVARIANT: The ledger lets go only of what the device is done with.
-        match cookie {
-            Cookie::Read(number) => self.ledger.end_read(number, success),
-            Cookie::Send(number) if success => self.ledger.complete(number),
+        match wr_id {
+            WrId::Read(number) => self.accounting.end_read(number, success),
+            WrId::Send(number) if success => self.accounting.complete(number),
             _ => return,
         }
-        if let Some(window) = &mut self.window {
+        if let Some(bounce_maps) = &mut self.bounce_maps {
             // SAFETY: By the invariants.
-            unsafe { window.release(&self.ledger) };
+            unsafe { bounce_maps.release(&self.accounting) };
         }
     }
 
@@ -436,8 +450,8 @@ impl<T> SendQueue<T> {
     pub(super) fn leak(&mut self) {
         // INVARIANT: The memory is never freed, and no later request can name any.
         self.messages.leak();
-        if let Some(window) = &mut self.window {
-            window.leak();
+        if let Some(bounce_maps) = &mut self.bounce_maps {
+            bounce_maps.leak();
         }
         if let Some(mut open) = self.open.take() {
             open.buffer.leak();
@@ -453,7 +467,7 @@ impl<T> SendQueue<T> {
 
 impl<T> Drop for SendQueue<T> {
     fn drop(&mut self) {
-        if let Some(Err(_)) = self.regions.as_mut().map(Regions::destroy) {
+        if let Some(Err(_)) = self.regions.as_mut().map(MrPool::destroy) {
             self.leak();
         }
     }

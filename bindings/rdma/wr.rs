@@ -2,10 +2,17 @@
 
 //! What all work requests have in common.
 
+use core::{
+    mem,
+    ptr, //
+};
+
 use kernel::{
     error::to_result,
     prelude::*, //
 };
+
+use crate::bindings::raw;
 
 /// [`to_result`] for the data path, where success should not cost a call.
 #[inline]
@@ -27,7 +34,7 @@ pub(crate) enum Op {
 
 /// What a work request carries in `wr_id`.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cookie {
+pub(super) enum WrId {
     /// The registration of a memory region, for which the READ after it stands.
     None,
     /// The index of the buffer.
@@ -37,7 +44,7 @@ pub(super) enum Cookie {
     Read(u64),
 }
 
-impl Cookie {
+impl WrId {
     /// Set in every ID, as it is in the pointers that other drivers use. Providers take small
     /// numbers for their own: bnxt_re drops the completion of `BNXT_QPLIB_FENCE_WRID`.
     const MARK: u64 = 1 << 63;
@@ -62,5 +69,112 @@ impl Cookie {
             3 => Self::Read(number),
             _ => Self::None,
         }
+    }
+}
+
+/// Work requests in one chain.
+const BATCH: usize = 32;
+pub(super) const MAX_SGES: usize = 16;
+
+/// A work request with its SGEs.
+#[derive(Zeroable)]
+#[repr(C)]
+pub(super) struct Staged {
+    request: raw::ib_rdma_wr,
+    sges: [raw::ib_sge; MAX_SGES],
+}
+
+impl Staged {
+    /// Starts over, with no SGE.
+    #[inline]
+    pub(super) fn start(&mut self, opcode: raw::ib_wr_opcode, wr_id: WrId, signal: bool) {
+        let request = &mut self.request.wr;
+        request.opcode = opcode;
+        request.send_flags = if signal {
+            raw::IB_SEND_SIGNALED as c_int
+        } else {
+            0
+        };
+        request.__bindgen_anon_1.wr_id = wr_id.pack();
+        request.num_sge = 0;
+    }
+
+    #[inline]
+    pub(super) fn set_remote(&mut self, (address, key): (u64, u32)) {
+        self.request.remote_addr = address;
+        self.request.rkey = key;
+    }
+
+    /// Adds an SGE, unless there are [`MAX_SGES`] already.
+    #[inline]
+    pub(super) fn push(&mut self, addr: u64, len: usize, lkey: u32) {
+        let count = &mut self.request.wr.num_sge;
+        if let Some(sge) = self.sges.get_mut(*count as usize) {
+            let length = len as u32;
+            *sge = raw::ib_sge { addr, length, lkey };
+            *count = count.wrapping_add(1);
+        }
+    }
+}
+
+pub(super) struct Chain {
+    requests: KVBox<[Staged; BATCH]>,
+    len: usize,
+}
+
+impl Chain {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self {
+            requests: KVBox::init(pin_init::init_zeroed(), GFP_KERNEL)?,
+            len: 0,
+        })
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.len == BATCH
+    }
+
+    /// Adds a request, for the caller to [`Staged::start`].
+    #[inline]
+    pub(super) fn append(&mut self) -> Result<&mut Staged> {
+        let staged = self.requests.get_mut(self.len).ok_or(ENOSPC)?;
+        self.len = self.len.wrapping_add(1);
+        Ok(staged)
+    }
+
+    /// Posts the requests and forgets them. The last is signalled if `signal` is set.
+    ///
+    /// # Safety
+    ///
+    /// `qp` is valid, and each request has been started. The memory that one names is the device's
+    /// until it completes or `qp` is destroyed, also if this fails.
+    #[inline]
+    pub(super) unsafe fn post(&mut self, qp: *mut raw::ib_qp, signal: bool) -> Result {
+        let count = mem::take(&mut self.len);
+        let Some(requests @ [.., _]) = self.requests.get_mut(..count) else {
+            return Ok(());
+        };
+        if let (true, [.., last]) = (signal, &mut *requests) {
+            last.request.wr.send_flags = raw::IB_SEND_SIGNALED as c_int;
+        }
+
+        let mut next = ptr::null_mut();
+        for staged in requests.iter_mut().rev() {
+            staged.request.wr.next = next;
+            // `irdma_uk_rdma_write()` copies the first SGE of any list, whatever `num_sge` says.
+            staged.request.wr.sg_list = match staged.request.wr.num_sge {
+                0 => ptr::null_mut(),
+                _ => staged.sges.as_mut_ptr(),
+            };
+            next = (&raw mut staged.request).cast();
+        }
+        // SAFETY: By the function's requirements, and the provider copies the chain.
+        check(unsafe { raw::ib_post_send(qp, next) })
     }
 }

@@ -17,10 +17,7 @@ use kernel::{
 };
 
 use crate::srpt::{
-    channel::{
-        Channel,
-        CloseReason, //
-    },
+    channel::Channel,
     device::{
         PortName,
         PortState, //
@@ -29,13 +26,14 @@ use crate::srpt::{
         in_range,
         Driver, //
     },
+    nexus::CloseReason,
     proto::{
         name::TargetName,
         number, //
     },
-    usage::{
+    stats::{
         Count,
-        Sheet, //
+        IoStats, //
     }, //
 };
 
@@ -129,7 +127,7 @@ fn write_channel(out: &mut Formatter<'_>, port: &PortName, channel: &Channel) ->
         channel.errors.load(Relaxed),
         counters.stalls.get(),
     )?;
-    let (inflight, oldest) = channel.flights.survey();
+    let (inflight, oldest) = channel.inflight.survey();
     write!(
         out,
         "failures={} service_guid={:#018x} inflight={inflight} ",
@@ -156,9 +154,9 @@ fn luns(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
                 continue;
             };
             tpg.for_each_acl(|acl| {
-                if let (Ok(()), Some(book)) = (result, state.books.get(acl.serial)) {
+                if let (Ok(()), Some(acl_stats)) = (result, state.acl_stats.get(acl.serial)) {
                     let place = (&port, target, acl.name);
-                    result = book.read(|lun, sheet| write_lun(out, place, lun, sheet));
+                    result = acl_stats.read(|lun, stats| write_lun(out, place, lun, stats));
                 }
             });
         }
@@ -170,18 +168,18 @@ fn write_lun(
     out: &mut Formatter<'_>,
     (port, target, acl): (&PortName, TargetName, &CStr),
     lun: u64,
-    sheet: &Sheet,
+    stats: &IoStats,
 ) -> fmt::Result {
-    let buckets = || sheet.buckets.iter().map(Count::get);
+    let buckets = || stats.buckets.iter().map(Count::get);
     out.write_fmt(fmt!("port={port} target={target} acl={acl} lun={lun} "))?;
     write!(
         out,
         "commands={} read_bytes={} written_bytes={} failures={} total_us={} latency=",
         buckets().fold(0, u64::wrapping_add),
-        sheet.read_bytes.get(),
-        sheet.written_bytes.get(),
-        sheet.failures.get(),
-        sheet.micros.get(),
+        stats.read_bytes.get(),
+        stats.written_bytes.get(),
+        stats.failures.get(),
+        stats.micros.get(),
     )?;
     write_list(out, buckets())?;
     writeln!(out)

@@ -13,8 +13,8 @@ use kernel::{
 use crate::{
     bindings::{
         lio::{
-            Backend,
             Caching,
+            DeviceId,
             Fabric,
             Registrant,
             Tpg,
@@ -23,15 +23,15 @@ use crate::{
         module::log::Log, //
     },
     srpt::{
-        channel::CloseReason,
         device::{
             PortName,
             TargetPort, //
         },
         driver::Driver,
+        nexus::CloseReason,
         proto::{
             acl::AclName,
-            group::Member,
+            group::GroupMember,
             name::{
                 suits_targetcli,
                 PortId,
@@ -58,7 +58,7 @@ impl Fabric for Driver {
     fn describe(registrant: &Registrant<'_>, out: &mut dyn FnMut(&[u8])) {
         let name = registrant.acl.to_bytes();
         let initiator =
-            Member::initiator_in(name).or_else(|| AclName::parse(name).map(AclName::port_id));
+            GroupMember::initiator_in(name).or_else(|| AclName::parse(name).map(AclName::port_id));
         let Registrant {
             key,
             held,
@@ -68,7 +68,7 @@ impl Fabric for Driver {
         out(FullStatus::new(key, held, target_port, initiator.unwrap_or_default()).as_bytes());
     }
 
-    fn add_lun(&self, lun: usize, backend: Backend, caching: Caching) -> Result {
+    fn add_lun(&self, lun: usize, backend: DeviceId, caching: Caching) -> Result {
         self.shared.backstores.add_lun(lun, backend, caching)
     }
 
@@ -97,7 +97,7 @@ impl Fabric for Driver {
             (state.add_target(name), state.gid)
         };
         match added {
-            Ok(()) if port.owner().is_awaited => Log::Admin.print(fmt!(
+            Ok(()) if port.owner().is_placeholder => Log::Admin.print(fmt!(
                 "target {text} waits for its port; those that are there have their names in /sys/class/infiniband/*/ports/*/gids/0"
             )),
             Ok(()) => (),
@@ -233,6 +233,6 @@ impl Drop for Target {
         if let Ok(port) = self.port() {
             port.lock().remove_target(self.name.kind());
         }
-        self.driver.devices.settle();
+        self.driver.devices.bind_targets();
     }
 }

@@ -31,8 +31,8 @@ use crate::{
             once::Once, //
         },
         lio::{
-            Backend,
-            Caching, //
+            Caching,
+            DeviceId, //
         }, //
     },
     srpt::proto::block::Extent, //
@@ -40,7 +40,7 @@ use crate::{
 
 #[pin_data]
 pub(crate) struct Backstore {
-    pub(crate) backend: Backend,
+    pub(crate) backend: DeviceId,
     pub(crate) caching: Caching,
     /// Whether it has left [`Backstores`]. If its device is exported again, that gets another.
     is_removed: Atomic<bool>,
@@ -52,7 +52,7 @@ pub(crate) struct Backstore {
 
 impl Backstore {
     #[inline]
-    pub(crate) fn is(&self, backend: Backend) -> bool {
+    pub(crate) fn is(&self, backend: DeviceId) -> bool {
         self.backend.id == backend.id && !self.is_removed.read_once()
     }
 }
@@ -79,7 +79,7 @@ impl Backstores {
         pin_init!(Self { list <- new_mutex!(KVVec::new()), })
     }
 
-    pub(crate) fn add_lun(&self, lun: usize, backend: Backend, caching: Caching) -> Result {
+    pub(crate) fn add_lun(&self, lun: usize, backend: DeviceId, caching: Caching) -> Result {
         let _no_io = NoIo::enter();
         let mut list = self.list.lock();
         match search(&list, backend.id) {
@@ -116,7 +116,7 @@ impl Backstores {
         }
     }
 
-    fn find(&self, backend: Backend) -> Option<Arc<Backstore>> {
+    fn find(&self, backend: DeviceId) -> Option<Arc<Backstore>> {
         let list = self.list.lock();
         Some(list.get(search(&list, backend.id).ok()?)?.backstore.clone())
     }
@@ -129,7 +129,7 @@ pub(crate) struct BackstoreCache(KVVec<Arc<Backstore>>);
 
 impl BackstoreCache {
     #[inline(never)]
-    pub(crate) fn find(&mut self, all: &Backstores, backend: Backend) -> Option<Arc<Backstore>> {
+    pub(crate) fn find(&mut self, all: &Backstores, backend: DeviceId) -> Option<Arc<Backstore>> {
         let search =
             |list: &[Arc<Backstore>]| list.partition_point(|it| it.backend.id < backend.id);
         if let Some(known) = self.0.get(search(&self.0)).filter(|it| it.is(backend)) {
@@ -195,7 +195,7 @@ impl RangeLock {
     /// another, `find` is asked.
     pub(crate) fn bind(
         &mut self,
-        backend: Backend,
+        backend: DeviceId,
         find: impl FnOnce() -> Option<Arc<Backstore>>,
     ) -> Result<(), Busy> {
         if !self.backstore.as_ref().is_some_and(|it| it.is(backend)) {
@@ -214,7 +214,7 @@ impl RangeLock {
     /// The usual case of [`RangeLock::queue`], for a lock that [`RangeLock::is_unlocked`]: the last
     /// command had the same backstore, and nothing overlaps. Returns whether that was so.
     #[inline(always)]
-    pub(crate) fn try_queue(&mut self, backend: Backend, extent: Extent) -> bool {
+    pub(crate) fn try_queue(&mut self, backend: DeviceId, extent: Extent) -> bool {
         let Some(backstore) = self.backstore.as_ref().filter(|it| it.is(backend)) else {
             return false;
         };

@@ -2,37 +2,16 @@
 
 //! An RDMA channel, and the path of its requests.
 
-mod copy;
-mod execute;
-mod flights;
-mod flow;
-mod handle;
-mod ioctx;
-mod job;
-mod locks;
-mod nexus;
-mod pending;
-mod pool;
-mod seat;
-mod status;
-mod stock;
-mod tasks;
+#[expect(clippy::module_inception)]
+mod channel;
+mod poll;
+mod queue;
+mod range_locks;
+mod send;
+mod session;
 #[cfg(CONFIG_KUNIT = "y")]
 mod tests;
-mod threads;
 mod tmr;
-mod transmit;
-mod worker;
-mod write;
+mod wait_list;
 
-pub(super) use self::{
-    handle::Channel,
-    nexus::Nexus,
-    status::{
-        CloseReason,
-        Identity,
-        Status,
-        Trim, //
-    },
-    threads::Threads, //
-};
+pub(crate) use self::channel::Channel;

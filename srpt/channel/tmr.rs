@@ -8,13 +8,6 @@
 
 use kernel::prelude::*;
 
-use super::{
-    flights::SlotSet,
-    ioctx::{
-        Ioctx,
-        Purpose, //
-    }, //
-};
 use crate::{
     bindings::{
         kext::memory::reserves_first,
@@ -24,7 +17,14 @@ use crate::{
             TmfResponse, //
         }, //
     },
-    srpt::proto::scsi::TASK_ABORTED, //
+    srpt::{
+        cmd::{
+            CmdKind,
+            Ioctx, //
+        },
+        proto::scsi::TASK_ABORTED,
+        stats::SlotSet, //
+    }, //
 };
 
 struct Tmr {
@@ -50,13 +50,13 @@ impl TmrList {
 
     /// Notes a `request` that is about to go to LIO.
     pub(super) fn add(&mut self, request: &Ioctx, function: Tmf) -> Result {
-        let (flights, lun) = (&request.channel.flights, request.task.lun);
-        let slot = request.flight.slot();
+        let (inflight, lun) = (&request.info.inflight, request.task.lun);
+        let slot = request.inflight.slot();
         let others = self.0.iter().fold(slot, |set, tmr| set | tmr.slot);
         let victims = !others
             & match function {
-                Tmf::AbortTask(tag) => flights.in_lio(lun, Some(tag)),
-                Tmf::LunReset => flights.in_lio(lun, None),
+                Tmf::AbortTask(tag) => inflight.in_lio(lun, Some(tag)),
+                Tmf::LunReset => inflight.in_lio(lun, None),
                 Tmf::AbortTaskSet | Tmf::ClearTaskSet | Tmf::ClearAca => 0,
             };
         let tmr = Tmr {
@@ -78,7 +78,7 @@ impl TmrList {
     /// command is returned.
     #[cold]
     pub(super) fn finish(&mut self, mut ioctx: Ioctx) -> Option<Ioctx> {
-        let slot = ioctx.flight.slot();
+        let slot = ioctx.inflight.slot();
         if let Some(tmr) = self.0.iter_mut().find(|tmr| tmr.slot == slot) {
             let is_complete = matches!(
                 ioctx.outcome(),
@@ -98,7 +98,7 @@ impl TmrList {
             // An initiator that aborts a command expects no response to it. One that resets a LUN
             // may not know which commands that ended, and would wait for them until they time out.
             if tmr.is_abort && is_aborted {
-                ioctx.purpose = Purpose::Withdrawn(ioctx.access());
+                ioctx.kind = CmdKind::Withdrawn(ioctx.access());
                 tmr.has_aborted = true;
             }
         }

@@ -32,7 +32,7 @@ use crate::{
         }, //
     },
     srpt::{
-        channel::CloseReason,
+        nexus::CloseReason,
         proto::{
             limits::DeviceLimits,
             name::PortId, //
@@ -54,7 +54,7 @@ pub(crate) struct SrptDevice {
     #[pin]
     hca: Mutex<Option<Hca>>,
     /// Whether it only stands in for an adapter that has not been seen, with one port.
-    pub(crate) is_awaited: bool,
+    pub(crate) is_placeholder: bool,
     logins: Atomic<u32>,
 }
 
@@ -101,7 +101,7 @@ impl SrptDevice {
     }
 
     /// A place for the targets of a port that is not there yet.
-    pub(super) fn awaited(gid: PortId) -> Result<DeviceRef> {
+    pub(super) fn placeholder(gid: PortId) -> Result<DeviceRef> {
         let address = PortAddress {
             lid: 0,
             sm_lid: 0,
@@ -110,10 +110,10 @@ impl SrptDevice {
         Self::with_ports(&[address], true)
     }
 
-    fn with_ports(addresses: &[PortAddress], is_awaited: bool) -> Result<DeviceRef> {
+    fn with_ports(addresses: &[PortAddress], is_placeholder: bool) -> Result<DeviceRef> {
         let header = try_pin_init!(Self {
             hca <- new_mutex!(None),
-            is_awaited,
+            is_placeholder,
             logins: Atomic::new(0),
         });
         Flex::new(header, addresses, SrptPort::new)
@@ -136,7 +136,7 @@ impl SrptDevice {
     pub(crate) fn name(&self) -> DeviceName {
         match self.hca() {
             Ok(hca) => DeviceName::Present(hca.device.name()),
-            Err(_) if self.is_awaited => DeviceName::Absent("waiting"),
+            Err(_) if self.is_placeholder => DeviceName::Absent("waiting"),
             Err(_) => DeviceName::Absent("removed"),
         }
     }
@@ -186,7 +186,7 @@ impl SrptDevice {
             // the low half of a GID is zero.
             old == new || (old.guid() == new.guid() && new.guid().0 != 0)
         };
-        !(this.is_present() || this.is_awaited)
+        !(this.is_present() || this.is_placeholder)
             && ports.len() == addresses.len()
             && ports.iter().zip(addresses).any(is_same)
     }
@@ -229,7 +229,7 @@ pub(crate) fn set_use_srq(port: &PortRef, shared: &Shared, use_srq: bool) -> Res
     let mut state = port.lock();
     let device = port.owner();
     match use_srq {
-        _ if device.is_awaited => (),
+        _ if device.is_placeholder => (),
         true => drop(device.srq(shared)?),
         false => drop(device.hca()?),
     }

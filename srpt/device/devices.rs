@@ -15,13 +15,15 @@ use kernel::{
 };
 
 use super::{
-    services::ServiceGuids,
-    set_use_srq,
-    DeviceRef,
-    Hca,
-    PortName,
-    PortRef,
-    SrptDevice, //
+    adapter::{
+        set_use_srq,
+        DeviceRef,
+        Hca,
+        PortName,
+        PortRef,
+        SrptDevice, //
+    },
+    services::ServiceGuids, //
 };
 use crate::{
     bindings::{
@@ -29,7 +31,7 @@ use crate::{
         rdma::PortAddress, //
     },
     srpt::{
-        channel::Threads,
+        cmd::BackendPool,
         proto::name::TargetName,
         shared::Shared, //
     }, //
@@ -62,7 +64,7 @@ fn find(list: &[DeviceRef], select: impl Fn(&PortRef) -> bool) -> Option<PortRef
 #[pin_data]
 pub(crate) struct Devices {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) threads: Arc<Threads>,
+    pub(crate) backend_pool: Arc<BackendPool>,
     #[pin]
     pub(crate) service_guids: ServiceGuids,
     #[pin]
@@ -73,7 +75,7 @@ impl Devices {
     pub(crate) fn new(shared: &Arc<Shared>) -> Result<Arc<Self>> {
         let init = try_pin_init!(Self {
             shared: shared.clone(),
-            threads: Threads::new()?,
+            backend_pool: BackendPool::new()?,
             service_guids <- ServiceGuids::new(),
             list <- new_mutex!(KVec::new()),
         });
@@ -81,7 +83,7 @@ impl Devices {
     }
 
     /// Gives `hca` to the device that had ports with these addresses, or else to a new one.
-    pub(crate) fn plug(&self, hca: Hca, addresses: &[PortAddress]) -> Result<DeviceRef> {
+    pub(crate) fn bind_hca(&self, hca: Hca, addresses: &[PortAddress]) -> Result<DeviceRef> {
         let mut list = self.list.lock();
         let known = list
             .iter()
@@ -114,11 +116,11 @@ impl Devices {
         let is_named = |port: &PortRef| name.names(port.lock().gid);
         let found = find(&list, |port| port.lock().targets().any(|own| own == name))
             .or_else(|| find(&list, |port| port.owner().is_present() && is_named(port)))
-            .or_else(|| find(&list, |port| port.owner().is_awaited && is_named(port)));
+            .or_else(|| find(&list, |port| port.owner().is_placeholder && is_named(port)));
         let port = match found {
             Some(port) => port,
             None => {
-                let device = SrptDevice::awaited(name.gid())?;
+                let device = SrptDevice::placeholder(name.gid())?;
                 list.push(device.clone(), GFP_KERNEL)?;
                 device.reference(0).ok_or(EINVAL)?
             }
@@ -128,13 +130,14 @@ impl Devices {
 
     /// Moves waiting targets to the ports that have turned up for them, and forgets the devices
     /// that have neither hardware nor a target.
-    pub(crate) fn settle(&self) {
+    pub(crate) fn bind_targets(&self) {
         let mut list = self.list.lock();
-        let awaited = list.iter().filter(|device| device.is_awaited);
-        for waiting in awaited.filter_map(|device| device.reference(0)) {
-            let is_home = |port: &PortRef| port.owner().is_present() && port.is_home_of(&waiting);
-            if let Some(home) = find(&list, is_home) {
-                self.move_targets(&waiting, &home);
+        let placeholders = list.iter().filter(|device| device.is_placeholder);
+        for waiting in placeholders.filter_map(|device| device.reference(0)) {
+            let can_take =
+                |port: &PortRef| port.owner().is_present() && port.can_take_targets(&waiting);
+            if let Some(to) = find(&list, can_take) {
+                self.move_targets(&waiting, &to);
             }
         }
         list.retain(|device| {
@@ -142,14 +145,14 @@ impl Devices {
         });
     }
 
-    fn move_targets(&self, waiting: &PortRef, home: &PortRef) {
-        let (port, names) = (PortName::of(home), waiting.lock().targets());
+    fn move_targets(&self, waiting: &PortRef, to: &PortRef) {
+        let (port, names) = (PortName::of(to), waiting.lock().targets());
         if waiting.uses_srq() {
-            if let Err(error) = set_use_srq(home, &self.shared, true) {
+            if let Err(error) = set_use_srq(to, &self.shared, true) {
                 Log::Admin.print(fmt!("cannot set use_srq on {port}: {error:?}"));
             }
         }
-        let result = home.adopt(waiting);
+        let result = to.take_targets(waiting);
         for name in names {
             match result {
                 Ok(()) => Log::Admin.print(fmt!("target {name} has found its port, {port}")),

@@ -3,23 +3,21 @@
 //! Adapters and their ports, as the configuration knows them.
 
 mod adapter;
-mod books;
 mod devices;
 mod port;
-mod refusals;
+mod reject_log;
 mod services;
 #[cfg(CONFIG_KUNIT = "y")]
 mod tests;
 
-pub(super) use self::{
+pub(crate) use self::{
     adapter::{
         set_use_srq,
         DeviceName,
         DeviceRef,
         Hca,
         PortName,
-        PortRef,
-        SrptDevice, //
+        PortRef, //
     },
     devices::{
         Devices,

@@ -18,25 +18,21 @@ use kernel::{
     }, //
 };
 
-use super::{
-    books::Books,
-    refusals::Refusals, //
-};
+use super::reject_log::RejectLog;
 use crate::{
     bindings::{
         lio::Tpg,
         rdma::PortAddress, //
     },
     srpt::{
-        channel::{
-            Channel,
-            CloseReason, //
-        },
+        channel::Channel,
+        nexus::CloseReason,
         proto::name::{
             PortId,
             TargetKind,
             TargetName, //
-        }, //
+        },
+        stats::AclStatsMap, //
     }, //
 };
 
@@ -73,8 +69,8 @@ pub(crate) struct PortState {
     pub(crate) tpgs: KVec<(TargetKind, Arc<Tpg>)>,
     /// Oldest first. A channel stays here until it has been released.
     pub(crate) channels: KVVec<Arc<Channel>>,
-    pub(crate) books: Books,
-    pub(crate) refusals: Refusals,
+    pub(crate) acl_stats: AclStatsMap,
+    pub(crate) refusals: RejectLog,
 }
 
 impl SrptPort {
@@ -104,7 +100,7 @@ impl SrptPort {
     }
 
     /// Whether the targets of `waiting` are named after this port, and it has room for them.
-    pub(super) fn is_home_of(&self, waiting: &Self) -> bool {
+    pub(super) fn can_take_targets(&self, waiting: &Self) -> bool {
         let mut names = waiting.lock().targets();
         let state = self.lock();
         names.all(|name| {
@@ -114,7 +110,7 @@ impl SrptPort {
 
     /// Takes over the targets of `waiting`, and its settings but `use_srq`. Nothing else may change
     /// the targets of either port meanwhile.
-    pub(super) fn adopt(&self, waiting: &Self) -> Result {
+    pub(super) fn take_targets(&self, waiting: &Self) -> Result {
         let count = waiting.lock().tpgs.len();
         self.lock().tpgs.reserve(count, GFP_KERNEL)?;
         for (to, from, default) in [
@@ -163,8 +159,8 @@ impl PortState {
             targets: [None; 2],
             tpgs: KVec::new(),
             channels: KVVec::new(),
-            books: Books::default(),
-            refusals: Refusals::default(),
+            acl_stats: AclStatsMap::default(),
+            refusals: RejectLog::default(),
         }
     }
 

@@ -7,7 +7,7 @@ use kernel::{
     sync::atomic::Relaxed, //
 };
 
-use super::{
+use super::adapter::{
     DeviceRef,
     SrptDevice, //
 };

@@ -10,11 +10,11 @@ use kernel::{
 use super::{
     ib_cm::Listening,
     mad,
-    Driver, //
+    running::Driver, //
 };
 use crate::{
     bindings::{
-        kext::work::Deferred,
+        kext::work::OwnedDelayedWork,
         module::{
             log::Log,
             param, //
@@ -28,7 +28,6 @@ use crate::{
         }, //
     },
     srpt::{
-        channel::CloseReason,
         device::{
             DeviceName,
             DeviceRef,
@@ -36,17 +35,18 @@ use crate::{
             Hca,
             PortName,
             PortRef, //
-        }, //
+        },
+        nexus::CloseReason, //
     }, //
 };
 
 /// Keeps a device supplied with its hardware.
-struct Plugged {
+struct BoundHca {
     devices: Arc<Devices>,
     device: DeviceRef,
 }
 
-impl Plugged {
+impl BoundHca {
     fn new(devices: &Arc<Devices>, hca: Hca) -> Result<Self> {
         let mut addresses = KVec::new();
         for port in hca.device.ports() {
@@ -55,12 +55,12 @@ impl Plugged {
 
         Ok(Self {
             devices: devices.clone(),
-            device: devices.plug(hca, &addresses)?,
+            device: devices.bind_hca(hca, &addresses)?,
         })
     }
 }
 
-impl Drop for Plugged {
+impl Drop for BoundHca {
     fn drop(&mut self) {
         // A login takes the hardware under its port's lock. So it either fails from here on, or
         // its channel is listed by the time we have that lock.
@@ -69,7 +69,7 @@ impl Drop for Plugged {
             port.lock().close_channels(CloseReason::DeviceRemoved);
         }
         drop(hca);
-        self.devices.settle();
+        self.devices.bind_targets();
     }
 }
 
@@ -101,7 +101,7 @@ pub(crate) struct Attachment {
     _ib_cm: Option<Listening>,
     _agents: KVec<MadAgent>,
     _events: EventHandler,
-    _plugged: Plugged,
+    _bound: BoundHca,
 }
 
 impl Attachment {
@@ -111,32 +111,32 @@ impl Attachment {
         let listens_for_ib_cm = device.ports().any(wants_ib_cm);
         driver.devices.service_guids.learn(device.node_guid())?;
 
-        let plugged = Plugged::new(&driver.devices, Hca::new(device, listens_for_ib_cm))?;
-        let events = Self::watch_ports(&plugged, device)?;
-        let agents = mad::register_agents(&driver.shared, &plugged.device, device)?;
+        let bound = BoundHca::new(&driver.devices, Hca::new(device, listens_for_ib_cm))?;
+        let events = Self::watch_ports(&bound, device)?;
+        let agents = mad::register_agents(&driver.shared, &bound.device, device)?;
 
         let ib_cm = listens_for_ib_cm.then(|| driver.ib_cm.listen(device));
         let ib_cm = ib_cm.transpose()?;
         driver.ib_cm.catch_up();
-        driver.devices.settle();
+        driver.devices.bind_targets();
         Ok(Self {
             _ib_cm: ib_cm,
             _agents: agents,
             _events: events,
-            _plugged: plugged,
+            _bound: bound,
         })
     }
 
     /// Keeps the cached addresses of each port up to date, from a work item of that port.
-    fn watch_ports(plugged: &Plugged, device: &Device) -> Result<EventHandler> {
-        let sdev = &plugged.device;
+    fn watch_ports(bound: &BoundHca, device: &Device) -> Result<EventHandler> {
+        let sdev = &bound.device;
         let mut watched = KVec::new();
         for port in sdev.references() {
             let (context, device) = (port.clone(), device.clone());
-            let devices = plugged.devices.clone();
-            let work = Deferred::new(move || {
+            let devices = bound.devices.clone();
+            let work = OwnedDelayedWork::new(move || {
                 refresh(&context, &device);
-                devices.settle();
+                devices.bind_targets();
             })?;
             watched.push((port, work), GFP_KERNEL)?;
         }

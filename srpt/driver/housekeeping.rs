@@ -9,15 +9,15 @@ use kernel::{
     time::msecs_to_jiffies, //
 };
 
-use super::Driver;
+use super::running::Driver;
 use crate::{
     bindings::kext::{
         shrinker::Cache,
-        work::Deferred, //
+        work::OwnedDelayedWork, //
     },
     srpt::{
-        channel::Trim,
         device::Devices,
+        nexus::Trim,
         shared::Shared, //
     }, //
 };
@@ -27,16 +27,16 @@ pub(super) fn start(driver: &Arc<Driver>) -> Result {
     let context = driver.clone();
     driver
         .shared
-        .set_housekeeping(Some(Deferred::new(move || round(&context))?));
+        .set_housekeeping(Some(OwnedDelayedWork::new(move || round(&context))?));
     Ok(())
 }
 
 fn round(driver: &Driver) {
     let mut again = driver.rdma_cm.watch_namespace();
-    again |= driver.devices.threads.keep_house();
+    again |= driver.devices.backend_pool.tick();
     driver.devices.for_each_port(|port| {
         for channel in &port.lock().channels {
-            channel.as_arc_borrow().keep_house();
+            channel.as_arc_borrow().tick();
             again = true;
         }
     });
@@ -49,13 +49,13 @@ fn round(driver: &Driver) {
 /// may touch those, so reclaim cannot do it itself.
 pub(super) struct Reclaim {
     shared: Arc<Shared>,
-    trim: Deferred,
+    trim: OwnedDelayedWork,
 }
 
 impl Reclaim {
     pub(super) fn new(devices: &Arc<Devices>) -> Result<Self> {
         let context = devices.clone();
-        let trim = Deferred::new(move || {
+        let trim = OwnedDelayedWork::new(move || {
             context.for_each_port(|port| {
                 for channel in &port.lock().channels {
                     channel.as_arc_borrow().trim(Trim::All);

@@ -8,10 +8,9 @@ mod ib_cm;
 mod listener;
 mod mad;
 mod running;
-mod state;
 
-pub(super) use self::running::in_range;
-pub(crate) use self::{
-    running::Running,
-    state::Driver, //
+pub(crate) use self::running::{
+    in_range,
+    Driver,
+    Running, //
 };

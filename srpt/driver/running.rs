@@ -17,7 +17,8 @@ use super::{
         self,
         Reclaim, //
     },
-    Driver, //
+    ib_cm::IbCm,
+    listener::RdmaCm, //
 };
 use crate::{
     bindings::{
@@ -27,9 +28,12 @@ use crate::{
             param, //
         }, //
     },
-    srpt::shared::{
-        Shared,
-        Sizes, //
+    srpt::{
+        device::Devices,
+        shared::{
+            Shared,
+            Sizes, //
+        }, //
     }, //
 };
 
@@ -90,8 +94,31 @@ impl Drop for Running {
         self.shrinker = None;
         self.shared.set_housekeeping(None);
         self.driver.rdma_cm.stop();
-        self.devices.threads.flush();
+        self.devices.backend_pool.flush();
         self.shared.release_queue.flush();
         self.shared.io_queue.flush();
+    }
+}
+
+/// What the module's callbacks start from.
+#[pin_data]
+pub(crate) struct Driver {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) devices: Arc<Devices>,
+    pub(super) ib_cm: Arc<IbCm>,
+    #[pin]
+    pub(crate) rdma_cm: RdmaCm,
+}
+
+impl Driver {
+    pub(super) fn new(shared: Arc<Shared>) -> Result<Arc<Self>> {
+        let devices = Devices::new(&shared)?;
+        let init = try_pin_init!(Self {
+            ib_cm: IbCm::new(&devices)?,
+            devices,
+            shared,
+            rdma_cm <- RdmaCm::new(),
+        });
+        Arc::pin_init(init, GFP_KERNEL)
     }
 }

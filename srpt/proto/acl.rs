@@ -72,7 +72,7 @@ pub(crate) enum Match {
 
 /// A login that is looking for its ACL.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Claim {
+pub(crate) struct AclKey {
     pub(crate) initiator: PortId,
     pub(crate) peer: Peer,
 }
@@ -224,7 +224,7 @@ impl Match {
     }
 }
 
-impl Claim {
+impl AclKey {
     /// How the ACL called `text`, under a target name of `kind`, matches this login.
     pub(crate) fn matches(&self, text: &[u8], kind: TargetKind) -> Option<Match> {
         let name = AclName::parse(text)?;

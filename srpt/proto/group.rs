@@ -93,12 +93,12 @@ impl fmt::Display for Group {
 ///
 /// The port ID alone would not do: on iWARP, Linux gives every host the same.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Member {
+pub(crate) struct GroupMember {
     pub(crate) initiator: PortId,
     pub(crate) source: Ipv6Addr,
 }
 
-impl Member {
+impl GroupMember {
     /// The port ID in `name`, if that is a member's.
     pub(crate) fn initiator_in(name: &[u8]) -> Option<PortId> {
         match name.strip_prefix(b"0x")?.split_at_checked(32)? {
@@ -108,7 +108,7 @@ impl Member {
     }
 }
 
-impl fmt::Display for Member {
+impl fmt::Display for GroupMember {
     /// LIO makes a TransportID of the first 32 digits, if the length is even.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let source = PortId::from_address(self.source);

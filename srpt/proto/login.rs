@@ -41,7 +41,7 @@ pub(crate) struct LoginRequest {
 
 /// What the target port has to offer.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Offer {
+pub(crate) struct PortParams {
     pub(crate) enabled: bool,
     pub(crate) service_guid: u64,
     pub(crate) max_it_iu_len: u32,
@@ -49,7 +49,7 @@ pub(crate) struct Offer {
 
 /// What both ends agreed on.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) struct Terms {
+pub(crate) struct LoginParams {
     pub(crate) max_it_iu_len: u32,
     pub(crate) max_ti_iu_len: u32,
     /// Where in a request its immediate data starts, if the channel may carry any.
@@ -66,7 +66,7 @@ pub(crate) enum Multichannel {
 
 /// Why a login was refused.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Refusal {
+pub(crate) enum RejectReason {
     NotALogin,
     IuLength { requested: u32, max: u32 },
     Disabled,
@@ -123,32 +123,32 @@ impl LoginRequest {
     ///
     /// The required buffer formats are not checked. Both that SRP defines are served, and iPXE
     /// fills in that field in its CPU's byte order.
-    pub(crate) fn negotiate(&self, offer: &Offer) -> Result<Terms, Refusal> {
-        let Offer {
+    pub(crate) fn negotiate(&self, port: &PortParams) -> Result<LoginParams, RejectReason> {
+        let PortParams {
             enabled,
             service_guid,
             max_it_iu_len,
-        } = *offer;
+        } = *port;
 
         if self.opcode != wire::SRP_LOGIN_REQ {
-            return Err(Refusal::NotALogin);
+            return Err(RejectReason::NotALogin);
         }
         if !(MIN_IU_LEN..=max_it_iu_len).contains(&self.it_iu_len) {
-            return Err(Refusal::IuLength {
+            return Err(RejectReason::IuLength {
                 requested: self.it_iu_len,
                 max: max_it_iu_len,
             });
         }
         if !enabled {
-            return Err(Refusal::Disabled);
+            return Err(RejectReason::Disabled);
         }
         if self.target != PortId::from_halves(service_guid, service_guid) {
-            return Err(Refusal::WrongTarget { service_guid });
+            return Err(RejectReason::WrongTarget { service_guid });
         }
 
         let immediate =
             self.flags & IMMEDIATE_DATA != 0 && self.immediate_offset >= MIN_IMMEDIATE_OFFSET;
-        Ok(Terms {
+        Ok(LoginParams {
             max_it_iu_len,
             max_ti_iu_len: self.it_iu_len,
             immediate_offset: immediate.then_some(self.immediate_offset),
@@ -158,7 +158,7 @@ impl LoginRequest {
     /// The answer that opens the channel.
     pub(crate) fn accept(
         &self,
-        terms: &Terms,
+        params: &LoginParams,
         credits: u32,
         others: Multichannel,
     ) -> wire::LoginRsp {
@@ -166,15 +166,15 @@ impl LoginRequest {
         rsp.opcode = wire::SRP_LOGIN_RSP;
         rsp.credits.set(credits);
         rsp.tag = self.tag.to_ne_bytes();
-        rsp.max_it_iu_len.set(terms.max_it_iu_len);
-        rsp.max_ti_iu_len.set(terms.max_ti_iu_len);
+        rsp.max_it_iu_len.set(params.max_it_iu_len);
+        rsp.max_ti_iu_len.set(params.max_ti_iu_len);
         rsp.formats.set(wire::BUFFER_FORMATS);
-        rsp.flags = others as u8 | terms.immediate_offset.map_or(0, |_| IMMEDIATE_DATA);
+        rsp.flags = others as u8 | params.immediate_offset.map_or(0, |_| IMMEDIATE_DATA);
         rsp
     }
 
     /// The answer that refuses it.
-    pub(crate) fn reject(&self, why: Refusal) -> wire::LoginRej {
+    pub(crate) fn reject(&self, why: RejectReason) -> wire::LoginRej {
         let mut rej = wire::LoginRej::new_zeroed();
         rej.opcode = wire::SRP_LOGIN_REJ;
         rej.reason.set(why.code());
@@ -184,8 +184,8 @@ impl LoginRequest {
     }
 }
 
-impl Refusal {
-    /// Every value of [`Refusal::name`].
+impl RejectReason {
+    /// Every value of [`RejectReason::name`].
     pub(crate) const NAMES: [&'static str; 8] = [
         "malformed",
         "iu_length",
@@ -228,7 +228,7 @@ impl Refusal {
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for RejectReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::NotALogin => f.write_str("not an SRP login request"),

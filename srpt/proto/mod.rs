@@ -19,7 +19,7 @@ pub(crate) mod acl;
 pub(crate) mod block;
 pub(crate) mod copy;
 pub(crate) mod dm;
-pub(crate) mod flaw;
+pub(crate) mod error;
 pub(crate) mod group;
 pub(crate) mod limits;
 pub(crate) mod login;

@@ -8,7 +8,7 @@ use zerocopy::{
 };
 
 use super::{
-    flaw::Flaw,
+    error::ParseError,
     limits::{
         MAX_DESCRIPTORS,
         MAX_TRANSFER, //
@@ -42,9 +42,9 @@ pub(crate) enum Request<'a> {
     TaskManagement(Tag, TaskManagement),
     Logout,
     /// An `SRP_CMD` that cannot be executed. It gets a SCSI error.
-    BadCommand(Tag, Flaw),
+    BadCommand(Tag, ParseError),
     /// Anything else that has a tag. It gets an SRP error.
-    BadRequest(Tag, Flaw),
+    BadRequest(Tag, ParseError),
     /// Too short for a tag, so no answer is possible.
     Runt,
 }
@@ -123,26 +123,26 @@ impl<'a> Request<'a> {
         match header.opcode {
             wire::SRP_CMD => match Command::parse(iu, immediate_offset) {
                 Ok(command) => Self::Command(tag, command),
-                Err(flaw) => Self::BadCommand(tag, flaw),
+                Err(error) => Self::BadCommand(tag, error),
             },
             wire::SRP_TSK_MGMT => match TaskManagement::parse(iu) {
                 Ok(request) => Self::TaskManagement(tag, request),
-                Err(flaw) => Self::BadRequest(tag, flaw),
+                Err(error) => Self::BadRequest(tag, error),
             },
             wire::SRP_I_LOGOUT => Self::Logout,
-            opcode => Self::BadRequest(tag, Flaw::UnknownType(opcode)),
+            opcode => Self::BadRequest(tag, ParseError::UnknownType(opcode)),
         }
     }
 }
 
 /// Splits a `T` off the front of `bytes`.
 #[inline]
-fn take<T: FromBytes>(bytes: &[u8]) -> Result<(T, &[u8]), Flaw> {
-    T::read_from_prefix(bytes).map_err(|_| Flaw::Truncated)
+fn take<T: FromBytes>(bytes: &[u8]) -> Result<(T, &[u8]), ParseError> {
+    T::read_from_prefix(bytes).map_err(|_| ParseError::Truncated)
 }
 
 impl TaskManagement {
-    fn parse(iu: &[u8]) -> Result<Self, Flaw> {
+    fn parse(iu: &[u8]) -> Result<Self, ParseError> {
         let (request, _) = take::<wire::TskMgmt>(iu)?;
         Ok(Self {
             lun: scsi::unpack_lun(request.lun),
@@ -165,12 +165,14 @@ impl<'a> Command<'a> {
     }
 
     #[inline(always)]
-    fn parse(iu: &'a [u8], immediate_offset: Option<u16>) -> Result<Self, Flaw> {
+    fn parse(iu: &'a [u8], immediate_offset: Option<u16>) -> Result<Self, ParseError> {
         let (cmd, rest) = take::<wire::Cmd>(iu)?;
         let cdb_len = FIXED_CDB_LEN.saturating_add(usize::from(cmd.additional_cdb_len & !3));
-        let (cdb, rest) = rest.split_at_checked(cdb_len).ok_or(Flaw::Truncated)?;
+        let (cdb, rest) = rest
+            .split_at_checked(cdb_len)
+            .ok_or(ParseError::Truncated)?;
         if !scsi::is_whole(cdb) {
-            return Err(Flaw::Truncated);
+            return Err(ParseError::Truncated);
         }
 
         // Some initiators put the count into the field of the other direction.
@@ -180,7 +182,7 @@ impl<'a> Command<'a> {
             (FORMAT_IMMEDIATE, 0) => Data::immediate(iu, rest, immediate_offset)?,
             (format, 0) => Data::remote(Direction::Out, format, rest, listed)?,
             (0, format) => Data::remote(Direction::In, format, rest, listed)?,
-            _ => return Err(Flaw::Bidirectional),
+            _ => return Err(ParseError::Bidirectional),
         };
 
         Ok(Self {
@@ -218,27 +220,34 @@ impl<'a> Data<'a> {
 
     /// `rest` is what follows the CDB in `iu`.
     #[inline(always)]
-    fn immediate(iu: &'a [u8], rest: &[u8], offset: Option<u16>) -> Result<Self, Flaw> {
-        let offset = usize::from(offset.ok_or(Flaw::ImmediateNotAgreed)?);
+    fn immediate(iu: &'a [u8], rest: &[u8], offset: Option<u16>) -> Result<Self, ParseError> {
+        let offset = usize::from(offset.ok_or(ParseError::ImmediateNotAgreed)?);
         let (len, rest) = take::<U32>(rest)?;
         if len.get() == 0 {
             return Ok(Self::None);
         }
-        let tail = iu.get(offset..).ok_or(Flaw::Truncated)?;
+        let tail = iu.get(offset..).ok_or(ParseError::Truncated)?;
         if tail.len() > rest.len() {
-            return Err(Flaw::ImmediateOverlaps);
+            return Err(ParseError::ImmediateOverlaps);
         }
-        let bytes = tail.get(..len.get() as usize).ok_or(Flaw::Truncated)?;
+        let bytes = tail
+            .get(..len.get() as usize)
+            .ok_or(ParseError::Truncated)?;
         Ok(Self::Immediate { offset, bytes })
     }
 
     /// `listed` is how many descriptors the request says it holds.
     #[inline(always)]
-    fn remote(direction: Direction, format: u8, rest: &'a [u8], listed: u32) -> Result<Self, Flaw> {
+    fn remote(
+        direction: Direction,
+        format: u8,
+        rest: &'a [u8],
+        listed: u32,
+    ) -> Result<Self, ParseError> {
         let (len, table) = match format {
             FORMAT_DIRECT => {
                 let (buf, _) = take::<wire::DirectBuf>(rest)?;
-                let table = rest.get(..DESCRIPTOR_LEN).ok_or(Flaw::Truncated)?;
+                let table = rest.get(..DESCRIPTOR_LEN).ok_or(ParseError::Truncated)?;
                 (buf.len.get(), Table::Inline(table))
             }
             FORMAT_INDIRECT => {
@@ -248,7 +257,7 @@ impl<'a> Data<'a> {
                     len => (len, Table::parse(&buf, list, listed)?),
                 }
             }
-            _ => return Err(Flaw::UnknownFormat(format)),
+            _ => return Err(ParseError::UnknownFormat(format)),
         };
         match len {
             0 => Ok(Self::None),
@@ -257,23 +266,23 @@ impl<'a> Data<'a> {
                 len,
                 table,
             }),
-            _ => Err(Flaw::TooLong(len)),
+            _ => Err(ParseError::TooLong(len)),
         }
     }
 }
 
 impl<'a> Table<'a> {
-    fn parse(buf: &wire::IndirectBuf, list: &'a [u8], listed: u32) -> Result<Self, Flaw> {
+    fn parse(buf: &wire::IndirectBuf, list: &'a [u8], listed: u32) -> Result<Self, ParseError> {
         const ENTRY: u32 = DESCRIPTOR_LEN as u32;
 
         let table = Descriptor::from_wire(&buf.table);
         let count = table.len / ENTRY;
         if count > MAX_DESCRIPTORS {
-            return Err(Flaw::TooManyDescriptors(count));
+            return Err(ParseError::TooManyDescriptors(count));
         }
 
         let present = count.min(listed).saturating_mul(ENTRY);
-        let list = list.get(..present as usize).ok_or(Flaw::Truncated)?;
+        let list = list.get(..present as usize).ok_or(ParseError::Truncated)?;
         if count > listed {
             // A partial entry at the end describes nothing.
             let len = count.saturating_mul(ENTRY);

@@ -5,7 +5,7 @@
 use zerocopy::FromBytes;
 
 use super::{
-    flaw::Flaw,
+    error::ParseError,
     wire, //
 };
 
@@ -39,10 +39,13 @@ impl Descriptor {
 }
 
 /// Checks that `table` describes at least `total` bytes. A command's buffer is the first `total`.
-pub(crate) fn check_table(table: impl Iterator<Item = Descriptor>, total: u32) -> Result<(), Flaw> {
+pub(crate) fn check_table(
+    table: impl Iterator<Item = Descriptor>,
+    total: u32,
+) -> Result<(), ParseError> {
     match table.fold(total, |left, entry| left.saturating_sub(entry.len)) {
         0 => Ok(()),
-        _ => Err(Flaw::WrongTotal),
+        _ => Err(ParseError::WrongTotal),
     }
 }
 

@@ -14,8 +14,8 @@ mod proto;
 
 #[cfg(test)]
 #[allow(dead_code, clippy::all)]
-#[path = "../../../srpt/rules/mod.rs"]
-mod rules;
+#[path = "../../../srpt/policy/mod.rs"]
+mod policy;
 
 #[cfg(test)]
 mod tests;

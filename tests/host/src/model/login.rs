@@ -5,7 +5,7 @@
 use zerocopy::IntoBytes;
 
 use super::{check_printable, get, set};
-use crate::proto::login::{LoginRequest, Multichannel, Offer};
+use crate::proto::login::{LoginRequest, Multichannel, PortParams};
 
 pub(crate) const SERVICE_GUID: u64 = 0x0002_c903_00a1_b2c3;
 pub(crate) const MAX_IT_IU_LEN: u32 = 8276;
@@ -85,7 +85,7 @@ pub fn check(data: &[u8], carrier: Carrier, enabled: bool) -> Option<Vec<u8>> {
         (0x1_0001, !enabled),
         (0x1_0003, target != [SERVICE_GUID; 2]),
     ];
-    let outcome = request.negotiate(&Offer {
+    let outcome = request.negotiate(&PortParams {
         enabled,
         service_guid: SERVICE_GUID,
         max_it_iu_len: MAX_IT_IU_LEN,
@@ -99,9 +99,9 @@ pub fn check(data: &[u8], carrier: Carrier, enabled: bool) -> Option<Vec<u8>> {
         return Some(expected.into());
     }
 
-    let terms = outcome.unwrap();
+    let params = outcome.unwrap();
     let immediate = flags >= 0x80 && offset >= 48;
-    assert_eq!(terms.immediate_offset, immediate.then_some(offset));
+    assert_eq!(params.immediate_offset, immediate.then_some(offset));
     let mut expected = answer::<52>(0xc0, tag);
     set(&mut expected, 4, 4, 128);
     set(&mut expected, 16, 4, MAX_IT_IU_LEN.into());
@@ -112,7 +112,7 @@ pub fn check(data: &[u8], carrier: Carrier, enabled: bool) -> Option<Vec<u8>> {
         (0, Multichannel::NoneExisted),
     ] {
         expected[26] = code + 0x80 * u8::from(immediate);
-        assert_eq!(request.accept(&terms, 128, others).as_bytes(), expected);
+        assert_eq!(request.accept(&params, 128, others).as_bytes(), expected);
     }
     Some(expected.into())
 }

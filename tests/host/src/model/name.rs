@@ -4,7 +4,7 @@
 
 use super::check_printable;
 use crate::proto::{
-    acl::{AclName, Claim, Peer},
+    acl::{AclKey, AclName, Peer},
     name::{PortId, TargetKind, TargetName},
 };
 
@@ -86,11 +86,11 @@ fn check_admission(text: &[u8], name: AclName) {
     other[15] ^= 1;
     let other = PortId::from_bytes(other);
     let admits = |initiator, gid| {
-        let claim = Claim {
+        let key = AclKey {
             initiator,
             peer: Peer::IbCm { gid },
         };
-        [TargetKind::Guid, TargetKind::Gid].map(|kind| claim.matches(text, kind).is_some())
+        [TargetKind::Guid, TargetKind::Gid].map(|kind| key.matches(text, kind).is_some())
     };
 
     let (by_port_id, by_source) = match name {

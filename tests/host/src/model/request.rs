@@ -4,7 +4,7 @@
 
 use super::{check_printable, get, transfer};
 use crate::proto::{
-    flaw::Flaw,
+    error::ParseError,
     request::{Command, Data, Function, Request, Table, TaskAttribute, TaskManagement},
     scsi::Direction,
     transfer::Descriptor,
@@ -143,20 +143,20 @@ pub fn check(iu: &[u8], immediate_offset: Option<u16>) {
 
     let tag = tag(iu, 8);
     let expected = match (iu[0], command(iu, immediate_offset), &request) {
-        (0x01, ..) if iu.len() < 48 => Request::BadRequest(tag, Flaw::Truncated),
+        (0x01, ..) if iu.len() < 48 => Request::BadRequest(tag, ParseError::Truncated),
         (0x01, ..) => Request::TaskManagement(tag, task_management(iu)),
         (0x02, Some(command), _) => Request::Command(tag, command),
         // Of several flaws, any may be named.
-        (0x02, None, Request::BadCommand(_, flaw)) => Request::BadCommand(tag, *flaw),
+        (0x02, None, Request::BadCommand(_, error)) => Request::BadCommand(tag, *error),
         (0x02, None, _) => panic!("{iu:02x?} is flawed, but gave {request:?}"),
         (0x03, ..) => Request::Logout,
-        (opcode, ..) => Request::BadRequest(tag, Flaw::UnknownType(opcode)),
+        (opcode, ..) => Request::BadRequest(tag, ParseError::UnknownType(opcode)),
     };
     assert_eq!(request, expected, "{iu:02x?}");
 
     match request {
         Request::Command(_, command) => check_data(&command.data),
-        Request::BadCommand(_, flaw) | Request::BadRequest(_, flaw) => check_printable(flaw),
+        Request::BadCommand(_, error) | Request::BadRequest(_, error) => check_printable(error),
         _ => {}
     }
 }

@@ -10,7 +10,7 @@ use super::{
     pick,
 };
 use crate::proto::{
-    acl::{Claim, Match, Peer},
+    acl::{AclKey, Match, Peer},
     name::{PortId, TargetKind},
 };
 
@@ -25,35 +25,35 @@ fn port_id(bits: u128) -> PortId {
     PortId::from_bytes(bits.to_be_bytes())
 }
 
-fn claim(peer: Peer) -> Claim {
-    Claim {
+fn key(peer: Peer) -> AclKey {
+    AclKey {
         initiator: port_id(INITIATOR),
         peer,
     }
 }
 
-fn over_ip(source: &str) -> Claim {
-    claim(Peer::RdmaCm {
+fn over_ip(source: &str) -> AclKey {
+    key(Peer::RdmaCm {
         source: source.parse().unwrap(),
     })
 }
 
-fn over_ib() -> Claim {
-    claim(Peer::IbCm {
+fn over_ib() -> AclKey {
+    key(Peer::IbCm {
         gid: port_id(SOURCE_GID),
     })
 }
 
 /// How `text` matches under a GUID name and under a GID name.
-fn matches(claim: &Claim, text: &str) -> [Option<Match>; 2] {
-    KINDS.map(|kind| claim.matches(text.as_bytes(), kind))
+fn matches(key: &AclKey, text: &str) -> [Option<Match>; 2] {
+    KINDS.map(|kind| key.matches(text.as_bytes(), kind))
 }
 
-fn look_up<'a>(claim: &Claim, tpgs: &Tpgs<'a>) -> Option<(usize, &'a str)> {
+fn look_up<'a>(key: &AclKey, tpgs: &Tpgs<'a>) -> Option<(usize, &'a str)> {
     let mut found = Vec::new();
     for (index, (kind, acls)) in tpgs.iter().enumerate() {
         for &text in acls {
-            let how = claim.matches(text.as_bytes(), *kind);
+            let how = key.matches(text.as_bytes(), *kind);
             found.extend(how.map(|how| (how.rank(index), (index, text))));
         }
     }
@@ -61,9 +61,9 @@ fn look_up<'a>(claim: &Claim, tpgs: &Tpgs<'a>) -> Option<(usize, &'a str)> {
 }
 
 /// The lookup of `ib_srpt`, which compares text.
-fn look_up_in_c<'a>(claim: &Claim, tpgs: &Tpgs<'a>) -> Option<(usize, &'a str)> {
+fn look_up_in_c<'a>(key: &AclKey, tpgs: &Tpgs<'a>) -> Option<(usize, &'a str)> {
     // Over RDMA/CM, it also takes the target's own address. This driver does not.
-    let channel = match claim.peer {
+    let channel = match key.peer {
         Peer::IbCm { .. } => &guid_spellings(SOURCE_GID as u64)[..1],
         Peer::RdmaCm { .. } => &[],
     };
@@ -108,9 +108,9 @@ fn a_login_that_ib_srpt_admits_gets_the_same_acl() {
     ];
     let mut admitted = 0;
     for_all(5_000, |rng| {
-        let (claim, tpgs) = (pick(rng, &claims), random_tpgs(rng, &names));
-        if let Some(acl) = look_up_in_c(&claim, &tpgs) {
-            assert_eq!(look_up(&claim, &tpgs), Some(acl), "{claim:?} {tpgs:?}");
+        let (key, tpgs) = (pick(rng, &claims), random_tpgs(rng, &names));
+        if let Some(acl) = look_up_in_c(&key, &tpgs) {
+            assert_eq!(look_up(&key, &tpgs), Some(acl), "{key:?} {tpgs:?}");
             admitted += 1;
         }
     });
@@ -119,13 +119,13 @@ fn a_login_that_ib_srpt_admits_gets_the_same_acl() {
 
 #[test]
 fn port_ids_match_in_any_spelling_under_either_name() {
-    for claim in [over_ib(), over_ip("192.0.2.7")] {
+    for key in [over_ib(), over_ip("192.0.2.7")] {
         for text in spellings(INITIATOR) {
-            assert!(matches(&claim, &text).iter().all(Option::is_some), "{text}");
+            assert!(matches(&key, &text).iter().all(Option::is_some), "{text}");
         }
         for bit in 0..128 {
             for text in spellings(INITIATOR ^ (1 << bit)) {
-                assert_eq!(matches(&claim, &text), [None; 2], "{text}");
+                assert_eq!(matches(&key, &text), [None; 2], "{text}");
             }
         }
     }
@@ -144,7 +144,7 @@ fn addresses_match_the_source_and_never_a_chosen_port_id() {
         let honest = over_ip(source);
         assert_eq!(matches(&honest, text), [Some(Match::Source); 2], "{text}");
 
-        let impostor = Claim {
+        let impostor = AclKey {
             initiator: port_id(honest.peer.source().to_bits()),
             ..over_ip("198.51.100.9")
         };
@@ -155,12 +155,9 @@ fn addresses_match_the_source_and_never_a_chosen_port_id() {
 #[test]
 fn a_routable_address_works_as_32_digits() {
     for (source, matched) in [("2001:db8::7", true), ("fd00::7", true), ("fe80::7", false)] {
-        let claim = over_ip(source);
-        let text = port_id(claim.peer.source().to_bits()).to_string();
-        assert_eq!(
-            matches(&claim, &text),
-            [matched.then_some(Match::Source); 2]
-        );
+        let key = over_ip(source);
+        let text = port_id(key.peer.source().to_bits()).to_string();
+        assert_eq!(matches(&key, &text), [matched.then_some(Match::Source); 2]);
     }
 }
 
@@ -180,20 +177,20 @@ fn a_port_id_goes_before_a_source_address_in_an_older_tpg() {
         (TargetKind::Gid, vec!["192.0.2.7"]),
         (TargetKind::Gid, vec![port_id]),
     ];
-    let claim = over_ip("192.0.2.7");
-    assert_eq!(look_up(&claim, &tpgs), Some((1, port_id.as_str())));
-    assert_eq!(look_up(&claim, &tpgs[..1]), Some((0, "192.0.2.7")));
+    let key = over_ip("192.0.2.7");
+    assert_eq!(look_up(&key, &tpgs), Some((1, port_id.as_str())));
+    assert_eq!(look_up(&key, &tpgs[..1]), Some((0, "192.0.2.7")));
 }
 
 #[test]
 fn peers_print_as_their_true_address() {
-    for (claim, transport, address) in [
+    for (key, transport, address) in [
         (over_ib(), "ib_cm", "fe80::2:c903:a1:b2c4"),
         (over_ip("192.0.2.7"), "rdma_cm", "192.0.2.7"),
         (over_ip("::ffff:192.0.2.7"), "rdma_cm", "192.0.2.7"),
         (over_ip("2001:db8::7"), "rdma_cm", "2001:db8::7"),
     ] {
-        assert_eq!(claim.peer.transport(), transport);
-        assert_eq!(claim.peer.to_string(), address);
+        assert_eq!(key.peer.transport(), transport);
+        assert_eq!(key.peer.to_string(), address);
     }
 }

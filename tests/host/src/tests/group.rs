@@ -6,8 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::for_all;
 use crate::proto::{
-    acl::{AclName, Claim, Match, Peer},
-    group::Member,
+    acl::{AclKey, AclName, Match, Peer},
+    group::GroupMember,
     name::{suits_targetcli, PortId, TargetKind},
 };
 
@@ -19,11 +19,11 @@ fn name(version: u8, network: u64, len: u32) -> String {
 
 fn how(source: impl Into<IpAddr>, text: &str) -> Option<Match> {
     let source = source.into();
-    let claim = Claim {
+    let key = AclKey {
         initiator: PortId::default(),
         peer: Peer::RdmaCm { source },
     };
-    claim.matches(text.as_bytes(), TargetKind::Gid)
+    key.matches(text.as_bytes(), TargetKind::Gid)
 }
 
 #[test]
@@ -74,9 +74,12 @@ fn a_members_name_has_its_port_id_and_admits_nobody() {
     for_all(1_000, |rng| {
         let initiator = PortId::from_bytes(rng.u128(..).to_be_bytes());
         let source = Ipv6Addr::from_bits(rng.u128(..));
-        let text = Member { initiator, source }.to_string();
-        assert_eq!(Member::initiator_in(text.as_bytes()), Some(initiator));
-        assert_eq!(Member::initiator_in(initiator.to_string().as_bytes()), None);
+        let text = GroupMember { initiator, source }.to_string();
+        assert_eq!(GroupMember::initiator_in(text.as_bytes()), Some(initiator));
+        assert_eq!(
+            GroupMember::initiator_in(initiator.to_string().as_bytes()),
+            None
+        );
         assert!(matches!(
             AclName::parse(text.as_bytes()),
             Some(AclName::Nobody(_))

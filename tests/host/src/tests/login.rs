@@ -9,7 +9,7 @@ use crate::{
         login::{check, Carrier, MAX_IT_IU_LEN, SERVICE_GUID},
         set,
     },
-    proto::login::Refusal,
+    proto::login::RejectReason,
 };
 
 const CARRIERS: [Carrier; 2] = [Carrier::IbCm, Carrier::RdmaCm];
@@ -127,29 +127,29 @@ fn damaged_requests_agree_with_the_model() {
 
 #[test]
 fn refusals_have_a_counter_a_code_and_a_cause() {
-    let iu_length = Refusal::IuLength {
+    let iu_length = RejectReason::IuLength {
         requested: 63,
         max: 996,
     };
-    let wrong_target = Refusal::WrongTarget { service_guid: 0xab };
-    let no_memory = Refusal::NoResources { errno: -12 };
+    let wrong_target = RejectReason::WrongTarget { service_guid: 0xab };
+    let no_memory = RejectReason::NoResources { errno: -12 };
     let refusals = [
-        (Refusal::NotALogin, 0, "not an SRP login"),
+        (RejectReason::NotALogin, 0, "not an SRP login"),
         (iu_length, 2, "63 is outside 64..996"),
-        (Refusal::Disabled, 1, "not enabled"),
+        (RejectReason::Disabled, 1, "not enabled"),
         (wrong_target, 3, "00000000000000ab"),
-        (Refusal::NoAcl, 6, "no ACL"),
-        (Refusal::TooManyChannels { max: 77 }, 6, "77 channels"),
-        (Refusal::TooManyLogins, 1, "128 logins"),
+        (RejectReason::NoAcl, 6, "no ACL"),
+        (RejectReason::TooManyChannels { max: 77 }, 6, "77 channels"),
+        (RejectReason::TooManyLogins, 1, "128 logins"),
         (no_memory, 1, "-12"),
     ];
-    assert_eq!(refusals.map(|(why, ..)| why.name()), Refusal::NAMES);
+    assert_eq!(refusals.map(|(why, ..)| why.name()), RejectReason::NAMES);
     let shortages = [
-        (Refusal::NoChannelMemory, 1, "use_srq"),
-        (Refusal::NoMappings, 1, "swiotlb"),
+        (RejectReason::NoChannelMemory, 1, "use_srq"),
+        (RejectReason::NoMappings, 1, "swiotlb"),
     ];
     assert_eq!(shortages.map(|(why, ..)| why.name()), [no_memory.name(); 2]);
-    let group = [(Refusal::TooManyMembers, 6, "4096 hosts")];
+    let group = [(RejectReason::TooManyMembers, 6, "4096 hosts")];
     for (why, code, words) in refusals.into_iter().chain(shortages).chain(group) {
         assert_eq!(why.code(), 0x1_0000 + code);
         assert!(why.to_string().contains(words), "{why}");

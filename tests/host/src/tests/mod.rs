@@ -14,9 +14,9 @@ mod login;
 mod mad;
 mod name;
 mod partition;
+mod policy;
 mod request;
 mod response;
-mod rules;
 
 /// Calls `property` on `count` random cases.
 fn for_all(count: usize, mut property: impl FnMut(&mut Rng)) {

@@ -8,7 +8,7 @@ use super::{damage, for_all, noise, pick};
 use crate::{
     model::{request::check, set},
     proto::{
-        flaw::Flaw,
+        error::ParseError,
         request::{Command, Data, Function, Request, Table, TaskAttribute, TaskManagement},
         scsi::Direction,
         transfer::Descriptor,
@@ -71,16 +71,16 @@ fn immediate(len: u32, sent: usize) -> Vec<u8> {
     iu
 }
 
-fn parse(iu: &[u8], offset: Option<u16>) -> Result<Command<'_>, Flaw> {
+fn parse(iu: &[u8], offset: Option<u16>) -> Result<Command<'_>, ParseError> {
     check(iu, offset);
     match Request::parse(iu, offset) {
         Request::Command(_, command) => Ok(command),
-        Request::BadCommand(_, flaw) => Err(flaw),
+        Request::BadCommand(_, error) => Err(error),
         other => panic!("{other:?} is no command"),
     }
 }
 
-fn flaw(iu: &[u8]) -> Option<Flaw> {
+fn error(iu: &[u8]) -> Option<ParseError> {
     parse(iu, Some(68)).err()
 }
 
@@ -159,27 +159,38 @@ fn immediate_data_needs_agreement_and_room() {
     };
     assert_eq!(parse(&iu, Some(68)).unwrap().data, expected);
     assert!(parse(&iu, Some(52)).is_ok());
-    assert_eq!(parse(&iu, Some(51)), Err(Flaw::ImmediateOverlaps));
-    assert_eq!(parse(&iu, Some(u16::MAX)), Err(Flaw::Truncated));
-    assert_eq!(parse(&iu, None), Err(Flaw::ImmediateNotAgreed));
-    assert_eq!(flaw(&immediate(u32::MAX, 512)), Some(Flaw::Truncated));
+    assert_eq!(parse(&iu, Some(51)), Err(ParseError::ImmediateOverlaps));
+    assert_eq!(parse(&iu, Some(u16::MAX)), Err(ParseError::Truncated));
+    assert_eq!(parse(&iu, None), Err(ParseError::ImmediateNotAgreed));
+    assert_eq!(
+        error(&immediate(u32::MAX, 512)),
+        Some(ParseError::Truncated)
+    );
 }
 
 #[test]
 fn limits_are_exact_and_named() {
-    assert_eq!(flaw(&direct(0x28, 0x01, MAX)), None);
-    assert_eq!(flaw(&indirect(32, MAX, &[MAX - 1, 1])), None);
-    assert_eq!(flaw(&indirect(4096 * 16, MAX, &[])), None);
+    assert_eq!(error(&direct(0x28, 0x01, MAX)), None);
+    assert_eq!(error(&indirect(32, MAX, &[MAX - 1, 1])), None);
+    assert_eq!(error(&indirect(4096 * 16, MAX, &[])), None);
     for (iu, expected, words) in [
-        (direct(0x28, 1, MAX + 1), Flaw::TooLong(MAX + 1), "64 MiB"),
-        (indirect(32, MAX + 1, &[]), Flaw::TooLong(MAX + 1), "64 MiB"),
+        (
+            direct(0x28, 1, MAX + 1),
+            ParseError::TooLong(MAX + 1),
+            "64 MiB",
+        ),
+        (
+            indirect(32, MAX + 1, &[]),
+            ParseError::TooLong(MAX + 1),
+            "64 MiB",
+        ),
         (
             indirect(4097 * 16, MAX, &[]),
-            Flaw::TooManyDescriptors(4097),
+            ParseError::TooManyDescriptors(4097),
             "limit of 4096",
         ),
     ] {
-        assert_eq!(flaw(&iu), Some(expected));
+        assert_eq!(error(&iu), Some(expected));
         assert!(expected.to_string().contains(words), "{expected}");
     }
 }
@@ -187,15 +198,15 @@ fn limits_are_exact_and_named() {
 #[test]
 fn each_flaw_is_told_apart() {
     for (iu, expected) in [
-        (direct(INQUIRY, 0x11, 512), Flaw::Bidirectional),
-        (direct(INQUIRY, 0x03, 512), Flaw::UnknownFormat(3)),
-        (direct(INQUIRY, 0xf0, 512), Flaw::UnknownFormat(15)),
-        (indirect(0, 512, &[512]), Flaw::WrongTotal),
-        (indirect(16, 512, &[0]), Flaw::WrongTotal),
-        (indirect(31, 1024, &[512, 512]), Flaw::WrongTotal),
-        (indirect(32, 1025, &[512, 512]), Flaw::WrongTotal),
+        (direct(INQUIRY, 0x11, 512), ParseError::Bidirectional),
+        (direct(INQUIRY, 0x03, 512), ParseError::UnknownFormat(3)),
+        (direct(INQUIRY, 0xf0, 512), ParseError::UnknownFormat(15)),
+        (indirect(0, 512, &[512]), ParseError::WrongTotal),
+        (indirect(16, 512, &[0]), ParseError::WrongTotal),
+        (indirect(31, 1024, &[512, 512]), ParseError::WrongTotal),
+        (indirect(32, 1025, &[512, 512]), ParseError::WrongTotal),
     ] {
-        assert_eq!(flaw(&iu), Some(expected));
+        assert_eq!(error(&iu), Some(expected));
     }
 }
 
@@ -217,7 +228,7 @@ fn variable_length_cdb_must_have_arrived() {
     let mut iu = direct(0x7f_0009, 0x01, 512);
     assert_eq!(parse(&iu, None).unwrap().cdb, &iu[32..64]);
     iu[39] += 1;
-    assert_eq!(flaw(&iu), Some(Flaw::Truncated));
+    assert_eq!(error(&iu), Some(ParseError::Truncated));
 }
 
 #[test]
@@ -252,8 +263,11 @@ fn no_truncation_goes_unnoticed() {
         for len in 0..iu.len() {
             match Request::parse(&iu[..len], Some(68)) {
                 Request::Runt => assert!(len < 16),
-                Request::BadCommand(_, flaw) | Request::BadRequest(_, flaw) => {
-                    assert!(len >= 16 && flaw == Flaw::Truncated, "{len}: {flaw}");
+                Request::BadCommand(_, error) | Request::BadRequest(_, error) => {
+                    assert!(
+                        len >= 16 && error == ParseError::Truncated,
+                        "{len}: {error}"
+                    );
                 }
                 other => panic!("{len} of {} bytes gave {other:?}", iu.len()),
             }
@@ -297,7 +311,7 @@ fn random_command(rng: &mut Rng) -> Vec<u8> {
 
 #[test]
 fn sound_commands_are_accepted() {
-    for_all(5_000, |rng| assert_eq!(flaw(&random_command(rng)), None));
+    for_all(5_000, |rng| assert_eq!(error(&random_command(rng)), None));
 }
 
 #[test]
@@ -308,10 +322,10 @@ fn damaged_commands_agree_with_the_model() {
         damage(rng, &mut iu);
         let offset = pick(rng, &[None, Some(48), Some(68), Some(68), Some(69)]);
         check(&iu, offset);
-        if let Request::BadCommand(_, flaw) | Request::BadRequest(_, flaw) =
+        if let Request::BadCommand(_, error) | Request::BadRequest(_, error) =
             Request::parse(&iu, offset)
         {
-            flaws.insert(discriminant(&flaw));
+            flaws.insert(discriminant(&error));
         }
     });
     assert!(flaws.len() >= 8, "only {} kinds of flaw", flaws.len());

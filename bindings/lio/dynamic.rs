@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Initiators that share the LUNs of an ACL, but not its identity.
+//!
+//! LIO keeps reservations and unit attentions by ACL. So each member has a session under a dynamic
+//! ACL of its own, which gets a LUN when the member first uses it. The shared ACL decides for each
+//! command which LUN it means, and whether that can be written.
+
+use core::ptr;
+
+use kernel::{
+    error::from_err_ptr,
+    prelude::*,
+    str::CString,
+    sync::{
+        rcu,
+        Arc, //
+    }, //
+};
+
+use super::{
+    disk::Disk,
+    mapping,
+    task::{
+        Admission,
+        Route, //
+    },
+    tpg::Tpg, //
+};
+use crate::bindings::raw;
+
+/// Whether no directory can have this name, also after LIO has cut it to its length.
+fn is_dynamic(name: &CStr) -> bool {
+    name.to_bytes().contains(&b'/') && name.count_bytes() < raw::TRANSPORT_IQN_LEN as usize
+}
+
+/// The session of one member.
+///
+/// # Invariants
+///
+/// `session` is ours, is not stopped, and is under a dynamic ACL of `tpg`. That is registered, since
+/// the session of the shared ACL outlives this value.
+pub(super) struct DynamicSession {
+    session: *mut raw::se_session,
+    tpg: Arc<Tpg>,
+}
+
+impl DynamicSession {
+    /// `name` needs a slash, so that no directory can have it.
+    ///
+    /// # Safety
+    ///
+    /// A session under an ACL of `tpg` outlives the result.
+    pub(super) unsafe fn open(tpg: &Arc<Tpg>, name: &CStr) -> Result<Self> {
+        if !is_dynamic(name) {
+            return Err(EINVAL);
+        }
+        let (name, protection) = (name.as_char_ptr(), raw::TARGET_PROT_NORMAL);
+        // SAFETY: `Tpg::during_login` keeps the group registered.
+        let open = |raw_tpg| unsafe {
+            let none = ptr::null_mut();
+            from_err_ptr(raw::target_setup_session(
+                raw_tpg, 0, 0, protection, name, none, None,
+            ))
+        };
+        // INVARIANT: The session is new, and only a dynamic ACL can have that name.
+        Ok(Self {
+            session: tpg.during_login(true, open).unwrap_or(Err(EACCES))?,
+            tpg: tpg.clone(),
+        })
+    }
+
+    /// Frees one ACL that was kept for a key which has since been removed. Called for each new
+    /// session, this keeps such ACLs from piling up.
+    pub(super) fn collect_garbage(&self) {
+        let mut unused = None;
+        self.tpg.for_each_acl(|acl| {
+            if acl.is_dynamic && acl.is_unused && unused.is_none() {
+                unused = CString::try_from(acl.name).ok();
+            }
+        });
+        if let Some(name) = unused {
+            // SAFETY: It is dropped before `self` is.
+            drop(unsafe { Self::open(&self.tpg, &name) });
+        }
+    }
+
+    /// Where a request to `lun` of the ACL of `shared` goes. Task management has no `opcode`.
+    ///
+    /// # Safety
+    ///
+    /// `shared` is a live session of the same group.
+    #[inline(never)]
+    pub(super) unsafe fn route(
+        &self,
+        shared: *mut raw::se_session,
+        lun: u64,
+        opcode: Option<u8>,
+    ) -> Route {
+        let route = |session, lun, admission| Route {
+            session,
+            lun,
+            admission,
+        };
+        let nowhere = route(self.session, u64::MAX, Admission::ByLio);
+
+        let rcu = rcu::read_lock();
+        // SAFETY: A session holds on to its ACL, and we are in a read-side section.
+        let mapped = unsafe { raw::target_nacl_find_deve((*shared).se_node_acl, lun) };
+        match opcode.map(u32::from) {
+            Some(raw::REPORT_LUNS) => return route(shared, lun, Admission::ByLio),
+            // The LUN could get mapped meanwhile, and the shared ACL must never hold a reservation.
+            Some(raw::PERSISTENT_RESERVE_OUT | raw::RESERVE_6 | raw::RESERVE_10)
+                if mapped.is_null() =>
+            {
+                return nowhere
+            }
+            _ if mapped.is_null() => return route(shared, lun, Admission::ByLio),
+            _ => (),
+        }
+        // SAFETY: `mapped` was found under `rcu`. An admin may change the flag meanwhile.
+        let (disk, is_read_only) = unsafe {
+            (
+                Disk::try_get((*mapped).se_lun),
+                (&raw const (*mapped).lun_access_ro).read_volatile(),
+            )
+        };
+        drop(rcu);
+        let Some(disk) = disk else { return nowhere };
+
+        // SAFETY: By the type invariants, `session` keeps its dynamic ACL on the group's list. `disk`
+        // is a count of `lun_ref`.
+        let (number, added) = unsafe {
+            let (acl, number) = ((*self.session).se_node_acl, (*disk.lun()).unpacked_lun);
+            let is_new = mapping::lun_of(acl, number).is_null();
+            (number, is_new.then(|| mapping::add(acl, disk.lun())))
+        };
+        if let Some(Err(_)) = added {
+            return route(shared, lun, Admission::OutOfMemory);
+        }
+        let admission = Admission::Member {
+            backend: disk.backend(),
+            is_read_only,
+        };
+        route(self.session, number, admission)
+    }
+}
+
+impl Drop for DynamicSession {
+    /// Waits for the session's commands. The ACL goes with its last session, unless it has a key.
+    fn drop(&mut self) {
+        // SAFETY: By the invariants.
+        unsafe {
+            raw::target_stop_session(self.session);
+            raw::target_wait_for_sess_cmds(self.session);
+        }
+        // The lock also keeps LIO from freeing the ACL twice, or under a session that is being set
+        // up: `transport_free_session()` goes by a list that such sessions are not on.
+        // SAFETY: By the type invariants the session is ours, and it has no commands. The sessions of
+        // a dynamic ACL come and go only under this lock, so `acl_sess_list` does not change.
+        self.tpg.while_registered(|_| unsafe {
+            let acl = (*self.session).se_node_acl;
+            let is_last = (*acl).acl_sess_list.next == (*acl).acl_sess_list.prev;
+            let keep = !is_last || mapping::has_key(acl);
+            if !keep {
+                mapping::remove_all(acl);
+            }
+            self.tpg.keep_dynamic_acl(keep);
+            raw::target_remove_session(self.session);
+        });
+    }
+}
+
+/// Makes the ACLs of the members that have saved registrations for a new LUN of `tpg`, for which LIO
+/// then restores those. So they are in force before any host can use the LUN, and no login restores
+/// one later. Members that have an ACL already got the LUN from `core_dev_add_lun()`.
+pub(super) fn restore(tpg: &Tpg, disk: &Disk) -> Result {
+    let mut names = KVec::new();
+    let mut result = Ok(());
+    disk.for_each_saved(|saved| {
+        // SAFETY: `for_each_saved` keeps the registration, whose names `snprintf()` has written.
+        let (name, port) = unsafe {
+            (
+                CStr::from_char_ptr((&raw const (*saved).pr_iport).cast()),
+                CStr::from_char_ptr((&raw const (*saved).pr_tport).cast()),
+            )
+        };
+        if is_dynamic(name) && port == tpg.wwn() {
+            let mut copy = KVec::new();
+            result = result
+                .and_then(|()| copy.extend_from_slice(name.to_bytes_with_nul(), GFP_ATOMIC))
+                .and_then(|()| names.push(copy, GFP_ATOMIC));
+        }
+    });
+    result?;
+
+    let restore = |raw_tpg| {
+        names.iter_mut().try_for_each(|name| {
+            if tpg.is_removing_a_lun() {
+                return Err(EBUSY);
+            }
+            // SAFETY: The group is registered, and `name` is a C string. The ACL is dynamic, and has
+            // a reference for the group's list beside the one that is put here.
+            unsafe {
+                let acl = raw::core_tpg_check_initiator_node_acl(raw_tpg, name.as_mut_ptr());
+                (!acl.is_null())
+                    .then(|| raw::target_put_nacl(acl))
+                    .ok_or(ENOMEM)
+            }
+        })
+    };
+    tpg.while_registered(restore).unwrap_or(Ok(()))
+}

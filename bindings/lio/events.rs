@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How commands get from LIO's callbacks, in any context, to the owner of their session.
+
+use core::ptr::{
+    self,
+    NonNull, //
+};
+
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Full, //
+    }, //
+};
+
+use crate::bindings::kext::once::Once;
+
+/// Why a session's owner is called.
+#[derive(Clone, Copy)]
+pub(crate) enum SessionEvent {
+    /// There is a delivery, as `Session::arm` asked to be told. This may come in interrupt
+    /// context.
+    Cmd,
+    /// The ACL is being removed, which waits until the session is dropped. The callback must not
+    /// do that itself.
+    Close,
+}
+
+/// A command's place in an [`EventList`] or a [`LinkList`]. Whoever has the command has its link.
+pub(super) struct Link(*mut Link);
+
+/// Links, first in and first out.
+///
+/// # Invariants
+///
+/// The links from `first` on are the chain's, and end in a null pointer. If there are any, `last`
+/// is the one that has it.
+pub(super) struct LinkList {
+    first: *mut Link,
+    last: *mut Link,
+}
+
+impl LinkList {
+    pub(super) const fn new() -> Self {
+        // INVARIANT: There are no links.
+        Self {
+            first: ptr::null_mut(),
+            last: ptr::null_mut(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.first.is_null()
+    }
+
+    /// # Safety
+    ///
+    /// The caller gives up `link`, which stays valid until it is popped.
+    #[inline]
+    pub(super) unsafe fn push_front(&mut self, link: NonNull<Link>) {
+        if self.is_empty() {
+            self.last = link.as_ptr();
+        }
+        // SAFETY: By the function's requirements.
+        unsafe { link.write(Link(self.first)) };
+        // INVARIANT: The new link leads to the old ones.
+        self.first = link.as_ptr();
+    }
+
+    /// # Safety
+    ///
+    /// As for [`LinkList::push_front`].
+    #[inline]
+    pub(super) unsafe fn push_back(&mut self, link: NonNull<Link>) {
+        // SAFETY: By the function's requirements.
+        unsafe { link.write(Link(ptr::null_mut())) };
+        if self.is_empty() {
+            self.first = link.as_ptr();
+        } else {
+            // SAFETY: By the invariants.
+            unsafe { self.last.write(Link(link.as_ptr())) };
+        }
+        // INVARIANT: The new link ends the chain.
+        self.last = link.as_ptr();
+    }
+
+    #[inline]
+    pub(super) fn pop(&mut self) -> Option<NonNull<Link>> {
+        let link = NonNull::new(self.first)?;
+        // SAFETY: By the invariants.
+        // INVARIANT: The rest of the chain is as it was.
+        self.first = unsafe { link.read().0 };
+        Some(link)
+    }
+}
+
+/// A lock-free stack with one consumer.
+///
+/// # Invariants
+///
+/// `head` is [`ARMED`], [`POLLING`], or a link that is the inbox's. Each of those leads to the one
+/// before it, and the oldest to one of the two constants.
+pub(super) struct EventList {
+    head: Atomic<*mut Link>,
+    report: KBox<dyn Fn(SessionEvent) + Send + Sync>,
+}
+
+/// Empty, and the next command has to be reported.
+const ARMED: *mut Link = ptr::null_mut();
+/// Empty, and the consumer will look again by itself.
+const POLLING: *mut Link = ptr::dangling_mut();
+
+impl EventList {
+    pub(super) fn new(report: impl Fn(SessionEvent) + Send + Sync + 'static) -> Result<Self> {
+        // INVARIANT: It is empty.
+        Ok(Self {
+            head: Atomic::new(ARMED),
+            report: KBox::new(report, GFP_KERNEL)?,
+        })
+    }
+
+    pub(super) fn report(&self, event: SessionEvent) {
+        (self.report)(event)
+    }
+
+    /// # Safety
+    ///
+    /// The caller gives up `link`, which stays valid until it has been taken and popped.
+    #[inline]
+    pub(super) unsafe fn push(&self, link: *mut Link) {
+        let mut head = self.head.read_once();
+        loop {
+            // SAFETY: The link is ours until the exchange succeeds.
+            unsafe { link.write(Link(head)) };
+            // INVARIANT: The new head leads to the one that it replaces.
+            match self.head.cmpxchg(head, link, Full) {
+                Ok(_) => break,
+                Err(current) => head = current,
+            }
+        }
+        if head == ARMED {
+            self.report(SessionEvent::Cmd);
+        }
+    }
+
+    /// Takes all links, oldest first. Until the next [`EventList::arm`], nothing is reported.
+    #[inline]
+    pub(super) fn take(&self) -> LinkList {
+        let mut chain = LinkList::new();
+        if self.head.read_once() != POLLING {
+            // INVARIANT: It is empty.
+            let mut newest = self.head.xchg(POLLING, Full);
+            while let Some(link) = NonNull::new(newest).filter(|link| link.as_ptr() != POLLING) {
+                // SAFETY: By the invariants, the exchange made these links ours.
+                unsafe {
+                    newest = link.read().0;
+                    chain.push_front(link);
+                }
+            }
+        }
+        chain
+    }
+
+    /// Asks for a [`SessionEvent::Cmd`]. False if there is something to take already.
+    #[inline]
+    pub(super) fn arm(&self) -> bool {
+        // INVARIANT: It stays empty.
+        matches!(self.head.cmpxchg(POLLING, ARMED, Full), Ok(_) | Err(ARMED))
+    }
+}

@@ -1,0 +1,357 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Commands that LIO has cleared for their backend.
+//!
+//! A backend may block for any length of time, so the driver chooses the thread that enters it.
+//! Meanwhile the command is in LIO's task set, where task management sees it.
+
+use core::{
+    marker::PhantomData,
+    mem::{
+        self,
+        ManuallyDrop, //
+    },
+    ops::{
+        Deref,
+        DerefMut, //
+    },
+    ptr::NonNull, //
+};
+
+use super::{
+    backend::DeviceId,
+    command::CmdEntry,
+    disk::{
+        has_write_cache,
+        Disk,
+        MappedLun, //
+    },
+    events::{
+        Link,
+        LinkList, //
+    },
+    header::{
+        Execution,
+        Header,
+        Kind,
+        SENSE_LEN, //
+    },
+    internal::InternalCmd,
+    mapping::while_keys_change,
+    quirks,
+    reservation,
+    task::{
+        Failure,
+        FailureKind, //
+    }, //
+};
+use crate::bindings::{
+    kext::sg::copy_from_list,
+    raw, //
+};
+
+/// A command that is waiting for [`ExecutableCmd::run`]. Dropping it ends it with BUSY, or as aborted if it
+/// has been. Either way it comes back through its session, which cannot end before that.
+///
+/// # Invariants
+///
+/// LIO has delivered the command for its execution, and waits for this value to complete or fail
+/// it. So it holds on to its session and its device, and its link and its `T` are ours.
+pub(crate) struct ExecutableCmd<T, B>(NonNull<CmdEntry<T, B>>, PhantomData<*mut T>);
+
+// SAFETY: A backend can be entered from any thread.
+unsafe impl<T: Send, B: Send> Send for ExecutableCmd<T, B> {}
+
+impl<T, B> ExecutableCmd<T, B> {
+    /// # Safety
+    ///
+    /// `link` is that of a `CmdEntry<T, B>` for which the invariants hold, and the caller gives it up.
+    #[inline]
+    pub(super) unsafe fn from_link(link: NonNull<Link>) -> Self {
+        // SAFETY: A slot starts with its header, and is not at address zero.
+        let slot = unsafe { NonNull::new_unchecked(Header::of_link(link).cast()) };
+        // INVARIANT: By the function's requirements.
+        Self(slot, PhantomData)
+    }
+
+    #[inline]
+    fn into_link(self) -> NonNull<Link> {
+        let slot = ManuallyDrop::new(self).0.as_ptr();
+        // SAFETY: By the invariants, the slot is valid.
+        unsafe { NonNull::new_unchecked(&raw mut (*slot).header.link) }
+    }
+
+    #[inline]
+    fn cmd(&self) -> *mut raw::se_cmd {
+        self.0.as_ptr().cast()
+    }
+
+    #[inline]
+    pub(crate) fn backend(&self) -> DeviceId {
+        // SAFETY: By the invariants.
+        unsafe { DeviceId::of((*self.cmd()).se_dev) }
+    }
+
+    /// Whether task management is waiting for the command to end.
+    #[inline]
+    pub(crate) fn is_aborted(&self) -> bool {
+        // SAFETY: By the invariants. LIO too reads this word without its lock.
+        let state = unsafe { (&raw const (*self.cmd()).transport_state).read_volatile() };
+        state & raw::CMD_T_ABORTED != 0
+    }
+
+    #[inline]
+    fn execution(&self) -> Option<Execution> {
+        // SAFETY: By the type invariants, LIO does not release the command, which is when it changes
+        // the field.
+        unsafe { (*self.0.as_ptr()).header.execution }
+    }
+
+    /// The CDB, followed by the remains of earlier ones.
+    pub(crate) fn cdb(&self) -> &[u8] {
+        // SAFETY: By the type invariants, the slot is valid. LIO has a copy of the field.
+        unsafe { &(*self.0.as_ptr()).header.cdb }
+    }
+
+    /// Whether it is for a passed-through device that is mapped read-only.
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.execution().is_some_and(|it| it.is_read_only)
+    }
+
+    /// The same as [`Disk::has_write_cache`].
+    #[inline]
+    pub(crate) fn has_write_cache(&self) -> bool {
+        // SAFETY: By the type invariants, the command keeps its device.
+        unsafe { has_write_cache((*self.cmd()).se_dev) }
+    }
+
+    pub(crate) fn disk(&self) -> Disk {
+        // SAFETY: By the type invariants, the command still has its count of `lun_ref`.
+        unsafe { Disk::get((*self.cmd()).se_lun) }
+    }
+
+    /// The first LUN of the command's session that `select` chooses. `select` must not sleep.
+    pub(crate) fn find_disk(&self, select: &dyn Fn(&MappedLun<'_>) -> bool) -> Option<Disk> {
+        // SAFETY: By the type invariants the command keeps its session, and that its ACL.
+        unsafe { Disk::find((*(*self.cmd()).se_sess).se_node_acl, select) }
+    }
+
+    /// Whether a reservation keeps the command's initiator from reading `disk`, or from writing it.
+    pub(crate) fn has_conflict(&self, disk: &Disk, to_write: bool) -> bool {
+        // SAFETY: By the type invariants the command keeps its session, and that its ACL.
+        unsafe { reservation::has_conflict((*(*self.cmd()).se_sess).se_node_acl, disk, to_write) }
+    }
+
+    /// Copies from `offset` in the command's data, and returns how many bytes it could.
+    pub(crate) fn read_data(&self, offset: usize, to: &mut [u8]) -> usize {
+        let cmd = self.cmd();
+        // SAFETY: By the type invariants, the command has its list, and `write_pending` has filled one
+        // that LIO allocated.
+        unsafe { copy_from_list((*cmd).t_data_sg, (*cmd).t_data_nents, offset, to) }
+    }
+
+    /// Fails if memory is short.
+    pub(crate) fn internal(&self) -> Result<InternalCmd<'_>, Failure> {
+        // SAFETY: By the type invariants, the command has a CDB.
+        let opcode = u32::from(unsafe { *(*self.cmd()).t_task_cdb });
+        let is_self_contained = matches!(
+            opcode,
+            raw::WRITE_6 | raw::WRITE_10 | raw::WRITE_12 | raw::WRITE_16 | raw::WRITE_ATOMIC_16
+                | raw::WRITE_VERIFY | raw::WRITE_VERIFY_16 | raw::WRITE_SAME | raw::WRITE_SAME_16
+                // `sbc_parse_cdb()` knows only WRITE SAME (32).
+                | raw::VARIABLE_LENGTH_CMD | raw::UNMAP
+                | raw::SYNCHRONIZE_CACHE | raw::SYNCHRONIZE_CACHE_16
+        );
+        let execute = self.execution().map(|it| it.backend);
+        let execute = execute.filter(|_| is_self_contained && !self.backend().passes_through);
+        // SAFETY: By the type invariants, the command waits for as long as it is borrowed. What
+        // `sbc_parse_cdb()` chooses for those opcodes uses neither the session nor the LUN.
+        unsafe { InternalCmd::new(self.cmd(), execute) }
+    }
+
+    /// Enters the backend, unless the command has been aborted. This may block for ever. Returns
+    /// whether the backend has taken the command, which for a reservation means that it has succeeded.
+    #[inline]
+    pub(crate) fn run(self) -> bool {
+        let Some(execution) = self.execution().filter(|_| !self.is_aborted()) else {
+            return false;
+        };
+        let cmd = ManuallyDrop::new(self).cmd();
+        // SAFETY: By the type invariants, the command is ours to execute, and this is process context.
+        // `backend` is the call that LIO would have made. It completes the command, or returns a
+        // reason and has kept nothing of it.
+        unsafe {
+            let reason = match execution.kind {
+                Kind::Plain => (execution.backend)(cmd),
+                _ => run_other(cmd, execution),
+            };
+            if reason != raw::TCM_NO_SENSE {
+                raw::transport_generic_request_failure(cmd, reason);
+            }
+            reason == raw::TCM_NO_SENSE
+        }
+    }
+
+    /// Ends the command in place of its backend.
+    #[inline(never)]
+    pub(crate) fn complete(self, result: Result<(), Failure>) {
+        let cmd = ManuallyDrop::new(self).cmd();
+        // SAFETY: By the type invariants, the command is ours to complete or fail, and keeps its
+        // device. `transport_copy_sense_to_cmd()` reads `TRANSPORT_SENSE_BUFFER` bytes.
+        unsafe {
+            match result.map_err(|failure| failure.0) {
+                Ok(()) => raw::target_complete_cmd(cmd, raw::SAM_STAT_GOOD as u8),
+                Err(FailureKind::Reason(reason)) => {
+                    raw::transport_generic_request_failure(cmd, reason)
+                }
+                Err(FailureKind::Sense([key, code, qualifier], information)) => {
+                    // As `target_sense_desc_format()` decides.
+                    let blocks = (*(*(*cmd).se_dev).transport)
+                        .get_blocks
+                        .map(|get| get((*cmd).se_dev));
+                    let is_descriptor = blocks > Some(u32::MAX.into());
+                    let mut sense = [0; SENSE_LEN];
+                    let buffer = sense.as_mut_ptr();
+                    raw::scsi_build_sense_buffer(
+                        is_descriptor.into(),
+                        buffer,
+                        key,
+                        code,
+                        qualifier,
+                    );
+                    if let Some(information) = information {
+                        raw::scsi_set_sense_information(
+                            buffer,
+                            SENSE_LEN as kernel::ffi::c_int,
+                            information.into(),
+                        );
+                    }
+                    raw::transport_copy_sense_to_cmd(cmd, buffer);
+                    raw::target_complete_cmd(cmd, raw::SAM_STAT_CHECK_CONDITION as u8);
+                }
+            }
+        }
+    }
+}
+
+/// Returns as `execution.backend` does.
+///
+/// # Safety
+///
+/// `cmd` is the caller's to execute, in process context, and `execution` is its own.
+#[inline(never)]
+unsafe fn run_other(cmd: *mut raw::se_cmd, execution: Execution) -> raw::sense_reason_t {
+    // SAFETY: By the function's requirements. `backend` is the call that LIO would have made.
+    unsafe {
+        match execution.kind {
+            Kind::FullStatus if reservation::complete_full_status(cmd) => raw::TCM_NO_SENSE,
+            Kind::Plain | Kind::FullStatus => (execution.backend)(cmd),
+            Kind::Preempt | Kind::ReserveOut => {
+                let own = reservation::prepare_self_preempt(cmd);
+                let aborts = execution.kind == Kind::Preempt || own.is_some();
+                if aborts && !quirks::forbid_abort(cmd) {
+                    return raw::TCM_LUN_BUSY;
+                }
+                let reason = while_keys_change(|| (execution.backend)(cmd));
+                if let (raw::TCM_NO_SENSE, Some(own)) = (reason, own) {
+                    reservation::free_preempted(own);
+                }
+                reason
+            }
+            Kind::CompareAndWrite => raw::TCM_UNSUPPORTED_SCSI_OPCODE,
+            Kind::DeviceRead => {
+                (*cmd).se_cmd_flags |= raw::SCF_TREAT_READ_AS_NORMAL;
+                (execution.backend)(cmd)
+            }
+        }
+    }
+}
+
+impl<T, B> Drop for ExecutableCmd<T, B> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariants.
+        unsafe { raw::transport_generic_request_failure(self.cmd(), raw::TCM_LUN_BUSY) }
+    }
+}
+
+impl<T, B> Deref for ExecutableCmd<T, B> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: By the invariants.
+        unsafe { &(*self.0.as_ptr()).data }
+    }
+}
+
+impl<T, B> DerefMut for ExecutableCmd<T, B> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: By the invariants.
+        unsafe { &mut (*self.0.as_ptr()).data }
+    }
+}
+
+/// A queue of [`ExecutableCmd`] commands that never allocates. Only its destructor may sleep.
+///
+/// # Invariants
+///
+/// Each link of the chain comes from [`ExecutableCmd::into_link`] of this type.
+pub(crate) struct ExecutableList<T, B>(LinkList, PhantomData<ExecutableCmd<T, B>>);
+
+// SAFETY: It owns nothing but the commands.
+unsafe impl<T: Send, B: Send> Send for ExecutableList<T, B> {}
+
+impl<T, B> ExecutableList<T, B> {
+    pub(crate) const fn new() -> Self {
+        // INVARIANT: It is empty.
+        Self(LinkList::new(), PhantomData)
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn push_front(&mut self, cmd: ExecutableCmd<T, B>) {
+        // SAFETY: The command stays until a `ExecutableCmd` ends it.
+        // INVARIANT: The link comes from `into_link`.
+        unsafe { self.0.push_front(cmd.into_link()) }
+    }
+
+    #[inline]
+    pub(crate) fn push_back(&mut self, cmd: ExecutableCmd<T, B>) {
+        // SAFETY: The command stays until a `ExecutableCmd` ends it.
+        // INVARIANT: The link comes from `into_link`.
+        unsafe { self.0.push_back(cmd.into_link()) }
+    }
+
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<ExecutableCmd<T, B>> {
+        self.0
+            .pop()
+            // SAFETY: By the invariants.
+            .map(|link| unsafe { ExecutableCmd::from_link(link) })
+    }
+
+    /// Moves the commands that `select` chooses to the back of `to`.
+    pub(crate) fn move_to(
+        &mut self,
+        to: &mut Self,
+        mut select: impl FnMut(&mut ExecutableCmd<T, B>) -> bool,
+    ) {
+        let mut all = mem::replace(self, Self::new());
+        while let Some(mut cmd) = all.pop() {
+            match select(&mut cmd) {
+                true => to.push_back(cmd),
+                false => self.push_back(cmd),
+            }
+        }
+    }
+}
+
+impl<T, B> Drop for ExecutableList<T, B> {
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Workarounds for LIO that correct the answer to a command with data-in.
+
+use super::task::{
+    Outcome,
+    Residual, //
+};
+use crate::bindings::{
+    kext::sg::copy_from_list,
+    raw, //
+};
+
+/// What is wrong with LIO's answer.
+#[derive(Clone, Copy)]
+pub(super) enum Fixup {
+    None,
+    /// `spc_emulate_evpd_b0()`, emulated disks: it gives a thin disk a Block Limits page of 40 bytes.
+    /// SBC has 60, and Linux sends no UNMAP after fewer. The initiator has `room` for this many bytes.
+    BlockLimits {
+        room: u32,
+    },
+    /// `spc_emulate_modesense()` and `pscsi_complete_cmd()`, members: they take the WP bit, which is
+    /// in the byte at `offset`, from the member's own ACL.
+    WriteProtect {
+        offset: u8,
+    },
+    /// `pscsi_complete_cmd()`, pSCSI: with CHECK CONDITION it keeps the data only of a tape's short
+    /// record. So it is told to keep that of every command, and this drops what a failure has none of.
+    DeviceRead,
+}
+
+/// # Safety
+///
+/// The caller is the `queue_data_in` operation for `cmd`. Its list has `room` bytes for
+/// [`Fixup::BlockLimits`], and those that LIO has not written are zero.
+#[cold]
+pub(super) unsafe fn apply_fixup(cmd: *mut raw::se_cmd, fixup: Fixup) -> Outcome {
+    const HEADER_LEN: u32 = 4;
+    const THIN_LEN: u8 = 40;
+    const FULL_LEN: u8 = 60;
+    const WP: u8 = 0x80;
+
+    // SAFETY: By the function's requirements, the command has its list.
+    let (list, entries, len) =
+        unsafe { ((*cmd).t_data_sg, (*cmd).t_data_nents, (*cmd).data_length) };
+    // SAFETY: By the function's requirements, and `sense_buffer` is that of the command's header.
+    let (status, sense) = unsafe {
+        let len = (*cmd)
+            .scsi_sense_length
+            .min(raw::TRANSPORT_SENSE_BUFFER as u16);
+        let sense = core::slice::from_raw_parts((*cmd).sense_buffer.cast(), len.into());
+        (raw::sam_status::from((*cmd).scsi_status), sense)
+    };
+    if status != raw::SAM_STAT_GOOD && !may_have_data(sense) {
+        return Outcome::Status;
+    }
+    // Returns whether `change` had a new value for the byte at `offset`.
+    let patch = |offset: u8, change: fn(u8) -> Option<u8>| {
+        let mut old = [0];
+        // SAFETY: The list bounds both copies, which are safe in any context.
+        unsafe {
+            if u32::from(offset) >= len
+                || copy_from_list(list, entries, offset.into(), &mut old) == 0
+            {
+                return false;
+            }
+            change(old[0]).is_some_and(|new| {
+                raw::sg_pcopy_from_buffer(list, entries, (&raw const new).cast(), 1, offset.into())
+                    == 1
+            })
+        }
+    };
+    match fixup {
+        Fixup::BlockLimits { room } if patch(3, |old| (old == THIN_LEN).then_some(FULL_LEN)) => {
+            let full = room.min(HEADER_LEN + u32::from(FULL_LEN));
+            // SAFETY: The command is the caller's. `target_set_cmd_data_length()` has moved the
+            // difference from `data_length` to `residual_count`.
+            unsafe {
+                (*cmd).residual_count = (*cmd)
+                    .residual_count
+                    .saturating_sub(full.saturating_sub(len));
+                if (*cmd).residual_count == 0 {
+                    (*cmd).se_cmd_flags &= !raw::SCF_UNDERFLOW_BIT;
+                }
+            }
+            return Outcome::DataIn(full);
+        }
+        Fixup::WriteProtect { offset } => _ = patch(offset, |old| Some(old | WP)),
+        _ => (),
+    }
+    Outcome::DataIn(len)
+}
+
+/// Whether an initiator takes some of its buffer for data after a CHECK CONDITION with this `sense`.
+/// It does at a filemark, at the end of data, after a recovered error, and up to a bad block.
+fn may_have_data(sense: &[u8]) -> bool {
+    const NO_SENSE: u8 = 0x0;
+    const RECOVERED_ERROR: u8 = 0x1;
+    const MEDIUM_ERROR: u8 = 0x3;
+    const HARDWARE_ERROR: u8 = 0x4;
+    const BLANK_CHECK: u8 = 0x8;
+    /// FILEMARK, EOM and ILI.
+    const TAPE_NOTICES: u8 = 0xe0;
+
+    let (key, notices) = match *sense {
+        [0x72 | 0x73, key, ..] => (key & 0x0f, 0),
+        [_, _, key, ..] => (key & 0x0f, key & TAPE_NOTICES),
+        _ => return false,
+    };
+    notices != 0
+        || matches!(
+            key,
+            NO_SENSE | RECOVERED_ERROR | MEDIUM_ERROR | HARDWARE_ERROR | BLANK_CHECK
+        )
+}
+
+/// The residual of a command that has ended with a status only, if LIO has lost it.
+///
+/// `tcmu_handle_completion()`, target_core_user: with CHECK CONDITION it drops the data, unless the
+/// handler gives a length, and reports no residual.
+#[cold]
+pub(super) fn lost_residual(cmd: &raw::se_cmd, sense: &[u8]) -> Option<Residual> {
+    let is_from_device = cmd.se_cmd_flags & raw::SCF_TRANSPORT_TASK_SENSE != 0;
+    (is_from_device && may_have_data(sense) && cmd.data_direction == raw::DMA_FROM_DEVICE)
+        .then(|| Residual::Underflow(cmd.data_length.saturating_add(cmd.residual_count)))
+}

@@ -1,0 +1,309 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the driver keeps for one request, from its arrival until its response.
+
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+use super::buffer::{
+    BufferError,
+    ChargedLun, //
+};
+use crate::{
+    bindings::{
+        kext::{
+            memory::reserves_first,
+            vec::QuickPush, //
+        },
+        lio::{
+            self,
+            DeviceId,
+            LunInfo,
+            Outcome,
+            SeCmd,
+            Task,
+            TaskAttribute,
+            Tmf,
+            TmfResponse, //
+        },
+        rdma::{
+            DataBuffer,
+            Payload, //
+        }, //
+    },
+    srpt::{
+        backstore::{
+            Loss,
+            RangeLock, //
+        },
+        nexus::ChannelInfo,
+        policy::fence::Access,
+        proto::{
+            block::BlockCommand,
+            error::ParseError,
+            request::{
+                self,
+                Function, //
+            },
+            response::{
+                Residual,
+                Response,
+                ResponseCode, //
+            },
+            scsi::{
+                self,
+                Direction, //
+            },
+            transfer::{
+                check_table,
+                Descriptor, //
+            },
+            wire::Tag, //
+        },
+        stats::InflightSlot, //
+    }, //
+};
+
+/// A [`SrptSendIoctx`] together with its `se_cmd`, its sense data and its data buffer. Whoever has
+/// this value has the request.
+pub(crate) type Ioctx = SeCmd<SrptSendIoctx, Payload>;
+/// The same while LIO has it, and waits for the driver to enter the backend.
+pub(crate) type ExecutableCmd = lio::ExecutableCmd<SrptSendIoctx, Payload>;
+pub(crate) type ExecutableList = lio::ExecutableList<SrptSendIoctx, Payload>;
+pub(crate) type Session = lio::Session<SrptSendIoctx, Payload>;
+
+/// What a request's LUN led to on its arrival. The request goes to no other disk.
+#[derive(Clone, Copy)]
+pub(crate) enum Accepted {
+    /// It goes to LIO at once, which looks the LUN up.
+    ByLio,
+    Unmapped,
+    For(LunInfo),
+}
+
+impl Accepted {
+    #[inline(always)]
+    pub(crate) fn allows(&self, backend: DeviceId) -> bool {
+        match self {
+            Self::ByLio => true,
+            Self::Unmapped => false,
+            Self::For(lun_info) => lun_info.backend.id == backend.id,
+        }
+    }
+
+    pub(crate) fn lun_info(&self) -> Option<LunInfo> {
+        match *self {
+            Self::For(lun_info) => Some(lun_info),
+            Self::ByLio | Self::Unmapped => None,
+        }
+    }
+}
+
+/// What kind of request it is.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub(crate) enum CmdKind {
+    Scsi(Access),
+    Tmr(Tmf),
+    /// A command that the driver has aborted itself. It gets no response.
+    Withdrawn(Access),
+}
+
+/// What the descriptors describe.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum DescFormat {
+    /// There are none: the request has no data, or brought it along.
+    Nothing,
+    Data,
+    /// There is one, for the table of those that describe the data.
+    Table,
+}
+
+/// The driver's own part of a request.
+pub(crate) struct SrptSendIoctx {
+    pub(crate) info: Arc<ChannelInfo>,
+    pub(crate) inflight: InflightSlot,
+    pub(crate) task: Task,
+    pub(crate) kind: CmdKind,
+    pub(crate) accepted: Accepted,
+    /// Whether later commands of its LUN wait until it has ended.
+    pub(crate) is_barrier: bool,
+    pub(crate) block: BlockCommand,
+    pub(crate) range: RangeLock,
+    /// The loss of cached writes that its status reports.
+    pub(crate) loss: Option<Loss>,
+    /// Where things are in the initiator's memory. The room is kept for the next request.
+    pub(crate) descriptors: KVVec<Descriptor>,
+    pub(crate) desc_format: DescFormat,
+    /// Whom its buffer counts against, if it has one from the pool.
+    pub(crate) charged_lun: ChargedLun,
+    /// Finds its place among the pending requests.
+    pub(crate) serial: u32,
+}
+
+#[inline]
+fn direction(direction: Direction) -> lio::Direction {
+    match direction {
+        Direction::In => lio::Direction::In,
+        Direction::Out => lio::Direction::Out,
+    }
+}
+
+/// What LIO needs to know of a command.
+#[inline]
+pub(crate) fn lio_task(tag: Tag, request: &request::Command<'_>) -> Task {
+    Task {
+        tag,
+        lun: request.lun,
+        attribute: match request.attribute {
+            request::TaskAttribute::Simple => TaskAttribute::Simple,
+            request::TaskAttribute::HeadOfQueue => TaskAttribute::HeadOfQueue,
+            request::TaskAttribute::Ordered => TaskAttribute::Ordered,
+            request::TaskAttribute::Aca => TaskAttribute::Aca,
+        },
+        data: request
+            .data
+            .direction()
+            .map(|way| (direction(way), request.data.len())),
+    }
+}
+
+/// LIO's name for a function, and ours for tracing.
+pub(crate) fn lio_tmf(function: Function) -> (Option<Tmf>, &'static str) {
+    match function {
+        Function::AbortTask(tag) => (Some(Tmf::AbortTask(tag)), "abort_task"),
+        Function::AbortTaskSet => (Some(Tmf::AbortTaskSet), "abort_task_set"),
+        Function::ClearTaskSet => (Some(Tmf::ClearTaskSet), "clear_task_set"),
+        Function::LunReset => (Some(Tmf::LunReset), "lun_reset"),
+        Function::ClearAca => (Some(Tmf::ClearAca), "clear_aca"),
+        Function::Unknown => (None, "unknown"),
+    }
+}
+
+/// The answer to a command that LIO has finished.
+#[inline]
+pub(crate) fn srp_response(command: &Ioctx) -> Response<'_> {
+    match command.outcome() {
+        Outcome::Status | Outcome::DataIn(_) => Response::Status {
+            status: command.status(),
+            sense: command.sense(),
+            residual: command
+                .residual()
+                .zip(command.task.data)
+                .map(|(residual, (way, _))| {
+                    let direction = match way {
+                        lio::Direction::In => Direction::In,
+                        lio::Direction::Out => Direction::Out,
+                    };
+                    let residual = match residual {
+                        lio::Residual::Underflow(count) => Residual::Underflow(count),
+                        lio::Residual::Overflow(count) => Residual::Overflow(count),
+                    };
+                    (direction, residual)
+                }),
+        },
+        Outcome::TaskManagement(response) => Response::Code(match response {
+            TmfResponse::Complete => ResponseCode::Complete,
+            TmfResponse::Rejected => ResponseCode::NotSupported,
+            TmfResponse::Failed => ResponseCode::Failed,
+        }),
+        Outcome::Aborted if matches!(command.kind, CmdKind::Tmr(_)) => {
+            Response::Code(ResponseCode::Failed)
+        }
+        Outcome::Aborted => Response::bare(scsi::TASK_ABORTED),
+    }
+}
+
+/// How many bytes a finished command has for the initiator, if any. That can be fewer than its
+/// buffer holds, and the rest must not leave the target.
+#[inline]
+pub(crate) fn data_in_len(command: &Ioctx) -> Option<u32> {
+    match command.outcome() {
+        Outcome::DataIn(len) if !command.is_write() => Some(len.min(command.len())),
+        _ => None,
+    }
+    .filter(|&len| len > 0)
+}
+
+/// The capacity of the buffer that a request has from the pool.
+#[inline]
+pub(crate) fn pooled_bytes(ioctx: &mut Ioctx) -> usize {
+    match ioctx.buffer() {
+        Payload::Pages(buffer) => buffer.capacity(),
+        _ => 0,
+    }
+}
+
+impl SrptSendIoctx {
+    /// The length of the initiator's buffer.
+    #[inline]
+    pub(crate) fn len(&self) -> u32 {
+        self.task.data.map_or(0, |(_, len)| len)
+    }
+
+    #[inline]
+    pub(crate) fn is_write(&self) -> bool {
+        matches!(self.task.data, Some((lio::Direction::Out, _)))
+    }
+
+    #[inline]
+    pub(crate) fn access(&self) -> Access {
+        match self.kind {
+            CmdKind::Scsi(access) | CmdKind::Withdrawn(access) => access,
+            CmdKind::Tmr(_) => Access::None,
+        }
+    }
+
+    /// Whether it would be a barrier on some kind of device.
+    #[inline]
+    pub(crate) fn may_be_barrier(&self) -> bool {
+        self.access() == Access::Reserve || matches!(self.task.attribute, TaskAttribute::Ordered)
+    }
+
+    /// Whether something has to be read from the initiator before LIO can have the request.
+    #[inline]
+    pub(crate) fn needs_fetch(&self) -> bool {
+        match self.desc_format {
+            DescFormat::Nothing => false,
+            DescFormat::Data => self.is_write(),
+            DescFormat::Table => true,
+        }
+    }
+
+    /// How large a buffer the request takes. It is at least as large as an external table, so that
+    /// the limits on buffers bound the memory for descriptors too.
+    #[inline]
+    pub(crate) fn buffer_len(&self) -> u32 {
+        match self.desc_format {
+            DescFormat::Table => self.len().max(self.table_len()),
+            DescFormat::Nothing | DescFormat::Data => self.len(),
+        }
+    }
+
+    /// The length of the external table, while that is [`DescFormat::Table`].
+    pub(crate) fn table_len(&self) -> u32 {
+        self.descriptors.first().map_or(0, |table| table.len)
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_descriptors(&mut self, table: &[u8]) -> Result<(), BufferError> {
+        for descriptor in Descriptor::list(table) {
+            self.descriptors.quick_push(descriptor, reserves_first())?;
+        }
+        Ok(())
+    }
+
+    /// Takes the descriptors from the external table that has been read into `buffer`.
+    pub(crate) fn load_table(&mut self, buffer: &mut DataBuffer) -> Result<(), ParseError> {
+        let len = self.table_len();
+        self.descriptors.clear();
+        self.desc_format = DescFormat::Data;
+        for table in buffer.slices(len as usize) {
+            // The room was reserved. A descriptor that got lost would fail the check below.
+            let _ = self.add_descriptors(table);
+        }
+        check_table(self.descriptors.iter().copied(), self.len())
+    }
+}

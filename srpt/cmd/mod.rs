@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One command: its state, its buffer, and its execution by a backend.
+
+mod backend;
+mod buffer;
+mod copy;
+mod execute;
+mod ioctx;
+mod pool;
+#[cfg(CONFIG_KUNIT = "y")]
+mod tests;
+mod write;
+
+pub(crate) use self::{
+    backend::BackendPool,
+    buffer::{
+        BufferError,
+        ChargedLun,
+        UNMAPPED, //
+    },
+    copy::{
+        copy_segment,
+        find_named_disk, //
+    },
+    execute::execute_cmd,
+    ioctx::{
+        data_in_len,
+        lio_task,
+        lio_tmf,
+        pooled_bytes,
+        srp_response,
+        Accepted,
+        CmdKind,
+        DescFormat,
+        ExecutableCmd,
+        ExecutableList,
+        Ioctx,
+        Session, //
+    },
+    pool::CmdPool, //
+};

@@ -1,0 +1,297 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What anybody may know of a channel: who it is, its state and its counters.
+
+use kernel::{
+    fmt,
+    prelude::*,
+    str::CString,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Full,
+            Relaxed, //
+        },
+        Arc, //
+    },
+    time::{
+        Instant,
+        Monotonic, //
+    }, //
+};
+
+use crate::{
+    bindings::{
+        kext::{
+            net::Net,
+            once::Once, //
+        },
+        lio::Tpg,
+        rdma::WcStatus, //
+    },
+    srpt::{
+        backstore::Host,
+        proto::{
+            acl::Peer,
+            name::PortId,
+            state::State, //
+        },
+        shared::Shared,
+        stats::{
+            AclStats,
+            Count,
+            InflightTable,
+            MemCharge, //
+        }, //
+    }, //
+};
+
+/// Why a channel ends.
+#[derive(Clone, Copy)]
+pub(crate) enum CloseReason {
+    Disconnected,
+    Logout,
+    Replaced,
+    Disabled,
+    SrqChanged,
+    AclRemoved,
+    DeviceRemoved,
+    NamespaceRemoved,
+    Admin,
+    LoginFailed,
+    LoginTimedOut,
+    Vanished,
+    CreditOverrun,
+    Runt,
+    QpBroken,
+    DeviceBroken,
+    Completion(WcStatus),
+    Posting(Error),
+}
+
+impl CloseReason {
+    /// What happened, and whether that is a normal end.
+    pub(crate) fn describe(self) -> (&'static str, bool) {
+        match self {
+            Self::Completion(status) if !status.is_flush() => ("a work request failed", false),
+            Self::Disconnected | Self::Completion(_) => ("the initiator disconnected", true),
+            Self::Logout => ("the initiator logged out", true),
+            Self::Replaced => ("the initiator logged in again", true),
+            Self::Disabled => ("the port was disabled", true),
+            Self::SrqChanged => ("use_srq was changed", true),
+            Self::AclRemoved => ("its ACL was removed", true),
+            Self::DeviceRemoved => ("the device was removed", true),
+            Self::NamespaceRemoved => ("its network namespace was removed", true),
+            Self::Admin => ("the admin closed it", true),
+            Self::LoginFailed => ("the initiator did not complete the login", false),
+            Self::LoginTimedOut => ("the login timed out", false),
+            Self::Vanished => ("the initiator's adapter does not answer", false),
+            Self::CreditOverrun => ("the initiator overran its credits", false),
+            Self::Runt => ("a request was too short to answer", false),
+            Self::QpBroken => ("the adapter reported a fatal queue pair error", false),
+            Self::DeviceBroken => ("the adapter reported a fatal error", false),
+            Self::Posting(_) => ("the adapter refused a work request", false),
+        }
+    }
+}
+
+impl fmt::Display for CloseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.describe().0)?;
+        match self {
+            Self::Completion(status) => write!(f, " ({status})"),
+            Self::Posting(error) => write!(f, " ({error:?})"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl From<Error> for CloseReason {
+    fn from(error: Error) -> Self {
+        Self::Posting(error)
+    }
+}
+
+/// What a login established about a channel.
+pub(crate) struct Identity {
+    pub(crate) initiator: PortId,
+    pub(crate) peer: Peer,
+    pub(crate) tpg: Arc<Tpg>,
+    pub(crate) acl: CString,
+    /// Its own name for LIO, if the ACL is a group's.
+    pub(crate) member: Option<CString>,
+    /// Where the ACL's commands are counted.
+    pub(crate) acl_stats: Arc<AclStats>,
+    pub(crate) service_guid: u64,
+    pub(crate) port: u32,
+    pub(crate) is_iwarp: bool,
+    pub(crate) vector: u32,
+    /// The namespace that the connection keeps alive, unless that is the initial one.
+    pub(crate) net: Option<Net>,
+}
+
+/// A channel's statistics. Whoever has its requests writes them.
+#[derive(Default)]
+pub(crate) struct Counters {
+    pub(crate) commands: Count,
+    pub(crate) read_bytes: Count,
+    pub(crate) written_bytes: Count,
+    /// Requests that were malformed, aborted or short of memory, or that the LUN failed.
+    pub(crate) failures: Count,
+    /// Times that work began to wait for the send queue or for memory.
+    pub(crate) stalls: Count,
+}
+
+/// Which idle buffers to free.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Trim {
+    /// Those that have been idle ever since the last trim.
+    Unused = 1,
+    All = 2,
+}
+
+/// What housekeeping wants done about an initiator.
+#[derive(Clone, Copy)]
+pub(crate) enum Check {
+    Ping = 1,
+    Probe = 2,
+    /// Tell the connection manager that the RTU is lost.
+    Notify = 3,
+}
+
+pub(crate) struct ChannelInfo {
+    pub(crate) id: u32,
+    pub(crate) identity: Identity,
+    pub(crate) shared: Arc<Shared>,
+    /// What its queues and receive buffers take.
+    pub(crate) memory: MemCharge,
+    born: Instant<Monotonic>,
+    /// A [`State`].
+    state: Atomic<u32>,
+    /// A [`Trim`] for the worker to do, or zero.
+    pub(crate) trim: Atomic<u32>,
+    /// Whether the worker has idle buffers for housekeeping to remind it of.
+    pub(crate) has_idle_buffers: Atomic<bool>,
+    /// Whether a message is known to have arrived.
+    pub(crate) heard_from_peer: Atomic<bool>,
+    /// A [`Check`] for the worker to do, or zero.
+    check: Atomic<u32>,
+    /// Changes with each sign of life.
+    pub(crate) completions: Atomic<usize>,
+    pub(crate) inflight: InflightTable,
+    pub(crate) counters: Counters,
+    /// Responses that report anything but success.
+    pub(crate) errors: Atomic<u64>,
+    pub(crate) credits: Atomic<u32>,
+}
+
+impl ChannelInfo {
+    pub(crate) fn new(
+        shared: &Arc<Shared>,
+        identity: Identity,
+        credits: u32,
+        bytes: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            id: shared.next_channel_id.fetch_add(1, Relaxed),
+            identity,
+            shared: shared.clone(),
+            memory: shared.channels.charge(bytes),
+            born: Instant::now(),
+            state: Atomic::new(State::Connecting as u32),
+            trim: Atomic::new(0),
+            has_idle_buffers: Atomic::new(false),
+            heard_from_peer: Atomic::new(false),
+            check: Atomic::new(0),
+            completions: Atomic::new(0),
+            inflight: InflightTable::new()?,
+            counters: Counters::default(),
+            errors: Atomic::new(0),
+            credits: Atomic::new(credits),
+        })
+    }
+
+    /// The microseconds since the login.
+    #[inline]
+    pub(crate) fn clock(&self) -> u64 {
+        (self.born.elapsed().as_nanos() as u64) / 1000
+    }
+
+    /// The same as comparing [`ChannelInfo::state`], but it orders nothing.
+    #[inline(always)]
+    pub(crate) fn is(&self, state: State) -> bool {
+        self.state.read_once() == state as u32
+    }
+
+    #[inline]
+    pub(crate) fn state(&self) -> State {
+        State::from_raw(self.state.load(Acquire))
+    }
+
+    /// Moves forward to `next`, and returns whether this call did that.
+    pub(crate) fn advance(&self, next: State) -> bool {
+        let mut now = self.state();
+        while now.may_become(next) {
+            match self.state.cmpxchg(now as u32, next as u32, Full) {
+                Ok(_) => return true,
+                Err(raw) => now = State::from_raw(raw),
+            }
+        }
+        false
+    }
+
+    pub(crate) fn has_heard_from_peer(&self) -> bool {
+        self.heard_from_peer.load(Relaxed)
+    }
+
+    /// Asks housekeeping for a [`Trim::Unused`].
+    #[inline]
+    pub(crate) fn note_idle_buffers(&self) {
+        if !self.has_idle_buffers.read_once() {
+            self.has_idle_buffers.store(true, Relaxed);
+            self.shared.schedule_housekeeping();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn take_trim(&self) -> Option<Trim> {
+        match self.trim.read_once() {
+            0 => None,
+            _ if self.trim.xchg(0, Full) == Trim::All as u32 => Some(Trim::All),
+            _ => Some(Trim::Unused),
+        }
+    }
+
+    pub(crate) fn ask_for(&self, check: Check) {
+        self.check.store(check as u32, Relaxed);
+    }
+
+    pub(crate) fn has_check(&self) -> bool {
+        self.check.read_once() != 0
+    }
+
+    #[inline]
+    pub(crate) fn take_check(&self) -> Option<Check> {
+        let raw = self.has_check().then(|| self.check.xchg(0, Full))?;
+        [Check::Ping, Check::Probe, Check::Notify]
+            .into_iter()
+            .find(|&check| check as u32 == raw)
+    }
+
+    /// Its path, and its own number.
+    pub(crate) fn host(&self) -> (Host, u32) {
+        let host = Host {
+            initiator: self.identity.initiator,
+            source: self.identity.peer.source(),
+            tpg: Arc::as_ptr(&self.identity.tpg).addr(),
+        };
+        (host, self.id)
+    }
+}
+
+impl fmt::Display for ChannelInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "channel {} from {}", self.id, self.identity.peer)
+    }
+}

@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the initiators of an ACL have asked of each LUN, and how that went.
+//!
+//! Each channel counts on sheets of its own, so that CPUs share no cache line. A reader adds them up.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::Atomic,
+        new_mutex,
+        Arc,
+        Mutex, //
+    }, //
+};
+
+use crate::bindings::{
+    kext::{
+        memory::reserves_first,
+        once::Once, //
+    },
+    lio::Tpg, //
+};
+
+/// Bucket `n` is for commands that took less than 16 × 4ⁿ microseconds. The last is for all others.
+pub(crate) const BUCKETS: usize = 12;
+
+/// A number that has one writer at a time.
+pub(crate) struct Count(Atomic<u64>);
+
+impl Count {
+    #[inline(always)]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.read_once()
+    }
+
+    #[inline(always)]
+    pub(crate) fn add(&self, amount: u64) {
+        self.0.write_once(self.get().wrapping_add(amount));
+    }
+}
+
+impl Default for Count {
+    fn default() -> Self {
+        Self(Atomic::new(0))
+    }
+}
+
+/// The figures of commands that have ended.
+#[derive(Default)]
+pub(crate) struct IoStats {
+    pub(crate) read_bytes: Count,
+    pub(crate) written_bytes: Count,
+    pub(crate) failures: Count,
+    pub(crate) micros: Count,
+    pub(crate) buckets: [Count; BUCKETS],
+}
+
+impl IoStats {
+    /// Counts a command that took `micros`.
+    #[inline(always)]
+    pub(crate) fn time(&self, micros: u64) {
+        let [.., last] = &self.buckets;
+        let bucket = ((micros | 4).ilog2() as usize / 2).wrapping_sub(1);
+        self.buckets.get(bucket).unwrap_or(last).add(1);
+        self.micros.add(micros);
+    }
+
+    fn counts(&self) -> impl Iterator<Item = &Count> {
+        let sums = [
+            &self.read_bytes,
+            &self.written_bytes,
+            &self.failures,
+            &self.micros,
+        ];
+        Iterator::chain(sums.into_iter(), &self.buckets)
+    }
+
+    fn add(&self, other: &Self) {
+        for (sum, count) in self.counts().zip(other.counts()) {
+            sum.add(count.get());
+        }
+    }
+}
+
+/// The sheets of one LUN.
+struct LunStats {
+    lun: u64,
+    /// The sum of the channels that are gone.
+    closed: IoStats,
+    open: KVVec<Arc<IoStats>>,
+}
+
+/// The sheets of one ACL.
+#[pin_data]
+pub(crate) struct AclStats {
+    /// Workers take this lock, so nothing waits for I/O under it.
+    #[pin]
+    luns: Mutex<KVVec<LunStats>>,
+}
+
+impl AclStats {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let init = pin_init!(Self { luns <- new_mutex!(KVVec::new()), });
+        Arc::pin_init(init, GFP_KERNEL)
+    }
+
+    /// Calls `visit` with each LUN that has had a command, and the sum of its sheets.
+    pub(crate) fn read<E>(
+        &self,
+        mut visit: impl FnMut(u64, &IoStats) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.luns.lock().iter().try_for_each(|entry| {
+            let sum = IoStats::default();
+            sum.add(&entry.closed);
+            entry.open.iter().for_each(|stats| sum.add(stats));
+            visit(entry.lun, &sum)
+        })
+    }
+
+    fn open(&self, lun: u64) -> Result<Arc<IoStats>> {
+        let stats = Arc::new(IoStats::default(), reserves_first())?;
+        let mut luns = self.luns.lock();
+        let index = luns.partition_point(|entry| entry.lun < lun);
+        if luns.get(index).is_none_or(|entry| entry.lun != lun) {
+            let entry = LunStats {
+                lun,
+                closed: IoStats::default(),
+                open: KVVec::new(),
+            };
+            luns.reserve(1, reserves_first())?;
+            luns.insert_within_capacity(index, entry)?;
+        }
+        let entry = luns.get_mut(index).ok_or(EINVAL)?;
+        entry.open.push(stats.clone(), reserves_first())?;
+        Ok(stats)
+    }
+
+    fn close(&self, lun: u64, stats: &Arc<IoStats>) {
+        let mut luns = self.luns.lock();
+        if let Some(entry) = luns.iter_mut().find(|entry| entry.lun == lun) {
+            entry.closed.add(stats);
+            entry.open.retain(|other| !Arc::ptr_eq(other, stats));
+        }
+    }
+}
+
+/// The sheets of one channel.
+pub(crate) struct ChannelStats {
+    acl_stats: Arc<AclStats>,
+    /// In the order of their LUNs.
+    luns: KVVec<(u64, Arc<IoStats>)>,
+    /// The index that was used last.
+    last: usize,
+}
+
+impl ChannelStats {
+    pub(crate) fn new(acl_stats: &Arc<AclStats>) -> Self {
+        Self {
+            acl_stats: acl_stats.clone(),
+            luns: KVVec::new(),
+            last: 0,
+        }
+    }
+
+    /// The sheet of `lun`. Only a LUN that `is_mapped` gets one, and only if memory allows.
+    #[inline(always)]
+    pub(crate) fn stats(&mut self, lun: u64, is_mapped: impl FnOnce() -> bool) -> Option<&IoStats> {
+        if self.luns.get(self.last).is_none_or(|last| last.0 != lun) {
+            self.select(lun, is_mapped)?;
+        }
+        self.luns.get(self.last).map(|last| &*last.1)
+    }
+
+    #[inline(never)]
+    fn select(&mut self, lun: u64, is_mapped: impl FnOnce() -> bool) -> Option<()> {
+        self.last = self.luns.partition_point(|stats| stats.0 < lun);
+        if self.luns.get(self.last).is_some_and(|next| next.0 == lun) {
+            return Some(());
+        }
+        is_mapped().then(|| self.luns.reserve(1, reserves_first()).ok())??;
+        let stats = (lun, self.acl_stats.open(lun).ok()?);
+        self.luns.insert_within_capacity(self.last, stats).ok()
+    }
+}
+
+impl Drop for ChannelStats {
+    fn drop(&mut self) {
+        for (lun, stats) in &self.luns {
+            self.acl_stats.close(*lun, stats);
+        }
+    }
+}
+
+/// A book for each ACL that has had a login, with its serial number.
+#[derive(Default)]
+pub(crate) struct AclStatsMap(KVVec<(u32, Arc<AclStats>)>);
+
+impl AclStatsMap {
+    pub(crate) fn get(&self, serial: u32) -> Option<&Arc<AclStats>> {
+        let acl_stats = self.0.iter().find(|acl_stats| acl_stats.0 == serial);
+        acl_stats.map(|acl_stats| &acl_stats.1)
+    }
+
+    /// The book of an ACL of one of the port's `tpgs`. LIO does not tell when an ACL is removed, so
+    /// a new book is the occasion to let go of theirs.
+    pub(crate) fn open<'a>(
+        &mut self,
+        serial: u32,
+        tpgs: impl Iterator<Item = &'a Arc<Tpg>>,
+    ) -> Result<Arc<AclStats>> {
+        if let Some(acl_stats) = self.get(serial) {
+            return Ok(acl_stats.clone());
+        }
+        let acl_stats = AclStats::new()?;
+        let mut kept = KVVec::with_capacity(self.0.len() + 1, GFP_KERNEL)?;
+        kept.push_within_capacity((serial, acl_stats.clone()))?;
+        for tpg in tpgs {
+            tpg.for_each_acl(|acl| {
+                if let Some(acl_stats) = self.get(acl.serial) {
+                    let _ = kept.push_within_capacity((acl.serial, acl_stats.clone()));
+                }
+            });
+        }
+        self.0 = kept;
+        Ok(acl_stats)
+    }
+}
