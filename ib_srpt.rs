@@ -57,6 +57,9 @@ srpt_module!(name: "ib_srpt_rs", rival: c"ib_srpt");
 #[cfg(srpt_drop_in)]
 srpt_module!(name: "ib_srpt", rival: c"ib_srpt_rs");
 
+// Sums of memory are `usize`. Outside a kernel tree, no Kconfig asks for `64BIT`.
+static_assert!(usize::BITS == 64, "the driver needs a 64-bit kernel");
+
 type SrptModule = FabricModule<Srpt>;
 
 /// The fields are dropped in this order, which is the reverse of their creation.

@@ -3,7 +3,8 @@
 //! Safe types for the kernel interfaces that the `kernel` crate lacks.
 //!
 //! All of the module's `unsafe` code is here. `rdma` and `lio` know neither each other nor the
-//! driver's protocol, and both build on `kext`. Only `module` is particular to this driver.
+//! driver's protocol, and both build on `kext`. `scsi` has the terms that `lio` and the driver
+//! share. Only `module` is particular to this driver.
 //!
 //! As in the `kernel` crate, types do not say what may sleep. Unless its documentation says
 //! otherwise, every function here may, and so may every destructor.
@@ -15,3 +16,4 @@ pub(crate) mod lio;
 pub(crate) mod module;
 mod raw;
 pub(crate) mod rdma;
+pub(crate) mod scsi;

@@ -6,6 +6,7 @@
 //! when LIO has released it.
 
 use core::{
+    mem::ManuallyDrop,
     ops::{
         Deref,
         DerefMut, //
@@ -17,8 +18,9 @@ use core::{
 };
 
 use kernel::{
-    alloc::Flags,
-    prelude::*, //
+    prelude::*,
+    sync::Arc,
+    types::Opaque, //
 };
 
 use super::{
@@ -31,7 +33,6 @@ use super::{
         Fixup, //
     },
     header::{
-        execute_cmd,
         this_thread,
         Execution,
         Header,
@@ -43,12 +44,9 @@ use super::{
     },
     task::{
         Admission,
-        Direction,
         Outcome,
-        Residual,
         Route,
         Task,
-        Tmf,
         TmfResponse, //
     }, //
 };
@@ -57,21 +55,48 @@ use crate::bindings::{
         copy_from_list,
         Segments, //
     },
-    raw, //
+    raw,
+    scsi::{
+        self,
+        Direction,
+        Residual,
+        Tmf, //
+    }, //
 };
 
+/// The memory of a session's commands, as `se_session::sess_cmd_map` is for a fabric in C.
+type CmdTable<T, B> = KVVec<Opaque<CmdEntry<T, B>>>;
+
+/// One command in its [`CmdTable`].
 #[repr(C)]
 pub(super) struct CmdEntry<T, B> {
     pub(super) header: Header,
     buffer: B,
     pub(super) data: T,
+    table: Arc<CmdTable<T, B>>,
 }
 
 /// A command that LIO does not have, with a buffer `B` and the driver's `T`. It can be used again
 /// and again.
-pub(crate) struct SeCmd<T, B>(KBox<CmdEntry<T, B>>);
+///
+/// # Invariants
+///
+/// The pointer is to an initialised entry of that entry's own `table`, and nothing else uses it.
+///
+/// # Examples
+///
+/// ```
+/// use crate::bindings::{lio::SeCmd, rdma::Payload};
+///
+/// let mut cmds = SeCmd::<usize, Payload>::table(128, |index| Ok(index))?;
+/// let mut cmd = cmds.pop().ok_or(ENOMEM)?;
+/// cmd.set_cdb(&[0; 16]);
+/// assert_eq!(*cmd, 127);
+/// ```
+pub(crate) struct SeCmd<T, B>(NonNull<CmdEntry<T, B>>);
 
-// SAFETY: The pointers in the header are not followed while the driver has the command.
+// SAFETY: By the type invariants, this value owns its `T` and its `B`. The pointers in `header` are not
+// followed while LIO does not have the command, and `table` gives no access to other entries.
 unsafe impl<T: Send, B: Send> Send for SeCmd<T, B> {}
 
 impl<T, B> Deref for SeCmd<T, B> {
@@ -79,43 +104,83 @@ impl<T, B> Deref for SeCmd<T, B> {
 
     #[inline]
     fn deref(&self) -> &T {
-        &self.0.data
+        &self.entry().data
     }
 }
 
 impl<T, B> DerefMut for SeCmd<T, B> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        &mut self.0.data
+        &mut self.entry_mut().data
+    }
+}
+
+impl<T, B> Drop for SeCmd<T, B> {
+    fn drop(&mut self) {
+        let _table = self.entry().table.clone();
+        // SAFETY: By the type invariants the entry is initialised and ours. `_table` keeps its memory
+        // until this has returned.
+        unsafe { self.0.drop_in_place() };
     }
 }
 
 impl<T, B: Default> SeCmd<T, B> {
-    pub(crate) fn new(data: T, flags: Flags) -> Result<Self> {
-        let mut slot = KBox::<CmdEntry<T, B>>::new_uninit(flags)?;
-        let ptr = slot.as_mut_ptr();
-        // SAFETY: The slot is ours.
-        // INVARIANT: LIO does not have the command, and it is in no inbox.
-        unsafe { Header::init(&raw mut (*ptr).header) };
-        // SAFETY: These are the other two fields.
-        unsafe {
-            (&raw mut (*ptr).buffer).write(B::default());
-            (&raw mut (*ptr).data).write(data);
-            Ok(Self(slot.assume_init()))
+    /// Makes `count` commands in one allocation, which is freed with the last of them. `data` gets
+    /// the index of each.
+    pub(crate) fn table(count: usize, data: impl Fn(usize) -> Result<T>) -> Result<KVVec<Self>> {
+        let mut table = CmdTable::<T, B>::with_capacity(count, GFP_KERNEL)?;
+        // SAFETY: There is room for `count` entries, and an `Opaque` need not be initialised.
+        unsafe { table.inc_len(count) };
+        let table = Arc::new(table, GFP_KERNEL)?;
+        let mut cmds = KVVec::with_capacity(count, GFP_KERNEL)?;
+        for (index, place) in table.iter().enumerate() {
+            let (data, buffer, entry) = (data(index)?, B::default(), place.get());
+            // SAFETY: `entry` is a place in `table` that nothing else uses, and these are all its fields.
+            // INVARIANT: So it is initialised, and `table` is its own.
+            let cmd = unsafe {
+                Header::init(&raw mut (*entry).header);
+                (&raw mut (*entry).buffer).write(buffer);
+                (&raw mut (*entry).data).write(data);
+                (&raw mut (*entry).table).write(table.clone());
+                Self(NonNull::new_unchecked(entry))
+            };
+            cmds.push_within_capacity(cmd)?;
         }
+        Ok(cmds)
     }
 }
 
+/// Reads one field of the `se_cmd` of a [`SeCmd`].
+macro_rules! se_cmd {
+    ($this:ident . $field:ident) => {
+        // SAFETY: By the type invariants of `SeCmd`, `header.cmd` is initialised and LIO does not use it.
+        unsafe { (*$this.entry().header.cmd.get()).$field }
+    };
+}
+
 impl<T, B> SeCmd<T, B> {
+    #[inline(always)]
+    fn entry(&self) -> &CmdEntry<T, B> {
+        // SAFETY: By the type invariants, the entry is initialised and only `self` uses it.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline(always)]
+    fn entry_mut(&mut self) -> &mut CmdEntry<T, B> {
+        // SAFETY: By the type invariants, the entry is initialised and only `self` uses it. What LIO
+        // left in `header.cmd` is not used again, so it need not stay pinned.
+        unsafe { self.0.as_mut() }
+    }
+
     #[inline]
     pub(crate) fn buffer(&mut self) -> &mut B {
-        &mut self.0.buffer
+        &mut self.entry_mut().buffer
     }
 
     /// Sets the CDB for the next submission.
     #[inline]
     pub(crate) fn set_cdb(&mut self, cdb: &[u8]) {
-        let to = &mut self.0.header.cdb;
+        let to = &mut self.entry_mut().header.cdb;
         match <&[u8; 16]>::try_from(cdb) {
             // The usual length, without a call to `memcpy()`.
             Ok(cdb) => to[..16].copy_from_slice(cdb),
@@ -125,85 +190,81 @@ impl<T, B> SeCmd<T, B> {
 
     #[inline]
     pub(super) fn opcode(&self) -> u8 {
-        self.0.header.cdb[0]
+        self.entry().header.cdb[0]
     }
 
     /// How its last submission ended.
     #[inline]
     pub(crate) fn outcome(&self) -> Outcome {
-        self.0.header.outcome
+        self.entry().header.outcome
     }
 
     /// Replaces the outcome of task management.
     pub(crate) fn set_tmf_response(&mut self, response: TmfResponse) {
-        self.0.header.outcome = Outcome::TaskManagement(response);
+        self.entry_mut().header.outcome = Outcome::TaskManagement(response);
     }
 
     #[inline]
     pub(crate) fn status(&self) -> u8 {
-        self.0.header.cmd.scsi_status
+        se_cmd!(self.scsi_status)
     }
 
     /// Whether it has ended with GOOD, and neither sense data nor a residual.
     #[inline(always)]
     pub(crate) fn is_plain_success(&self) -> bool {
-        let cmd = &self.0.header.cmd;
-        let residual = cmd.se_cmd_flags & (raw::SCF_UNDERFLOW_BIT | raw::SCF_OVERFLOW_BIT);
-        u32::from(cmd.scsi_status) | u32::from(cmd.scsi_sense_length) | residual == 0
+        let residual =
+            se_cmd!(self.se_cmd_flags) & (raw::SCF_UNDERFLOW_BIT | raw::SCF_OVERFLOW_BIT);
+        u32::from(self.status()) | u32::from(se_cmd!(self.scsi_sense_length)) | residual == 0
             && matches!(self.outcome(), Outcome::Status | Outcome::DataIn(_))
     }
 
     #[inline]
     pub(crate) fn sense(&self) -> &[u8] {
-        let header = &self.0.header;
         // `target_handle_abort()` replaces the status of a failed command, and leaves its sense.
-        if raw::sam_status::from(header.cmd.scsi_status) == raw::SAM_STAT_TASK_ABORTED {
+        if self.status() == scsi::TASK_ABORTED {
             return &[];
         }
-        let len = usize::from(header.cmd.scsi_sense_length);
-        header.sense.get(..len).unwrap_or(&header.sense)
+        let (sense, len) = (&self.entry().header.sense, se_cmd!(self.scsi_sense_length));
+        sense.get(..len.into()).unwrap_or(sense)
     }
 
     #[inline]
     pub(crate) fn residual(&self) -> Option<Residual> {
-        let cmd = &self.0.header.cmd;
-        if cmd.scsi_sense_length != 0 && matches!(self.outcome(), Outcome::Status) {
-            if let Some(residual) = lost_residual(cmd, self.sense()) {
-                return Some(residual);
+        if se_cmd!(self.scsi_sense_length) != 0 && matches!(self.outcome(), Outcome::Status) {
+            // SAFETY: By the type invariants, `header.cmd` is valid and LIO does not have it.
+            let lost = unsafe { lost_residual(self.entry().header.cmd.get(), self.sense()) };
+            if lost.is_some() {
+                return lost;
             }
         }
-        if cmd.se_cmd_flags & raw::SCF_UNDERFLOW_BIT != 0 {
-            Some(Residual::Underflow(cmd.residual_count))
-        } else if cmd.se_cmd_flags & raw::SCF_OVERFLOW_BIT != 0 {
-            Some(Residual::Overflow(cmd.residual_count))
+        let (flags, count) = (se_cmd!(self.se_cmd_flags), se_cmd!(self.residual_count));
+        if flags & raw::SCF_UNDERFLOW_BIT != 0 {
+            Some(Residual::Underflow(count))
         } else {
-            None
+            (flags & raw::SCF_OVERFLOW_BIT != 0).then_some(Residual::Overflow(count))
         }
     }
 
-    /// Readies the command for LIO, and lets go of it.
+    /// Clears what the last submission left, and gives the command up for the next.
     #[inline(always)]
     fn into_raw(mut self, events: &EventList, tag: u64) -> *mut CmdEntry<T, B> {
-        let header = &mut self.0.header;
+        let has_sense = se_cmd!(self.scsi_sense_length) != 0;
+        let header = &mut self.entry_mut().header;
         // LIO writes only some bytes of the sense data, and counts on zeroes in the others.
-        if header.cmd.scsi_sense_length != 0 {
+        if has_sense {
             header.sense = [0; SENSE_LEN];
         }
-        const WORDS: usize = size_of::<raw::se_cmd>() / size_of::<usize>();
-        let words = (&raw mut header.cmd).cast::<usize>();
-        // SAFETY: A `se_cmd` holds pointers, so it is made of whole words, and may be all zero.
-        let clear = |word| unsafe { words.add(word).write_volatile(0) };
-        // Volatile, and short enough to be unrolled. A call to `memset()` costs twice as much.
-        (0..WORDS / 3).for_each(clear);
-        (WORDS / 3..WORDS * 2 / 3).for_each(clear);
-        (WORDS * 2 / 3..WORDS).for_each(clear);
-        header.cmd.tag = tag;
+        // SAFETY: By the type invariants LIO does not use `header.cmd`, and all zeroes is a `se_cmd`.
+        unsafe {
+            header.cmd.get().write_bytes(0, 1);
+            (*header.cmd.get()).tag = tag;
+        }
         header.outcome = Outcome::Aborted;
         header.fixup = Fixup::None;
         header.to_copy = None;
-        // INVARIANT: The callers submit to the session of this inbox.
+        // INVARIANT: `submit` and `submit_tmf` give the command to the session of `events`.
         header.events = events;
-        KBox::into_raw(self.0)
+        ManuallyDrop::new(self).0.as_ptr()
     }
 
     /// # Safety
@@ -211,8 +272,9 @@ impl<T, B> SeCmd<T, B> {
     /// `header` comes from [`SeCmd::into_raw`] of this type, and LIO does not have the command.
     #[inline]
     pub(super) unsafe fn from_raw(header: *mut Header) -> Self {
-        // SAFETY: By the function's requirements, and the header is the first field.
-        Self(unsafe { KBox::from_raw(header.cast()) })
+        // SAFETY: `into_raw` returned this address, since `header` is the first field of `CmdEntry`.
+        // INVARIANT: They held then, and the caller guarantees that LIO is done with the entry.
+        Self(unsafe { NonNull::new_unchecked(header.cast()) })
     }
 
     /// Executes a task management function. Unless this fails, the command turns up in `events`.
@@ -234,17 +296,17 @@ impl<T, B> SeCmd<T, B> {
             Tmf::ClearAca => (raw::TMR_CLEAR_ACA, 0),
             Tmf::LunReset => (raw::TMR_LUN_RESET, 0),
         };
-        let slot = self.into_raw(events, tag);
-        let (cmd, function, none) = (slot.cast(), function as u8, ptr::null_mut());
+        let entry = self.into_raw(events, tag);
+        let (cmd, function, none) = (entry.cast(), function as u8, ptr::null_mut());
         // SAFETY: As in `submit`.
         let error = unsafe {
-            let sense = (&raw mut (*slot).header.sense).cast();
+            let sense = (&raw mut (*entry).header.sense).cast();
             raw::target_submit_tmr(cmd, session, sense, lun, none, function, GFP, victim, 0)
         };
         match error {
             0 => Ok(()),
             // SAFETY: After an error LIO has kept nothing of the command.
-            _ => Err(unsafe { Self::from_raw(slot.cast()) }),
+            _ => Err(unsafe { Self::from_raw(entry.cast()) }),
         }
     }
 }
@@ -254,7 +316,7 @@ const GFP: raw::gfp_t = kernel::bindings::GFP_KERNEL;
 impl<T, B: Segments> SeCmd<T, B> {
     /// Copies from `offset` in the first `len` bytes of the buffer, and returns how many it could.
     pub(crate) fn read_data(&mut self, len: u32, offset: usize, to: &mut [u8]) -> usize {
-        let list = self.0.buffer.segments(len);
+        let list = self.buffer().segments(len);
         // SAFETY: By the contract of `Segments`, the list is valid until the buffer is next used.
         list.map_or(0, |list| unsafe {
             copy_from_list(list.first, list.entries, offset, to)
@@ -281,23 +343,23 @@ impl<T, B: Segments> SeCmd<T, B> {
             Some((Direction::Out, len)) => (raw::DMA_TO_DEVICE, len),
         };
         let (attribute, direction) = (task.attribute as c_int, direction as c_int);
-        let slot = self.into_raw(events, task.tag);
-        let cmd = slot.cast::<raw::se_cmd>();
+        let entry = self.into_raw(events, task.tag);
+        let cmd = entry.cast::<raw::se_cmd>();
 
         // SAFETY: The slot is ours, is zeroed, stays where it is, and has room for sense data.
         // Without `TARGET_SCF_ACK_KREF` the command has one reference, which LIO drops at its end.
         let error = unsafe {
-            let sense = (&raw mut (*slot).header.sense).cast();
+            let sense = (&raw mut (*entry).header.sense).cast();
             let Route { session, lun, .. } = route;
             raw::target_init_cmd(cmd, session, sense, lun, len, attribute, direction, 0)
         };
         if error != 0 {
             // SAFETY: After an error LIO has kept nothing of the command.
-            return Err(unsafe { Self::from_raw(slot.cast()) });
+            return Err(unsafe { Self::from_raw(entry.cast()) });
         }
         // SAFETY: The command is initialised, and there is room for any CDB.
         let error = unsafe {
-            let (cdb, none) = ((&raw mut (*slot).header.cdb).cast(), ptr::null_mut());
+            let (cdb, none) = ((&raw mut (*entry).header.cdb).cast(), ptr::null_mut());
             raw::target_submit_prep(cmd, cdb, none, 0, none, 0, none, 0, GFP)
         };
         if error != 0 {
@@ -305,7 +367,7 @@ impl<T, B: Segments> SeCmd<T, B> {
             return Ok(None);
         }
         // SAFETY: The command is prepared.
-        if let Err(reason) = unsafe { Self::prepare(slot, len, route.admission) } {
+        if let Err(reason) = unsafe { Self::prepare(entry, len, route.admission) } {
             // SAFETY: It still is.
             unsafe { raw::transport_generic_request_failure(cmd, reason) };
             return Ok(None);
@@ -314,7 +376,7 @@ impl<T, B: Segments> SeCmd<T, B> {
         // SAFETY: Only the session's owner, which is busy here, can free the slot. So these fields
         // stay ours to use, whatever becomes of the command.
         let (submitter, is_ours, link) = unsafe {
-            let header = &raw mut (*slot).header;
+            let header = &raw mut (*entry).header;
             (
                 &raw mut (*header).submitter,
                 &raw mut (*header).is_with_submitter,
@@ -338,10 +400,10 @@ impl<T, B: Segments> SeCmd<T, B> {
     ///
     /// # Safety
     ///
-    /// `target_submit_prep()` has succeeded for `slot`, and it has not been submitted.
+    /// `target_submit_prep()` has succeeded for `entry`, and it has not been submitted.
     #[inline(always)]
     unsafe fn prepare(
-        slot: *mut CmdEntry<T, B>,
+        entry: *mut CmdEntry<T, B>,
         len: u32,
         admission: Admission,
     ) -> Result<(), SenseReason> {
@@ -349,11 +411,11 @@ impl<T, B: Segments> SeCmd<T, B> {
         // the buffer is not touched again until the release.
         let (mut prepared, buffer, to_copy, execution, fixup) = unsafe {
             (
-                Prepared::new(slot.cast()),
-                &mut (*slot).buffer,
-                &mut (*slot).header.to_copy,
-                &mut (*slot).header.execution,
-                &mut (*slot).header.fixup,
+                Prepared::new(entry.cast()),
+                &mut (*entry).buffer,
+                &mut (*entry).header.to_copy,
+                &mut (*entry).header.execution,
+                &mut (*entry).header.fixup,
             )
         };
         prepared.drop_stage_callback();
@@ -366,7 +428,7 @@ impl<T, B: Segments> SeCmd<T, B> {
             }
             Admission::Member { is_read_only, .. } => is_read_only,
         };
-        if is_read_only_member && prepared.raw().data_direction == raw::DMA_TO_DEVICE {
+        if is_read_only_member && prepared.is_data_out() {
             return Err(raw::TCM_WRITE_PROTECTED);
         }
         prepared.check(len)?;
@@ -379,12 +441,10 @@ impl<T, B: Segments> SeCmd<T, B> {
             unsafe { prepared.check_for_member(list) }?;
         }
         if prepared.can_use(list) {
-            // SAFETY: The list is from the command's buffer, for that length.
-            unsafe { prepared.zero_unfilled(list) };
-            let cmd = prepared.raw();
-            (cmd.t_data_sg, cmd.t_data_nents) = (list.first, list.entries);
-            cmd.se_cmd_flags |= raw::SCF_PASSTHROUGH_SG_TO_MEM_NOALLOC;
-        } else if prepared.raw().data_direction == raw::DMA_TO_DEVICE {
+            // SAFETY: By the contract of `Segments`, `list` has `list_len` bytes, and stays valid since
+            // `buffer` is not used until the release. `can_use` holds for it.
+            unsafe { prepared.set_list(list) };
+        } else if prepared.is_data_out() {
             // Without a list, LIO allocates pages.
             *to_copy = Some(list);
         } else {
@@ -393,10 +453,8 @@ impl<T, B: Segments> SeCmd<T, B> {
 
         let kind;
         (kind, *fixup) = prepared.classify(is_read_only_member);
-        if let (false, Some(backend)) = (
-            prepared.is_answered_from_memory(),
-            prepared.raw().execute_cmd,
-        ) {
+        // SAFETY: The result goes into `execution` below.
+        if let Some(backend) = unsafe { prepared.intercept() } {
             let is_read_only = prepared.backend().passes_through
                 && (is_read_only_member || prepared.is_read_only());
             // INVARIANT: If the command gets to the inbox with this, then from `execute_cmd`.
@@ -405,7 +463,6 @@ impl<T, B: Segments> SeCmd<T, B> {
                 kind,
                 is_read_only,
             });
-            prepared.raw().execute_cmd = Some(execute_cmd);
         }
         Ok(())
     }

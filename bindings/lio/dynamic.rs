@@ -11,7 +11,10 @@ use core::ptr;
 use kernel::{
     error::from_err_ptr,
     prelude::*,
-    str::CString,
+    str::{
+        BStr,
+        CString, //
+    },
     sync::{
         rcu,
         Arc, //
@@ -27,7 +30,10 @@ use super::{
     },
     tpg::Tpg, //
 };
-use crate::bindings::raw;
+use crate::bindings::{
+    raw,
+    scsi::cdb, //
+};
 
 /// Whether no directory can have this name, also after LIO has cut it to its length.
 fn is_dynamic(name: &CStr) -> bool {
@@ -63,9 +69,18 @@ impl DynamicSession {
                 raw_tpg, 0, 0, protection, name, none, None,
             ))
         };
-        // INVARIANT: The session is new, and only a dynamic ACL can have that name.
+        let session = tpg.during_login(true, open).unwrap_or(Err(EACCES))?;
+        // SAFETY: The session is new and has no commands, so it is ours to remove. It keeps its ACL,
+        // whose `dynamic_node_acl` changes only if a directory of that name is made.
+        unsafe {
+            if !(*(*session).se_node_acl).dynamic_node_acl {
+                raw::target_remove_session(session);
+                return Err(EACCES);
+            }
+        }
+        // INVARIANT: The session is new, and its ACL is dynamic.
         Ok(Self {
-            session: tpg.during_login(true, open).unwrap_or(Err(EACCES))?,
+            session,
             tpg: tpg.clone(),
         })
     }
@@ -107,14 +122,10 @@ impl DynamicSession {
         let rcu = rcu::read_lock();
         // SAFETY: A session holds on to its ACL, and we are in a read-side section.
         let mapped = unsafe { raw::target_nacl_find_deve((*shared).se_node_acl, lun) };
-        match opcode.map(u32::from) {
-            Some(raw::REPORT_LUNS) => return route(shared, lun, Admission::ByLio),
+        match opcode {
+            Some(cdb::REPORT_LUNS) => return route(shared, lun, Admission::ByLio),
             // The LUN could get mapped meanwhile, and the shared ACL must never hold a reservation.
-            Some(raw::PERSISTENT_RESERVE_OUT | raw::RESERVE_6 | raw::RESERVE_10)
-                if mapped.is_null() =>
-            {
-                return nowhere
-            }
+            Some(opcode) if cdb::may_reserve(opcode) && mapped.is_null() => return nowhere,
             _ if mapped.is_null() => return route(shared, lun, Admission::ByLio),
             _ => (),
         }
@@ -210,4 +221,23 @@ pub(super) fn restore(tpg: &Tpg, disk: &Disk) -> Result {
         })
     };
     tpg.while_registered(restore).unwrap_or(Ok(()))
+}
+
+#[cfg(CONFIG_KUNIT = "y")]
+#[kunit_tests(lio_dynamic_acl)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_keeps_its_slash() -> Result {
+        let name = |len| {
+            let stem = KVec::from_elem(b'x', len - 1, GFP_KERNEL)?;
+            CString::try_from_fmt(fmt!("{}/", BStr::from_bytes(&stem)))
+        };
+        let longest = raw::TRANSPORT_IQN_LEN as usize - 1;
+        assert!(is_dynamic(&name(longest)?));
+        assert!(!is_dynamic(&name(longest + 1)?));
+        assert!(!is_dynamic(c"0x0000000000000000"));
+        Ok(())
+    }
 }

@@ -47,7 +47,8 @@ use super::{
 };
 use crate::bindings::{
     kext::sg::copy_from_list,
-    raw, //
+    raw,
+    scsi::cdb, //
 };
 
 /// A command that is waiting for [`ExecutableCmd::run`]. Dropping it ends it with BUSY, or as aborted if it
@@ -153,15 +154,7 @@ impl<T, B> ExecutableCmd<T, B> {
     /// Fails if memory is short.
     pub(crate) fn internal(&self) -> Result<InternalCmd<'_>, Failure> {
         // SAFETY: By the type invariants, the command has a CDB.
-        let opcode = u32::from(unsafe { *(*self.cmd()).t_task_cdb });
-        let is_self_contained = matches!(
-            opcode,
-            raw::WRITE_6 | raw::WRITE_10 | raw::WRITE_12 | raw::WRITE_16 | raw::WRITE_ATOMIC_16
-                | raw::WRITE_VERIFY | raw::WRITE_VERIFY_16 | raw::WRITE_SAME | raw::WRITE_SAME_16
-                // `sbc_parse_cdb()` knows only WRITE SAME (32).
-                | raw::VARIABLE_LENGTH_CMD | raw::UNMAP
-                | raw::SYNCHRONIZE_CACHE | raw::SYNCHRONIZE_CACHE_16
-        );
+        let is_self_contained = cdb::is_write_or_flush(unsafe { *(*self.cmd()).t_task_cdb });
         let execute = self.execution().map(|it| it.backend);
         let execute = execute.filter(|_| is_self_contained && !self.backend().passes_through);
         // SAFETY: By the type invariants, the command waits for as long as it is borrowed. What

@@ -10,7 +10,13 @@ use kernel::{
         to_result, //
     },
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc, //
+    },
     types::Opaque, //
 };
 
@@ -55,13 +61,37 @@ pub(crate) trait FabricOwner: Send + Sync + Sized {
 /// LIO stops the kernel with `BUG()` if a fabric is unregistered while it has a directory. Such a
 /// directory holds a reference to the module. So the registration is the last step of the start
 /// that can fail, and it is a private part of the value that the module's exit drops.
+///
+/// [`kernel::Module::init`] is safe to call, so nobody but the kernel may get a value from it. Only
+/// its first call succeeds, and only the module's own type has it:
+///
+/// ```compile_fail,E0277
+/// use crate::bindings::lio::{FabricModule, FabricOwner};
+///
+/// fn start<M: FabricOwner>(module: &'static ThisModule) -> Result<FabricModule<M>> {
+///     kernel::Module::init(module)
+/// }
+/// ```
 pub(crate) struct FabricModule<M: FabricOwner> {
     _registration: Registration<M::Fabric>,
     _owner: M,
 }
 
-impl<M: FabricOwner> kernel::Module for FabricModule<M> {
+mod private {
+    pub(crate) trait IsLocalModule {}
+    impl IsLocalModule for crate::LocalModule {}
+}
+
+impl<M: FabricOwner> kernel::Module for FabricModule<M>
+where
+    Self: private::IsLocalModule,
+{
     fn init(_: &'static ThisModule) -> Result<Self> {
+        static HAS_STARTED: AtomicFlag = AtomicFlag::new(false);
+
+        if HAS_STARTED.xchg(true, Relaxed) {
+            return Err(EEXIST);
+        }
         let owner = M::start()?;
         Ok(Self {
             _registration: Registration::new(owner.fabric(), M::attributes()?)?,
@@ -288,5 +318,19 @@ impl<F: Fabric> Drop for Registration<F> {
     fn drop(&mut self) {
         // SAFETY: By the invariants. LIO looks the fabric up by its name.
         unsafe { raw::target_unregister_template(&self.ops) }
+    }
+}
+
+#[cfg(CONFIG_KUNIT = "y")]
+#[kunit_tests(lio_fabric)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_module_starts_only_once() {
+        // SAFETY: `init` does not use its argument, and null is what built-in code passes.
+        static NO_MODULE: ThisModule = unsafe { ThisModule::from_ptr(ptr::null_mut()) };
+        let again = <crate::LocalModule as kernel::Module>::init(&NO_MODULE);
+        assert_eq!(again.err(), Some(EEXIST));
     }
 }

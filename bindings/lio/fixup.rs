@@ -2,13 +2,14 @@
 
 //! Workarounds for LIO that correct the answer to a command with data-in.
 
-use super::task::{
-    Outcome,
-    Residual, //
-};
+use super::task::Outcome;
 use crate::bindings::{
     kext::sg::copy_from_list,
-    raw, //
+    raw,
+    scsi::{
+        may_have_data,
+        Residual, //
+    }, //
 };
 
 /// What is wrong with LIO's answer.
@@ -92,36 +93,20 @@ pub(super) unsafe fn apply_fixup(cmd: *mut raw::se_cmd, fixup: Fixup) -> Outcome
     Outcome::DataIn(len)
 }
 
-/// Whether an initiator takes some of its buffer for data after a CHECK CONDITION with this `sense`.
-/// It does at a filemark, at the end of data, after a recovered error, and up to a bad block.
-fn may_have_data(sense: &[u8]) -> bool {
-    const NO_SENSE: u8 = 0x0;
-    const RECOVERED_ERROR: u8 = 0x1;
-    const MEDIUM_ERROR: u8 = 0x3;
-    const HARDWARE_ERROR: u8 = 0x4;
-    const BLANK_CHECK: u8 = 0x8;
-    /// FILEMARK, EOM and ILI.
-    const TAPE_NOTICES: u8 = 0xe0;
-
-    let (key, notices) = match *sense {
-        [0x72 | 0x73, key, ..] => (key & 0x0f, 0),
-        [_, _, key, ..] => (key & 0x0f, key & TAPE_NOTICES),
-        _ => return false,
-    };
-    notices != 0
-        || matches!(
-            key,
-            NO_SENSE | RECOVERED_ERROR | MEDIUM_ERROR | HARDWARE_ERROR | BLANK_CHECK
-        )
-}
-
 /// The residual of a command that has ended with a status only, if LIO has lost it.
 ///
 /// `tcmu_handle_completion()`, target_core_user: with CHECK CONDITION it drops the data, unless the
 /// handler gives a length, and reports no residual.
+///
+/// # Safety
+///
+/// `cmd` is valid, and LIO has released it.
 #[cold]
-pub(super) fn lost_residual(cmd: &raw::se_cmd, sense: &[u8]) -> Option<Residual> {
-    let is_from_device = cmd.se_cmd_flags & raw::SCF_TRANSPORT_TASK_SENSE != 0;
-    (is_from_device && may_have_data(sense) && cmd.data_direction == raw::DMA_FROM_DEVICE)
-        .then(|| Residual::Underflow(cmd.data_length.saturating_add(cmd.residual_count)))
+pub(super) unsafe fn lost_residual(cmd: *const raw::se_cmd, sense: &[u8]) -> Option<Residual> {
+    // SAFETY: The caller guarantees that `cmd` is valid, and that nothing changes it.
+    unsafe {
+        let is_from_device = (*cmd).se_cmd_flags & raw::SCF_TRANSPORT_TASK_SENSE != 0;
+        (is_from_device && may_have_data(sense) && (*cmd).data_direction == raw::DMA_FROM_DEVICE)
+            .then(|| Residual::Underflow((*cmd).data_length.saturating_add((*cmd).residual_count)))
+    }
 }

@@ -11,7 +11,8 @@ use core::ptr::NonNull;
 use kernel::{
     container_of,
     prelude::*,
-    sync::rcu, //
+    sync::rcu,
+    types::Opaque, //
 };
 
 use super::{
@@ -70,7 +71,7 @@ pub(super) enum Kind {
 /// - In the inbox, a command that has an `execution` is waiting for it. Any other is released.
 #[repr(C)]
 pub(super) struct Header {
-    pub(super) cmd: raw::se_cmd,
+    pub(super) cmd: Opaque<raw::se_cmd>,
     pub(super) link: Link,
     pub(super) events: *const EventList,
     pub(super) outcome: Outcome,

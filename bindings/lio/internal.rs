@@ -295,30 +295,37 @@ unsafe fn protect(
 ) -> raw::sense_reason_t {
     const TUPLE_LEN: usize = 8;
 
-    // SAFETY: By the function's requirements.
-    let cmd = unsafe { &mut *cmd };
-    if cmd.prot_op == raw::TARGET_PROT_NORMAL {
+    // SAFETY: The caller guarantees that `cmd` is valid, and that nothing else uses it.
+    let (operation, kind, len, mut lba, list, entries) = unsafe {
+        (
+            (*cmd).prot_op,
+            (*cmd).prot_type,
+            (*cmd).prot_length,
+            (*cmd).t_task_lba as u32,
+            &mut (*cmd).t_prot_sg,
+            &mut (*cmd).t_prot_nents,
+        )
+    };
+    if operation == raw::TARGET_PROT_NORMAL {
         return raw::TCM_NO_SENSE;
     }
-    let (list, entries) = (&mut cmd.t_prot_sg, &mut cmd.t_prot_nents);
     if !(1..=kernel::page::PAGE_SIZE).contains(&block_size)
         // SAFETY: `target_alloc_sgl()` only writes to the fields, and `transport_free_pages()` frees
         // the list.
-        || unsafe { raw::target_alloc_sgl(list, entries, cmd.prot_length, true, false) } < 0
+        || unsafe { raw::target_alloc_sgl(list, entries, len, true, false) } < 0
     {
         return raw::TCM_LOGICAL_UNIT_COMMUNICATION_FAILURE;
     }
-    if cmd.prot_op == raw::TARGET_PROT_DOUT_INSERT {
-        // SAFETY: The list has just been allocated, with zeroed pages.
-        let room = unsafe { pages(cmd.t_prot_sg, cmd.t_prot_nents) };
+    if operation == raw::TARGET_PROT_DOUT_INSERT {
+        // SAFETY: `target_alloc_sgl()` has just made the list, with zeroed pages.
+        let room = unsafe { pages(*list, *entries) };
         let tuples = room.flat_map(|page| page.chunks_exact_mut(TUPLE_LEN));
         let data = blocks.pages().flat_map(|page| page.chunks(block_size));
-        let mut lba = cmd.t_task_lba as u32;
         for (tuple, block) in tuples.zip(data) {
             // SAFETY: `crc_t10dif_update()` only reads the slice.
             let guard = unsafe { raw::crc_t10dif_update(0, block.as_ptr(), block.len()) };
             tuple[..2].copy_from_slice(&guard.to_be_bytes());
-            if cmd.prot_type == raw::TARGET_DIF_TYPE1_PROT {
+            if kind == raw::TARGET_DIF_TYPE1_PROT {
                 tuple[4..].copy_from_slice(&lba.to_be_bytes());
             }
             lba = lba.wrapping_add(1);

@@ -60,13 +60,9 @@ pub(crate) use self::{
         Session, //
     },
     task::{
-        Direction,
         Failure,
         Outcome,
-        Residual,
         Task,
-        TaskAttribute,
-        Tmf,
         TmfResponse, //
     },
     tpg::{

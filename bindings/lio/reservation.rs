@@ -30,7 +30,8 @@ use super::{
 };
 use crate::bindings::{
     kext::sg::copy_from_list,
-    raw, //
+    raw,
+    scsi::cdb, //
 };
 
 /// The types of reservation that every registrant holds.
@@ -109,32 +110,18 @@ unsafe fn registrations<'a>(
 pub(super) unsafe fn prepare_self_preempt(
     cmd: *mut raw::se_cmd,
 ) -> Option<*mut raw::t10_pr_registration> {
-    const PREEMPT: u8 = 0x04;
-    const PREEMPT_AND_ABORT: u8 = 0x05;
-
-    let mut keys = [[0; 8]; 2];
-    // SAFETY: By the function's requirements, `cmd` has its CDB and its list, and keeps its device and
-    // its session.
-    let (action, device, acl) = unsafe {
-        copy_from_list(
-            (*cmd).t_data_sg,
-            (*cmd).t_data_nents,
-            0,
-            keys.as_flattened_mut(),
-        );
-        (
-            (*cmd).t_task_cdb.add(1),
-            (*cmd).se_dev,
-            (*(*cmd).se_sess).se_node_acl,
-        )
+    let mut list = [0; cdb::PR_LIST_LEN];
+    // SAFETY: The caller guarantees that `cmd` has its data. It has 32 bytes at `t_task_cdb`, and
+    // holds references to `se_dev` and `se_sess`.
+    let (cdb, device, acl) = unsafe {
+        copy_from_list((*cmd).t_data_sg, (*cmd).t_data_nents, 0, &mut list);
+        let cdb = &mut *(*cmd).t_task_cdb.cast::<[u8; 16]>();
+        (cdb, (*cmd).se_dev, (*(*cmd).se_sess).se_node_acl)
     };
-    let [key, victim] = keys.map(u64::from_be_bytes);
-    // SAFETY: `action` is in the CDB. `dev_reservation_lock` keeps the holder, and `registration_lock`,
-    // which LIO takes after it, protects `registration_list`.
+    let key = cdb::self_preempted_key(cdb, &list)?;
+    // SAFETY: `dev_reservation_lock` keeps `dev_pr_res_holder`, and `registration_lock`, which LIO
+    // takes after it, protects `registration_list`.
     unsafe {
-        if key != victim || !matches!(*action & 0x1f, PREEMPT | PREEMPT_AND_ABORT) {
-            return None;
-        }
         let _holder_guard = lock(&raw mut (*device).dev_reservation_lock);
         let holder = (*device).dev_pr_res_holder;
         if !holder.is_null()
@@ -148,7 +135,7 @@ pub(super) unsafe fn prepare_self_preempt(
             .map(|it| it.0.get())
             .find(|&it| (*it).pr_reg_nacl == acl)
             .filter(|&it| (*it).pr_res_key == key)?;
-        *action = PREEMPT_AND_ABORT;
+        cdb[1] = cdb::PREEMPT_AND_ABORT;
         Some(own)
     }
 }

@@ -38,16 +38,19 @@ use super::{
     quirks,
     task::{
         Admission,
-        Direction,
         Route,
-        Task,
-        Tmf, //
+        Task, //
     },
     tpg::Tpg, //
 };
 use crate::bindings::{
     kext::sg::Segments,
-    raw, //
+    raw,
+    scsi::{
+        cdb,
+        Direction,
+        Tmf, //
+    }, //
 };
 
 global_lock! {
@@ -246,7 +249,7 @@ impl<T, B> Session<T, B> {
     /// refuses such a command too.
     #[inline]
     pub(crate) fn is_wrong_direction(&self, lun: u64, cdb: &[u8], direction: Direction) -> bool {
-        quirks::contradicts_a_disk(cdb, direction)
+        cdb::contradicts_a_disk(cdb, direction)
             && !self
                 .lun_info(lun)
                 .is_some_and(|lun_info| lun_info.backend.passes_through)

@@ -2,25 +2,21 @@
 
 //! What a command asks of LIO, and how it ends.
 
+use kernel::prelude::*;
+
 use super::backend::DeviceId;
-use crate::bindings::raw;
+use crate::bindings::{
+    raw,
+    scsi::{
+        Direction,
+        TaskAttribute, //
+    }, //
+};
 
-/// The way data moves, seen from the initiator.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Direction {
-    In,
-    Out,
-}
-
-/// A command's place in the task set.
-#[derive(Clone, Copy)]
-#[repr(u32)]
-pub(crate) enum TaskAttribute {
-    Simple = raw::TCM_SIMPLE_TAG,
-    HeadOfQueue = raw::TCM_HEAD_TAG,
-    Ordered = raw::TCM_ORDERED_TAG,
-    Aca = raw::TCM_ACA_TAG,
-}
+static_assert!(TaskAttribute::Simple as u32 == raw::TCM_SIMPLE_TAG);
+static_assert!(TaskAttribute::HeadOfQueue as u32 == raw::TCM_HEAD_TAG);
+static_assert!(TaskAttribute::Ordered as u32 == raw::TCM_ORDERED_TAG);
+static_assert!(TaskAttribute::Aca as u32 == raw::TCM_ACA_TAG);
 
 /// What LIO needs to know of a SCSI command besides its CDB.
 #[derive(Clone, Copy)]
@@ -30,16 +26,6 @@ pub(crate) struct Task {
     pub(crate) attribute: TaskAttribute,
     /// The direction and length of the initiator's buffer.
     pub(crate) data: Option<(Direction, u32)>,
-}
-
-/// A task management function.
-#[derive(Clone, Copy)]
-pub(crate) enum Tmf {
-    AbortTask(u64),
-    AbortTaskSet,
-    ClearTaskSet,
-    ClearAca,
-    LunReset,
 }
 
 /// How a task management function went.
@@ -61,13 +47,6 @@ pub(crate) enum Outcome {
     /// With a status, after this many bytes for the initiator.
     DataIn(u32),
     TaskManagement(TmfResponse),
-}
-
-/// By how many bytes the initiator's buffer differed from what the command needed.
-#[derive(Clone, Copy)]
-pub(crate) enum Residual {
-    Underflow(u32),
-    Overflow(u32),
 }
 
 /// Why a command fails.

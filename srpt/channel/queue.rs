@@ -36,6 +36,7 @@ use crate::{
             once::Once,
             work::OwnedDelayedWork, //
         },
+        lio::Task,
         module::{
             log::Log,
             trace, //
@@ -45,7 +46,8 @@ use crate::{
             Op,
             Payload,
             QueuePair, //
-        }, //
+        },
+        scsi::Tmf, //
     },
     srpt::{
         backstore::{
@@ -54,8 +56,6 @@ use crate::{
         },
         cmd::{
             data_in_len,
-            lio_task,
-            lio_tmf,
             CmdKind,
             CmdPool,
             DescFormat,
@@ -334,7 +334,13 @@ impl Queue {
             Request::Logout => return Err(CloseReason::Logout),
             Request::Runt => return Err(CloseReason::Runt),
         };
-        let (task, session) = (lio_task(tag, &request), &self.flow.tasks.session);
+        let session = &self.flow.tasks.session;
+        let task = Task {
+            tag,
+            lun: request.lun,
+            attribute: request.attribute,
+            data: (request.data.direction()).map(|direction| (direction, request.data.len())),
+        };
         if task
             .data
             .is_some_and(|(way, _)| session.is_wrong_direction(task.lun, request.cdb, way))
@@ -395,7 +401,10 @@ impl Queue {
     #[cold]
     fn handle_tsk_mgmt(&mut self, tag: Tag, request: TaskManagement) -> Result<Step, CloseReason> {
         self.flow.qp.release_message();
-        let (tmf, name) = lio_tmf(request.function);
+        let (tmf, name) = (
+            request.function,
+            request.function.map_or("unknown", Tmf::name),
+        );
         trace::task_mgmt(self.flow.info.id, tag, request.lun, name);
         match tmf.map(|tmf| self.flow.cmds.task_management(tag, request.lun, tmf)) {
             Some(Ok(ioctx)) => self.flow.enter(ioctx)?,

@@ -14,7 +14,8 @@ use crate::{
         lio::{
             DeviceId,
             Outcome, //
-        }, //
+        },
+        scsi, //
     },
     srpt::{
         backstore::{
@@ -31,14 +32,11 @@ use crate::{
             Session, //
         },
         nexus::ChannelInfo,
-        proto::{
-            block::{
-                BlockCommand,
-                Extent,
-                Operation,
-                UNMAP_DESCRIPTORS, //
-            },
-            scsi, //
+        proto::block::{
+            BlockCommand,
+            Extent,
+            Operation,
+            UNMAP_DESCRIPTORS, //
         }, //
     }, //
 };

@@ -15,7 +15,8 @@ use crate::{
             DataBuffer,
             Op,
             QueuePair, //
-        }, //
+        },
+        scsi, //
     },
     srpt::{
         cmd::{
@@ -30,7 +31,6 @@ use crate::{
                 Response,
                 ResponseCode, //
             },
-            scsi,
             state::Credits,
             transfer::{
                 Cursor,

@@ -12,12 +12,17 @@ use super::{
     tmr::TmrList, //
 };
 use crate::{
-    bindings::lio::{
-        CmdEvent,
-        DeviceId,
-        Outcome,
-        TaskAttribute,
-        Tmf, //
+    bindings::{
+        lio::{
+            CmdEvent,
+            DeviceId,
+            Outcome, //
+        },
+        scsi::{
+            self,
+            TaskAttribute,
+            Tmf, //
+        }, //
     },
     srpt::{
         backstore::{
@@ -43,10 +48,7 @@ use crate::{
             CountEntry,
             CountMap, //
         },
-        proto::{
-            scsi,
-            wire::Tag, //
-        },
+        proto::wire::Tag,
         stats::ChannelStats, //
     }, //
 };

@@ -10,13 +10,15 @@ use super::send::{
     Wire, //
 };
 use crate::{
-    bindings::rdma::Op,
+    bindings::{
+        rdma::Op,
+        scsi, //
+    },
     srpt::proto::{
         response::{
             self,
             Response, //
         },
-        scsi,
         transfer::Descriptor,
         wire::Tag, //
     }, //

@@ -13,8 +13,11 @@ use crate::{
         kext::memory::reserves_first,
         lio::{
             Outcome,
-            Tmf,
             TmfResponse, //
+        },
+        scsi::{
+            Tmf,
+            TASK_ABORTED, //
         }, //
     },
     srpt::{
@@ -22,7 +25,6 @@ use crate::{
             CmdKind,
             Ioctx, //
         },
-        proto::scsi::TASK_ABORTED,
         stats::SlotSet, //
     }, //
 };

@@ -23,15 +23,16 @@ use super::{
 };
 use crate::{
     bindings::{
-        lio::{
-            TaskAttribute,
-            Tmf, //
-        },
         module::log::Log,
         rdma::{
             Op,
             Payload,
             QueuePair, //
+        },
+        scsi::{
+            self,
+            TaskAttribute,
+            Tmf, //
         }, //
     },
     srpt::{
@@ -56,7 +57,6 @@ use crate::{
         proto::{
             error::ParseError,
             response::ResponseCode,
-            scsi,
             wire::Tag, //
         },
         stats::Leg, //

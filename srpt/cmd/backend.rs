@@ -36,10 +36,8 @@ use crate::{
                 OwnedQueue, //
             }, //
         },
-        lio::{
-            DeviceId,
-            TaskAttribute, //
-        }, //
+        lio::DeviceId,
+        scsi::TaskAttribute, //
     },
     srpt::{
         policy::threads::{

@@ -10,12 +10,18 @@ use super::{
     write::WritePlan, //
 };
 use crate::{
-    bindings::lio::{
-        Blocks,
-        DeviceId,
-        Disk,
-        Failure,
-        MappedLun, //
+    bindings::{
+        lio::{
+            Blocks,
+            DeviceId,
+            Disk,
+            Failure,
+            MappedLun, //
+        },
+        scsi::{
+            self,
+            Sense, //
+        }, //
     },
     srpt::proto::{
         block::{
@@ -26,10 +32,6 @@ use crate::{
             Naa,
             Segment,
             MAX_LIST_LEN, //
-        },
-        scsi::{
-            self,
-            Sense, //
         }, //
     }, //
 };

@@ -15,18 +15,23 @@ use super::{
     }, //
 };
 use crate::{
-    bindings::lio::{
-        Caching,
-        Disk,
-        Failure,
-        InternalCmd, //
+    bindings::{
+        lio::{
+            Caching,
+            Disk,
+            Failure,
+            InternalCmd, //
+        },
+        scsi::{
+            self,
+            cdb, //
+        }, //
     },
     srpt::{
         policy::fence::Access,
         proto::{
             block::Operation,
             read_only::is_harmless,
-            scsi,
             state::State, //
         },
         stats::Leg, //
@@ -111,7 +116,7 @@ fn execute_slowly(mut cmd: ExecutableCmd) {
 /// RESERVE, RELEASE and PERSISTENT RESERVE OUT. What they decide outdates the registrations that are
 /// still to be restored.
 fn reserve(cmd: ExecutableCmd, disk: &Disk) {
-    let outdated = scsi::outdates_saved(cmd.cdb());
+    let outdated = cdb::outdates_saved(cmd.cdb());
     if let (true, Some(keys)) = (cmd.run(), outdated) {
         disk.forget_saved_reservation(keys);
     }

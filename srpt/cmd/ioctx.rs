@@ -24,13 +24,17 @@ use crate::{
             Outcome,
             SeCmd,
             Task,
-            TaskAttribute,
-            Tmf,
             TmfResponse, //
         },
         rdma::{
             DataBuffer,
             Payload, //
+        },
+        scsi::{
+            self,
+            Direction,
+            TaskAttribute,
+            Tmf, //
         }, //
     },
     srpt::{
@@ -43,24 +47,14 @@ use crate::{
         proto::{
             block::BlockCommand,
             error::ParseError,
-            request::{
-                self,
-                Function, //
-            },
             response::{
-                Residual,
                 Response,
                 ResponseCode, //
-            },
-            scsi::{
-                self,
-                Direction, //
             },
             transfer::{
                 check_table,
                 Descriptor, //
-            },
-            wire::Tag, //
+            }, //
         },
         stats::InflightSlot, //
     }, //
@@ -143,45 +137,6 @@ pub(crate) struct SrptSendIoctx {
     pub(crate) serial: u32,
 }
 
-#[inline]
-fn direction(direction: Direction) -> lio::Direction {
-    match direction {
-        Direction::In => lio::Direction::In,
-        Direction::Out => lio::Direction::Out,
-    }
-}
-
-/// What LIO needs to know of a command.
-#[inline]
-pub(crate) fn lio_task(tag: Tag, request: &request::Command<'_>) -> Task {
-    Task {
-        tag,
-        lun: request.lun,
-        attribute: match request.attribute {
-            request::TaskAttribute::Simple => TaskAttribute::Simple,
-            request::TaskAttribute::HeadOfQueue => TaskAttribute::HeadOfQueue,
-            request::TaskAttribute::Ordered => TaskAttribute::Ordered,
-            request::TaskAttribute::Aca => TaskAttribute::Aca,
-        },
-        data: request
-            .data
-            .direction()
-            .map(|way| (direction(way), request.data.len())),
-    }
-}
-
-/// LIO's name for a function, and ours for tracing.
-pub(crate) fn lio_tmf(function: Function) -> (Option<Tmf>, &'static str) {
-    match function {
-        Function::AbortTask(tag) => (Some(Tmf::AbortTask(tag)), "abort_task"),
-        Function::AbortTaskSet => (Some(Tmf::AbortTaskSet), "abort_task_set"),
-        Function::ClearTaskSet => (Some(Tmf::ClearTaskSet), "clear_task_set"),
-        Function::LunReset => (Some(Tmf::LunReset), "lun_reset"),
-        Function::ClearAca => (Some(Tmf::ClearAca), "clear_aca"),
-        Function::Unknown => (None, "unknown"),
-    }
-}
-
 /// The answer to a command that LIO has finished.
 #[inline]
 pub(crate) fn srp_response(command: &Ioctx) -> Response<'_> {
@@ -189,20 +144,7 @@ pub(crate) fn srp_response(command: &Ioctx) -> Response<'_> {
         Outcome::Status | Outcome::DataIn(_) => Response::Status {
             status: command.status(),
             sense: command.sense(),
-            residual: command
-                .residual()
-                .zip(command.task.data)
-                .map(|(residual, (way, _))| {
-                    let direction = match way {
-                        lio::Direction::In => Direction::In,
-                        lio::Direction::Out => Direction::Out,
-                    };
-                    let residual = match residual {
-                        lio::Residual::Underflow(count) => Residual::Underflow(count),
-                        lio::Residual::Overflow(count) => Residual::Overflow(count),
-                    };
-                    (direction, residual)
-                }),
+            residual: (command.task.data.map(|(direction, _)| direction)).zip(command.residual()),
         },
         Outcome::TaskManagement(response) => Response::Code(match response {
             TmfResponse::Complete => ResponseCode::Complete,
@@ -245,7 +187,7 @@ impl SrptSendIoctx {
 
     #[inline]
     pub(crate) fn is_write(&self) -> bool {
-        matches!(self.task.data, Some((lio::Direction::Out, _)))
+        matches!(self.task.data, Some((Direction::Out, _)))
     }
 
     #[inline]

@@ -26,8 +26,6 @@ pub(crate) use self::{
     execute::execute_cmd,
     ioctx::{
         data_in_len,
-        lio_task,
-        lio_tmf,
         pooled_bytes,
         srp_response,
         Accepted,

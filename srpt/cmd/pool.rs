@@ -27,16 +27,16 @@ use crate::{
             memory::reserves_first,
             vec::QuickPush, //
         },
-        lio::{
-            Direction,
-            Task,
-            TaskAttribute,
-            Tmf, //
-        },
+        lio::Task,
         rdma::{
             DataBuffer,
             Device,
             Payload, //
+        },
+        scsi::{
+            Direction,
+            TaskAttribute,
+            Tmf, //
         }, //
     },
     srpt::{
@@ -106,22 +106,27 @@ impl CmdPool {
 
     #[cold]
     fn allocate(&self) -> Result<Ioctx, BufferError> {
-        let own = SrptSendIoctx {
-            info: self.info.clone(),
-            inflight: self.info.inflight.claim().ok_or(BufferError::Memory)?,
-            task: without_data(0, 0),
-            kind: CmdKind::Scsi(Access::None),
-            accepted: Accepted::ByLio,
-            is_barrier: false,
-            block: BlockCommand::default(),
-            range: RangeLock::new(),
-            loss: None,
-            descriptors: KVVec::new(),
-            desc_format: DescFormat::Nothing,
-            charged_lun: None,
-            serial: 0,
+        let own = |_| {
+            Ok(SrptSendIoctx {
+                info: self.info.clone(),
+                inflight: self.info.inflight.claim().ok_or(ENOMEM)?,
+                task: without_data(0, 0),
+                kind: CmdKind::Scsi(Access::None),
+                accepted: Accepted::ByLio,
+                is_barrier: false,
+                block: BlockCommand::default(),
+                range: RangeLock::new(),
+                loss: None,
+                descriptors: KVVec::new(),
+                desc_format: DescFormat::Nothing,
+                charged_lun: None,
+                serial: 0,
+            })
         };
-        Ioctx::new(own, reserves_first()).map_err(|_| BufferError::Memory)
+        Ioctx::table(1, own)
+            .ok()
+            .and_then(|mut it| it.pop())
+            .ok_or(BufferError::Memory)
     }
 
     pub(crate) fn task_management(

@@ -14,20 +14,18 @@ use crate::{
             Failure,
             InternalCmd, //
         },
-        module::log::Log, //
+        module::log::Log,
+        scsi, //
     },
     srpt::{
         backstore::{
             Backstore,
             Loss, //
         },
-        proto::{
-            block::{
-                BlockCommand,
-                Extent,
-                Operation, //
-            },
-            scsi, //
+        proto::block::{
+            BlockCommand,
+            Extent,
+            Operation, //
         }, //
     }, //
 };

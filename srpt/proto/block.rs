@@ -2,6 +2,8 @@
 
 //! What a command of SBC does to a disk, and to which blocks.
 
+use crate::bindings::scsi::cdb::be;
+
 /// The blocks from `start` up to, but not including, `end`.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(crate) struct Extent {
@@ -55,17 +57,6 @@ impl Extent {
 
 /// Where the parameter list of an UNMAP can have block descriptors.
 pub(crate) const UNMAP_DESCRIPTORS: core::ops::Range<usize> = 8..8 + (1 << 16);
-
-/// The big-endian number of `N` bytes at `offset`, or zero if `bytes` ends before it does.
-#[inline(always)]
-pub(super) fn be<const N: usize>(bytes: &[u8], offset: usize) -> u64 {
-    let mut word = [0; 8];
-    let field = bytes.get(offset..).and_then(<[u8]>::first_chunk::<N>);
-    if let (Some(to), Some(from)) = (word.last_chunk_mut::<N>(), field) {
-        *to = *from;
-    }
-    u64::from_be_bytes(word)
-}
 
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
 pub(crate) enum Operation {

@@ -3,14 +3,12 @@
 //! The parameter list of EXTENDED COPY (LID1), within the limits that LIO reports for it: two disks
 //! that are named by their NAA designators, and one block-to-block segment.
 
-use super::{
-    block::be,
-    scsi::{
-        Sense,
-        COPY_TARGET_NOT_REACHABLE,
-        INVALID_FIELD_IN_PARAMETER_LIST,
-        PARAMETER_LIST_LENGTH_ERROR, //
-    }, //
+use crate::bindings::scsi::{
+    cdb::be,
+    Sense,
+    COPY_TARGET_NOT_REACHABLE,
+    INVALID_FIELD_IN_PARAMETER_LIST,
+    PARAMETER_LIST_LENGTH_ERROR, //
 };
 
 const HEADER_LEN: usize = 16;

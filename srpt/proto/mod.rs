@@ -2,9 +2,9 @@
 
 //! The SCSI RDMA Protocol, without a kernel.
 //!
-//! Everything that reads a peer's bytes or an admin's text is here. It needs only `core` and
-//! `zerocopy` and never allocates, so the host tests and fuzzers build the same files. The lints
-//! below keep out every construct that can panic.
+//! Everything that reads a peer's bytes or an admin's text is here or in `bindings/scsi`. It needs
+//! only `core` and `zerocopy` and never allocates, so the host tests and fuzzers build the same
+//! files. The lints below keep out every construct that can panic.
 
 #![deny(
     clippy::arithmetic_side_effects,
@@ -30,7 +30,6 @@ pub(crate) mod read_only;
 pub(crate) mod request;
 pub(crate) mod reservation;
 pub(crate) mod response;
-pub(crate) mod scsi;
 pub(crate) mod state;
 pub(crate) mod transfer;
 pub(crate) mod wire;

@@ -5,7 +5,7 @@
 //! An opcode means something else to each type of device, and many that change the medium have no
 //! data-out. So only those pass that are known to be harmless.
 
-use super::block::be;
+use crate::bindings::scsi::cdb::be;
 
 const DISK: u32 = 0x00;
 const TAPE: u32 = 0x01;

@@ -13,10 +13,6 @@ use super::{
         MAX_DESCRIPTORS,
         MAX_TRANSFER, //
     },
-    scsi::{
-        self,
-        Direction, //
-    },
     transfer::{
         check_table,
         Descriptor,
@@ -26,6 +22,13 @@ use super::{
         self,
         Tag, //
     }, //
+};
+use crate::bindings::scsi::{
+    self,
+    cdb,
+    Direction,
+    TaskAttribute,
+    Tmf, //
 };
 
 const FIXED_CDB_LEN: usize = 16;
@@ -58,15 +61,6 @@ pub(crate) struct Command<'a> {
     pub(crate) data: Data<'a>,
 }
 
-/// A command's place in the task set.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum TaskAttribute {
-    Simple,
-    HeadOfQueue,
-    Ordered,
-    Aca,
-}
-
 /// Where a command's data is. A buffer of no bytes is [`Data::None`].
 #[derive(Debug, Eq, PartialEq)]
 pub(crate) enum Data<'a> {
@@ -97,18 +91,8 @@ pub(crate) enum Table<'a> {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) struct TaskManagement {
     pub(crate) lun: u64,
-    pub(crate) function: Function,
-}
-
-/// A task management function.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Function {
-    AbortTask(Tag),
-    AbortTaskSet,
-    ClearTaskSet,
-    LunReset,
-    ClearAca,
-    Unknown,
+    /// `None` if SRP does not define it.
+    pub(crate) function: Option<Tmf>,
 }
 
 impl<'a> Request<'a> {
@@ -147,12 +131,12 @@ impl TaskManagement {
         Ok(Self {
             lun: scsi::unpack_lun(request.lun),
             function: match request.function {
-                0x01 => Function::AbortTask(Tag::from_ne_bytes(request.task_tag)),
-                0x02 => Function::AbortTaskSet,
-                0x04 => Function::ClearTaskSet,
-                0x08 => Function::LunReset,
-                0x40 => Function::ClearAca,
-                _ => Function::Unknown,
+                0x01 => Some(Tmf::AbortTask(Tag::from_ne_bytes(request.task_tag))),
+                0x02 => Some(Tmf::AbortTaskSet),
+                0x04 => Some(Tmf::ClearTaskSet),
+                0x08 => Some(Tmf::LunReset),
+                0x40 => Some(Tmf::ClearAca),
+                _ => None,
             },
         })
     }
@@ -171,7 +155,7 @@ impl<'a> Command<'a> {
         let (cdb, rest) = rest
             .split_at_checked(cdb_len)
             .ok_or(ParseError::Truncated)?;
-        if !scsi::is_whole(cdb) {
+        if !cdb::is_whole(cdb) {
             return Err(ParseError::Truncated);
         }
 

@@ -7,15 +7,14 @@ use zerocopy::{
     IntoBytes, //
 };
 
-use super::{
-    scsi::{
-        self,
-        Direction, //
-    },
-    wire::{
-        self,
-        Tag, //
-    }, //
+use super::wire::{
+    self,
+    Tag, //
+};
+use crate::bindings::scsi::{
+    self,
+    Direction,
+    Residual, //
 };
 
 const HEADER_LEN: usize = size_of::<wire::Rsp>();
@@ -42,13 +41,6 @@ pub(crate) enum Response<'a> {
     },
     /// To task management, or to a request that makes no sense.
     Code(ResponseCode),
-}
-
-/// By how many bytes the initiator's buffer differed from what the command needed.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub(crate) enum Residual {
-    Underflow(u32),
-    Overflow(u32),
 }
 
 /// The `RSP_CODE` field.
@@ -123,7 +115,7 @@ impl Response<'_> {
                     rsp.sense_len.set(sense.len() as u32);
                 }
                 if let Some((direction, residual)) = residual {
-                    residual.encode(direction, &mut rsp);
+                    encode_residual(residual, direction, &mut rsp);
                 }
                 sense
             }
@@ -144,17 +136,15 @@ impl Response<'_> {
     }
 }
 
-impl Residual {
-    fn encode(self, direction: Direction, rsp: &mut wire::Rsp) {
-        let (field, under, over) = match direction {
-            Direction::In => (&mut rsp.data_in_residual, DIUNDER, DIOVER),
-            Direction::Out => (&mut rsp.data_out_residual, DOUNDER, DOOVER),
-        };
-        let (flag, count) = match self {
-            Self::Underflow(count) => (under, count),
-            Self::Overflow(count) => (over, count),
-        };
-        field.set(count);
-        rsp.flags |= flag;
-    }
+fn encode_residual(residual: Residual, direction: Direction, rsp: &mut wire::Rsp) {
+    let (field, under, over) = match direction {
+        Direction::In => (&mut rsp.data_in_residual, DIUNDER, DIOVER),
+        Direction::Out => (&mut rsp.data_out_residual, DOUNDER, DOOVER),
+    };
+    let (flag, count) = match residual {
+        Residual::Underflow(count) => (under, count),
+        Residual::Overflow(count) => (over, count),
+    };
+    field.set(count);
+    rsp.flags |= flag;
 }

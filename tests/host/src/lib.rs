@@ -7,6 +7,12 @@
 
 pub mod model;
 
+#[path = "../../../bindings"]
+mod bindings {
+    #[allow(dead_code, clippy::all)]
+    pub(crate) mod scsi;
+}
+
 // The driver's own build lints these files, and finds what is unused.
 #[allow(dead_code, clippy::all)]
 #[path = "../../../srpt/proto/mod.rs"]

@@ -3,6 +3,7 @@
 //! CDBs of a disk, and the parameter lists that name its blocks.
 
 use super::get;
+use crate::bindings::scsi::{self, cdb, Direction};
 use crate::proto::{
     block::{BlockCommand, Extent, Operation},
     copy::Segment,
@@ -35,6 +36,43 @@ fn check_cdb(cdb: &[u8]) {
     if let Some([Some(lba), Some(blocks)]) = fields.map(|it| it.map(|(at, n)| get(cdb, at, n))) {
         let expected = (lba, lba.saturating_add(blocks));
         assert_eq!((start, end), expected, "{cdb:02x?}");
+        assert!(
+            [0, blocks].contains(&cdb::long_count(cdb).into()),
+            "{cdb:02x?}"
+        );
+    }
+}
+
+/// What the workarounds for LIO read of a CDB agrees with what it does to a disk.
+fn check_workarounds(bytes: &[u8]) {
+    let (cdb, list) = bytes.split_at(bytes.len().min(16));
+    let Some(&opcode) = cdb.first() else { return };
+    let (operation, is_read) = (BlockCommand::parse(cdb).operation, is_harmless(DISK, cdb));
+    let contradicts = [Direction::In, Direction::Out].map(|it| cdb::contradicts_a_disk(cdb, it));
+    assert!(contradicts != [true; 2], "{cdb:02x?}");
+    assert!(
+        !contradicts[0] || operation != Operation::Other,
+        "{cdb:02x?}"
+    );
+    assert!(!contradicts[1] || is_read, "{cdb:02x?}");
+    assert_eq!(cdb::is_flush(opcode), operation == Operation::Flush);
+    assert!(!cdb::names_only_a_range(opcode) || is_read, "{cdb:02x?}");
+
+    let action = get(cdb, 1, 1).filter(|_| opcode == 0x5f).map(|it| it % 32);
+    let keys = [0, 8].map(|at| get(list, at, 8).unwrap_or(0));
+    let own = Some(keys[0]).filter(|&key| matches!(action, Some(4 | 5)) && key == keys[1]);
+    assert_eq!(cdb::self_preempted_key(cdb, list), own, "{bytes:02x?}");
+
+    let start = std::array::from_fn(|at| list.get(at).copied().unwrap_or(0));
+    let is_beyond = cdb::BeyondNexus::of(cdb, || start).is_some();
+    let has_flag = [1, 4, 8].iter().any(|bit| start[20] & bit != 0);
+    let expected = opcode == 0x83 || action == Some(7) || matches!(action, Some(0 | 6)) && has_flag;
+    assert_eq!(is_beyond, expected, "{bytes:02x?}");
+
+    // A command whose buffer counts has either ended well, or met the medium.
+    let has_failed = scsi::is_failure(scsi::CHECK_CONDITION, bytes);
+    if let (true, true, &[0x72, key, _, ..]) = (scsi::may_have_data(bytes), has_failed, bytes) {
+        assert!(matches!(key % 16, 3 | 4), "{bytes:02x?}");
     }
 }
 
@@ -68,6 +106,7 @@ fn check_copy(list: &[u8]) {
 
 pub fn check(bytes: &[u8]) {
     check_cdb(bytes);
+    check_workarounds(bytes);
     check_unmap(bytes);
     check_copy(bytes);
 }

@@ -3,10 +3,10 @@
 //! `SRP_CMD`, `SRP_TSK_MGMT` and what is neither.
 
 use super::{check_printable, get, transfer};
+use crate::bindings::scsi::{Direction, TaskAttribute, Tmf};
 use crate::proto::{
     error::ParseError,
-    request::{Command, Data, Function, Request, Table, TaskAttribute, TaskManagement},
-    scsi::Direction,
+    request::{Command, Data, Request, Table, TaskManagement},
     transfer::Descriptor,
 };
 
@@ -100,15 +100,15 @@ fn command(iu: &[u8], immediate_offset: Option<u16>) -> Option<Command<'_>> {
 
 fn task_management(iu: &[u8]) -> TaskManagement {
     let functions = [
-        (0x01, Function::AbortTask(tag(iu, 32))),
-        (0x02, Function::AbortTaskSet),
-        (0x04, Function::ClearTaskSet),
-        (0x08, Function::LunReset),
-        (0x40, Function::ClearAca),
+        (0x01, Tmf::AbortTask(tag(iu, 32))),
+        (0x02, Tmf::AbortTaskSet),
+        (0x04, Tmf::ClearTaskSet),
+        (0x08, Tmf::LunReset),
+        (0x40, Tmf::ClearAca),
     ];
     TaskManagement {
         lun: lun(iu),
-        function: look_up(&functions, iu[30]).unwrap_or(Function::Unknown),
+        function: look_up(&functions, iu[30]),
     }
 }
 

@@ -2,7 +2,7 @@
 
 //! Which ends of a command count as failures.
 
-use crate::proto::scsi::{is_failure, BUSY, CHECK_CONDITION, GOOD, TASK_ABORTED};
+use crate::bindings::scsi::{is_failure, BUSY, CHECK_CONDITION, GOOD, TASK_ABORTED};
 
 #[test]
 fn statuses() {

@@ -5,12 +5,12 @@ use std::{collections::HashSet, mem::discriminant};
 use fastrand::Rng;
 
 use super::{damage, for_all, noise, pick};
+use crate::bindings::scsi::{Direction, TaskAttribute, Tmf};
 use crate::{
     model::{request::check, set},
     proto::{
         error::ParseError,
-        request::{Command, Data, Function, Request, Table, TaskAttribute, TaskManagement},
-        scsi::Direction,
+        request::{Command, Data, Request, Table, TaskManagement},
         transfer::Descriptor,
     },
 };
@@ -238,7 +238,7 @@ fn abort_names_its_task() {
     iu[32..40].copy_from_slice(b"the task");
     let expected = TaskManagement {
         lun: 5,
-        function: Function::AbortTask(u64::from_ne_bytes(*b"the task")),
+        function: Some(Tmf::AbortTask(u64::from_ne_bytes(*b"the task"))),
     };
     assert_eq!(
         Request::parse(&iu, None),

@@ -3,13 +3,13 @@
 use zerocopy::IntoBytes;
 
 use super::{for_all, noise, pick};
+use crate::bindings::scsi::{self, Direction, Residual};
 use crate::{
     model::set,
     proto::{
         name::PortId,
         reservation::FullStatus,
-        response::{Residual, Response, ResponseCode, MAX_LEN},
-        scsi::{self, Direction},
+        response::{Response, ResponseCode, MAX_LEN},
     },
 };
 

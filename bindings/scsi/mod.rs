@@ -1,6 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The little of SCSI that a transport has to know.
+//! The terms of SCSI that a transport and LIO share, and what both read of CDBs and sense data.
+//!
+//! Like `srpt/proto`, this reads a peer's bytes. So it needs only `core`, the host tests and the
+//! fuzzers build the same files, and the lints below keep out every construct that can panic.
+//!
+//! C header: [`include/scsi/scsi_proto.h`](srctree/include/scsi/scsi_proto.h)
+
+#![forbid(unsafe_code)]
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+pub(crate) mod cdb;
 
 /// The way data moves, seen from the initiator as SCSI does.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -9,6 +25,45 @@ pub(crate) enum Direction {
     In,
     /// To the target.
     Out,
+}
+
+/// A command's place in the task set. The values are the tag messages of SPI, which LIO uses.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum TaskAttribute {
+    Simple = 0x20,
+    HeadOfQueue = 0x21,
+    Ordered = 0x22,
+    Aca = 0x24,
+}
+
+/// A task management function.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Tmf {
+    AbortTask(u64),
+    AbortTaskSet,
+    ClearTaskSet,
+    ClearAca,
+    LunReset,
+}
+
+impl Tmf {
+    /// Its name in the tracepoint.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::AbortTask(_) => "abort_task",
+            Self::AbortTaskSet => "abort_task_set",
+            Self::ClearTaskSet => "clear_task_set",
+            Self::ClearAca => "clear_aca",
+            Self::LunReset => "lun_reset",
+        }
+    }
+}
+
+/// By how many bytes the initiator's buffer differed from what the command needed.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub(crate) enum Residual {
+    Underflow(u32),
+    Overflow(u32),
 }
 
 pub(crate) const GOOD: u8 = 0x00;
@@ -33,7 +88,7 @@ pub(crate) const COPY_TARGET_NOT_REACHABLE: Sense = [0x0a, 0x0d, 0x02];
 pub(crate) const MISCOMPARE: Sense = [0x0e, 0x1d, 0x00];
 
 /// Sense data in the fixed format.
-pub(super) const fn fixed([key, code, qualifier]: Sense) -> [u8; 18] {
+pub(crate) const fn fixed([key, code, qualifier]: Sense) -> [u8; 18] {
     [
         0x70, 0, key, 0, 0, 0, 0, 10, 0, 0, 0, 0, code, qualifier, 0, 0, 0, 0,
     ]
@@ -62,36 +117,23 @@ pub(crate) fn is_failure(status: u8, sense: &[u8]) -> bool {
     }
 }
 
-/// Whether a command that succeeds has decided anew who holds the persistent reservation, and if so,
-/// whether also who has a key.
-pub(crate) fn outdates_saved(cdb: &[u8]) -> Option<bool> {
-    const PERSISTENT_RESERVE_OUT: u8 = 0x5f;
+/// Whether an initiator takes some of its buffer for data after a CHECK CONDITION with this `sense`.
+/// It does at a filemark, at the end of data, after a recovered error, and up to a bad block.
+pub(crate) fn may_have_data(sense: &[u8]) -> bool {
+    /// FILEMARK, EOM and ILI.
+    const TAPE_NOTICES: u8 = 0xe0;
 
-    let &[PERSISTENT_RESERVE_OUT, action, ..] = cdb else {
-        return None;
+    let (key, notices) = match *sense {
+        [0x72 | 0x73, key, ..] => (key, 0),
+        [_, _, key, ..] => (key, key & TAPE_NOTICES),
+        _ => return false,
     };
-    match action & 0x1f {
-        // RESERVE, and REGISTER AND MOVE.
-        0x01 | 0x07 => Some(false),
-        // CLEAR, PREEMPT, and PREEMPT AND ABORT.
-        0x03..=0x05 => Some(true),
-        _ => None,
-    }
+    // NO SENSE, RECOVERED ERROR, MEDIUM ERROR, HARDWARE ERROR and BLANK CHECK.
+    notices != 0 || matches!(key & 0x0f, 0x0 | 0x1 | 0x3 | 0x4 | 0x8)
 }
-
-const VARIABLE_LENGTH_CMD: u8 = 0x7f;
 
 /// Turns an eight-byte LUN into Linux's number for it, as `scsilun_to_int()` does.
-pub(super) fn unpack_lun(lun: [u8; 8]) -> u64 {
+pub(crate) fn unpack_lun(lun: [u8; 8]) -> u64 {
     let [a, b, c, d, e, f, g, h] = lun;
     u64::from_le_bytes([b, a, d, c, f, e, h, g])
-}
-
-/// Whether `cdb` is as long as it says it is. SRP always carries 16 bytes, which covers every
-/// fixed length.
-pub(super) fn is_whole(cdb: &[u8]) -> bool {
-    match cdb {
-        [VARIABLE_LENGTH_CMD, _, _, _, _, _, _, len, rest @ ..] => usize::from(*len) <= rest.len(),
-        _ => true,
-    }
 }
