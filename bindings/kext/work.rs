@@ -9,7 +9,10 @@ use kernel::{
     cpu::CpuId,
     prelude::*,
     sync::{
-        atomic::Atomic,
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         Arc, //
     },
     time::Jiffies,
@@ -21,10 +24,7 @@ use kernel::{
     }, //
 };
 
-use super::{
-    hook::Hook,
-    once::Once, //
-};
+use super::hook::Hook;
 use crate::bindings::raw;
 
 /// The CPU on which some work belongs.
@@ -45,9 +45,9 @@ impl WorkCpu {
     pub(crate) fn move_here(&self) {
         let cpu = CpuId::current().as_u32();
         // Other CPUs read this, and it seldom changes.
-        if self.0.read_once() != cpu {
+        if self.0.load(Relaxed) != cpu {
             // INVARIANT: It is running this.
-            self.0.write_once(cpu);
+            self.0.store(cpu, Relaxed);
         }
     }
 }
@@ -115,7 +115,7 @@ impl OwnedQueue {
     where
         W: RawWorkItem<ID> + Send + 'static,
     {
-        let (cpu, queue) = (cpu.0.read_once() as c_int, self.0.as_ptr().cast());
+        let (cpu, queue) = (cpu.0.load(Relaxed) as c_int, self.0.as_ptr().cast());
         // SAFETY: By the invariants of `self` and `cpu`. `__enqueue` keeps the item valid for as
         // long as it is queued.
         let queue_on = |item| unsafe { kernel::bindings::queue_work_on(cpu, queue, item) };

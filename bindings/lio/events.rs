@@ -11,11 +11,10 @@ use kernel::{
     prelude::*,
     sync::atomic::{
         Atomic,
-        Full, //
+        Full,
+        Relaxed, //
     }, //
 };
-
-use crate::bindings::kext::once::Once;
 
 /// Why a session's owner is called.
 #[derive(Clone, Copy)]
@@ -131,7 +130,7 @@ impl EventList {
     /// The caller gives up `link`, which stays valid until it has been taken and popped.
     #[inline]
     pub(super) unsafe fn push(&self, link: *mut Link) {
-        let mut head = self.head.read_once();
+        let mut head = self.head.load(Relaxed);
         loop {
             // SAFETY: The link is ours until the exchange succeeds.
             unsafe { link.write(Link(head)) };
@@ -150,7 +149,7 @@ impl EventList {
     #[inline]
     pub(super) fn take(&self) -> LinkList {
         let mut chain = LinkList::new();
-        if self.head.read_once() != POLLING {
+        if self.head.load(Relaxed) != POLLING {
             // INVARIANT: It is empty.
             let mut newest = self.head.xchg(POLLING, Full);
             while let Some(link) = NonNull::new(newest).filter(|link| link.as_ptr() != POLLING) {

@@ -46,11 +46,7 @@ use super::{
 use crate::bindings::{
     kext::sg::Segments,
     raw,
-    scsi::{
-        cdb,
-        Direction,
-        Tmf, //
-    }, //
+    scsi::Tmf, //
 };
 
 global_lock! {
@@ -243,16 +239,6 @@ impl<T, B> Session<T, B> {
     pub(crate) fn find_disk(&self, select: &dyn Fn(&MappedLun<'_>) -> bool) -> Option<Disk> {
         // SAFETY: By the type invariants, and a session holds on to its ACL.
         unsafe { Disk::find((*self.session).se_node_acl, select) }
-    }
-
-    /// Whether a buffer in `direction` would make `cdb` do harm at `lun`. [`Session::submit`]
-    /// refuses such a command too.
-    #[inline]
-    pub(crate) fn is_wrong_direction(&self, lun: u64, cdb: &[u8], direction: Direction) -> bool {
-        cdb::contradicts_a_disk(cdb, direction)
-            && !self
-                .lun_info(lun)
-                .is_some_and(|lun_info| lun_info.backend.passes_through)
     }
 
     /// How many commands were submitted, and have not been handed back as finished.

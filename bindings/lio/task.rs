@@ -28,6 +28,17 @@ pub(crate) struct Task {
     pub(crate) data: Option<(Direction, u32)>,
 }
 
+impl Task {
+    pub(crate) fn without_data(tag: u64, lun: u64) -> Self {
+        Self {
+            tag,
+            lun,
+            attribute: TaskAttribute::Simple,
+            data: None,
+        }
+    }
+}
+
 /// How a task management function went.
 #[derive(Clone, Copy)]
 pub(crate) enum TmfResponse {

@@ -18,10 +18,7 @@ use super::{
     accounting::ROOM_PER_REGION,
     buffer::Span,
     device::Device,
-    wr::{
-        check,
-        WrId, //
-    }, //
+    wr::WrId, //
 };
 use crate::bindings::raw;
 
@@ -131,7 +128,7 @@ impl MrPool {
         register.wr.__bindgen_anon_1.wr_id = WrId::None.pack();
         register.wr.next = (&raw mut read).cast();
         // SAFETY: By the function's requirements, and the provider copies the chain.
-        check(unsafe { raw::ib_post_send(qp, (&raw const register).cast()) })
+        to_result(unsafe { raw::ib_post_send(qp, (&raw const register).cast()) })
     }
 
     /// Destroys the regions. After a failure the device may still write to the memory of a READ

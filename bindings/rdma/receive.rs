@@ -18,8 +18,7 @@ use super::{
 use crate::bindings::{
     kext::{
         fifo::Fifo,
-        slab::SlabCache,
-        vec::QuickPush, //
+        slab::SlabCache, //
     },
     raw, //
 };
@@ -127,7 +126,7 @@ impl ReceiveQueue {
     #[inline]
     fn vacate(&mut self, index: u32) {
         // INVARIANT: Each caller gives up an index of our ring.
-        let _ = self.vacant.quick_push(index, GFP_NOWAIT);
+        let _ = self.vacant.push_within_capacity(index);
     }
 
     /// Posts the vacant buffers, if there are enough of them.
@@ -203,7 +202,7 @@ impl ReceiveQueue {
     pub(super) fn return_message(&mut self, data: Immediate) {
         if let Some((ring, index)) = data.into_parts(&self.ring) {
             // INVARIANT: It is the same ring.
-            let _ = self.references.quick_push(ring, GFP_NOWAIT);
+            let _ = self.references.push_within_capacity(ring);
             self.vacate(index);
         }
     }

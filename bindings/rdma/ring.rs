@@ -33,10 +33,7 @@ use super::{
         Mapping,
         Owner, //
     },
-    wr::{
-        check,
-        WrId, //
-    }, //
+    wr::WrId, //
 };
 use crate::bindings::{
     kext::{
@@ -209,7 +206,7 @@ impl Ring {
                     num_sge: 1,
                 });
             }
-            check(post(next))?;
+            to_result(post(next))?;
         }
         Ok(())
     }

@@ -14,15 +14,6 @@ use kernel::{
 
 use crate::bindings::raw;
 
-/// [`to_result`] for the data path, where success should not cost a call.
-#[inline]
-pub(super) fn check(result: c_int) -> Result {
-    match result {
-        0 => Ok(()),
-        error => to_result(error),
-    }
-}
-
 /// An RDMA operation.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Op {
@@ -175,6 +166,6 @@ impl Chain {
             next = (&raw mut staged.request).cast();
         }
         // SAFETY: By the function's requirements, and the provider copies the chain.
-        check(unsafe { raw::ib_post_send(qp, next) })
+        to_result(unsafe { raw::ib_post_send(qp, next) })
     }
 }

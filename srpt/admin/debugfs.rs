@@ -122,12 +122,12 @@ fn write_channel(out: &mut Formatter<'_>, port: &PortName, channel: &Channel) ->
         channel.credits.load(Relaxed),
         identity.vector,
         counters.commands.get(),
-        counters.read_bytes.get(),
-        counters.written_bytes.get(),
-        channel.errors.load(Relaxed),
+        counters.bytes.read.get(),
+        counters.bytes.written.get(),
+        counters.errors.get(),
         counters.stalls.get(),
     )?;
-    let (inflight, oldest) = channel.inflight.survey();
+    let (inflight, oldest) = channel.inflight.count_and_oldest();
     write!(
         out,
         "failures={} service_guid={:#018x} inflight={inflight} ",
@@ -140,7 +140,7 @@ fn write_channel(out: &mut Formatter<'_>, port: &PortName, channel: &Channel) ->
             "oldest_ms={} oldest_lun={} oldest_stage={}",
             channel.clock().saturating_sub(oldest.arrival) / 1000,
             oldest.lun,
-            oldest.stage
+            oldest.state
         ),
         None => writeln!(out, "oldest_ms=0 oldest_lun=none oldest_stage=none"),
     }
@@ -176,8 +176,8 @@ fn write_lun(
         out,
         "commands={} read_bytes={} written_bytes={} failures={} total_us={} latency=",
         buckets().fold(0, u64::wrapping_add),
-        stats.read_bytes.get(),
-        stats.written_bytes.get(),
+        stats.bytes.read.get(),
+        stats.bytes.written.get(),
         stats.failures.get(),
         stats.micros.get(),
     )?;

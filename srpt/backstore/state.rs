@@ -5,7 +5,10 @@
 use kernel::{
     prelude::*,
     sync::{
-        atomic::Atomic,
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         new_mutex,
         Arc,
         Mutex, //
@@ -23,12 +26,9 @@ use super::{
 };
 use crate::{
     bindings::{
-        kext::{
-            memory::{
-                reserves_first,
-                NoIo, //
-            },
-            once::Once, //
+        kext::memory::{
+            reserves_first,
+            NoIo, //
         },
         lio::{
             Caching,
@@ -53,7 +53,7 @@ pub(crate) struct Backstore {
 impl Backstore {
     #[inline]
     pub(crate) fn is(&self, backend: DeviceId) -> bool {
-        self.backend.id == backend.id && !self.is_removed.read_once()
+        self.backend.id == backend.id && !self.is_removed.load(Relaxed)
     }
 }
 
@@ -110,7 +110,7 @@ impl Backstores {
         if let Some(Entry { backstore, luns }) = list.get_mut(index) {
             luns.retain(|other| *other != lun);
             if luns.is_empty() && !backstore.writeback.has_lost_writes() {
-                backstore.is_removed.write_once(true);
+                backstore.is_removed.store(true, Relaxed);
                 let _ = list.remove(index);
             }
         }
@@ -136,7 +136,7 @@ impl BackstoreCache {
             return Some(known.clone());
         }
         let backstore = all.find(backend)?;
-        self.0.retain(|it| !it.is_removed.read_once());
+        self.0.retain(|it| !it.is_removed.load(Relaxed));
         if self.0.reserve(1, reserves_first()).is_ok() {
             let index = search(&self.0);
             let _ = self.0.insert_within_capacity(index, backstore.clone());

@@ -78,11 +78,10 @@ use crate::{
         cmd::BackendPool,
         nexus::{
             ChannelInfo,
-            Check,
+            Chore,
             CloseReason,
             Identity,
-            Nexus,
-            Trim, //
+            Nexus, //
         },
         policy::keep_alive::{
             Action,
@@ -110,7 +109,7 @@ const RELEASE_WORK: u64 = 2;
 
 /// What is left of a channel that has been disconnected.
 struct Draining {
-    tasks: ChannelSession,
+    session: ChannelSession,
     buffers: MemCharge,
 }
 
@@ -176,9 +175,9 @@ impl Channel {
             cm,
             draining <- new_mutex!(None),
             keep_alive <- new_mutex!(KeepAlive::default()),
-            io_work <- new_work!("Channel::worker"),
-            backup_work <- new_work!("Channel::stand_by"),
-            release_work <- new_work!("Channel::steward"),
+            io_work <- new_work!("Channel::io_work"),
+            backup_work <- new_work!("Channel::backup_work"),
+            release_work <- new_work!("Channel::release_work"),
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
@@ -242,15 +241,15 @@ impl Channel {
         let waker: Waker = Arc::new(move || this.as_arc_borrow().wake(), GFP_KERNEL)?;
         let (info, credits) = (&self.info, sizes.credits);
         let fence = self.nexus.join(info, waker.clone())?;
-        let tasks = ChannelSession::new(
+        let session = ChannelSession::new(
             info,
             &self.backend_pool,
             session,
             fence,
             waker.clone(),
-            credits,
+            credits as usize,
         )?;
-        Queue::new(info, device, qp, tasks, params, credits, waker)
+        Queue::new(info, device, qp, session, params, credits, waker)
     }
 
     /// Accepts `request` with `reply`.
@@ -263,7 +262,7 @@ impl Channel {
         let work = WorkHandle::new::<Self, RELEASE_WORK>(&self.shared.release_queue, self.clone())?;
         request.accept(
             queue,
-            |queue| &mut queue.flow.qp,
+            |queue| &mut queue.qp,
             &self.cm,
             work,
             READ_DEPTH,
@@ -322,16 +321,16 @@ impl Channel {
         first
     }
 
-    pub(crate) fn trim(self: ArcBorrow<'_, Self>, trim: Trim) {
+    pub(crate) fn trim(self: ArcBorrow<'_, Self>, trim: Chore) {
         if self.has_idle_buffers.xchg(false, Full) {
-            self.trim.store(trim as u32, Relaxed);
+            self.ask_for(trim);
             self.wake();
         }
     }
 
     /// This channel's part of a housekeeping round.
     pub(crate) fn tick(self: ArcBorrow<'_, Self>) {
-        self.trim(Trim::Unused);
+        self.trim(Chore::TrimUnused);
         if self.identity.net.as_ref().is_some_and(Net::is_abandoned) {
             self.close(CloseReason::NamespaceRemoved);
         }
@@ -342,7 +341,7 @@ impl Channel {
                 *self.info,
                 stuck.lun,
                 &*self.identity.acl,
-                stuck.stage
+                stuck.state
             ));
         }
         match (self.state(), now / 1_000_000) {
@@ -350,7 +349,7 @@ impl Channel {
             // Not at once: after `ib_cm_notify()`, a work item cancels the REP. If the connection ends
             // before that, `cm_destroy_id()` waits more than a minute for the REP's retries.
             (State::Live, 1..) if self.cm.state() == CmState::Accepted => {
-                self.ask_for(Check::Notify);
+                self.ask_for(Chore::Notify);
                 self.wake();
             }
             (State::Live, seconds) => self.watch_initiator(seconds),
@@ -360,7 +359,7 @@ impl Channel {
 
     fn watch_initiator(self: ArcBorrow<'_, Self>, now: u64) {
         // A worker that has not run says nothing about the initiator.
-        if self.has_check() {
+        if self.owes_keep_alive() {
             return;
         }
         let (completions, timeout) = (self.completions.load(Relaxed), param::initiator_timeout());
@@ -372,8 +371,8 @@ impl Channel {
         match action {
             Action::Wait => return,
             Action::GiveUp => _ = self.close(CloseReason::Vanished),
-            Action::Ping => self.ask_for(Check::Ping),
-            Action::Probe => self.ask_for(Check::Probe),
+            Action::Ping => self.ask_for(Chore::Ping),
+            Action::Probe => self.ask_for(Chore::Probe),
         }
         self.wake();
     }
@@ -406,12 +405,12 @@ impl Channel {
         let mut draining = self.draining.lock();
         if let Some(queue) = self.poller.replace(None) {
             self.await_rtu();
-            let (tasks, buffers) = KBox::into_inner(queue).disconnect();
-            *draining = Some(Draining { tasks, buffers });
+            let (session, buffers) = KBox::into_inner(queue).disconnect();
+            *draining = Some(Draining { session, buffers });
         }
         let ended = draining.take_if(|draining| {
-            draining.buffers.set(draining.tasks.drain());
-            draining.tasks.session.is_idle()
+            draining.buffers.set(draining.session.drain());
+            draining.session.is_idle()
         });
         if let Some(ended) = ended {
             drop(ended);
@@ -436,7 +435,8 @@ impl WorkItem<IO_WORK> for Channel {
                 queue_backup: &queue_backup,
                 plug,
             };
-            this.as_arc_borrow().after_poll(this.poller.work(&inline));
+            this.as_arc_borrow()
+                .after_poll(this.poller.io_work(&inline));
         });
     }
 }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An RDMA channel, and the path of its requests.
+//! An RDMA channel, and the path of its commands.
+//!
+//! `channel.rs` has the work items, and `poll.rs` the loop that they run. `queue.rs` takes a command
+//! from its receive completion to LIO (`session.rs`), and from there to its response (`send.rs`).
 
 #[expect(clippy::module_inception)]
 mod channel;
@@ -9,8 +12,6 @@ mod queue;
 mod range_locks;
 mod send;
 mod session;
-#[cfg(CONFIG_KUNIT = "y")]
-mod tests;
 mod tmr;
 mod wait_list;
 

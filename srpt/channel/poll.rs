@@ -1,20 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who works on a channel's connection, and who enters the backends.
+//! The loop that polls a channel, and calls backends from it.
 //!
-//! The worker executes a command itself, since most backends do not block. For that it leaves the
-//! seat, with a stand-by queued behind it on the same CPU. A per-CPU work queue starts its next
-//! item only when the running one sleeps or ends. So the stand-by usually finds the worker back,
-//! and does nothing. If the backend blocks, the stand-by serves the channel in the meantime, and
-//! hands each command to a thread of the pool. When there is nothing else to do, the stand-by is
-//! only on call: the next event queues it.
+//! `io_work` calls the backend directly, since most backends do not block. It first drops the queue
+//! lock and queues `backup_work` on the same CPU. A per-CPU work queue starts its next item only when
+//! the running one sleeps or ends, so `backup_work` usually finds `io_work` back and does nothing. If
+//! the backend sleeps, `backup_work` polls the channel until `io_work` returns, and gives each command
+//! to the [`BackendPool`]. When the channel has nothing else to do, `backup_work` is only armed: the
+//! next event queues it.
 
 use kernel::{
     prelude::*,
     sync::{
         atomic::{
             Atomic,
-            Full, //
+            Full,
+            Relaxed, //
         },
         new_mutex,
         Arc,
@@ -29,7 +30,6 @@ use super::queue::{
 };
 use crate::{
     bindings::kext::{
-        once::Once,
         plug::Plug,
         work::jiffies, //
     },
@@ -47,48 +47,43 @@ use crate::{
     }, //
 };
 
-/// Rounds of the loop before other work gets a turn.
+/// Passes through the loop of [`Poller::poll`] before other work items get the CPU.
 const POLL_BUDGET: usize = 64;
 /// Responses go out together, but not later than this many bytes of commands after them, so that a
 /// synchronous backend and the wire work at the same time.
 const BURST_BYTES: u32 = 256 << 10;
 
-/// What a work item should do after its turn.
+/// What a work item should do after [`Poller::poll`].
 pub(super) enum Next {
-    /// Nothing. It will be woken.
+    /// Return. The next event queues it.
     Sleep,
+    /// Queue itself again.
     Again,
 }
 
-/// What the worker has, and the stand-by has not.
+/// What `io_work` needs to call a backend. `backup_work` has none.
 pub(super) struct InlineCtx<'a> {
-    /// Has to lead to [`Poller::backup_work`] on this CPU.
+    /// Queues `backup_work` on this CPU.
     pub(super) queue_backup: &'a dyn Fn(),
     pub(super) plug: &'a Plug,
 }
 
-/// Where the worker is.
-#[derive(Clone, Copy, PartialEq)]
-enum Worker {
-    /// Idle, or in the seat.
-    Here,
-    InBackend,
-}
-
 struct PollState {
-    /// Empty before the login is accepted, and once the channel has been disconnected.
+    /// `None` before the login is accepted, and once `release_work` has taken it.
     queue: Option<KBox<Queue>>,
-    worker: Worker,
-    /// Whether a run of the stand-by is still to come.
+    /// Whether `io_work` is within [`Poller::unlocked`].
+    in_backend: bool,
+    /// Whether a run of `backup_work` is still to come.
     backup_queued: bool,
 }
 
+/// The lock around a channel's [`Queue`].
 #[pin_data]
 pub(super) struct Poller {
-    /// Never held while a backend is entered.
+    /// Never held during a call to a backend.
     #[pin]
     state: Mutex<PollState>,
-    /// Whether the stand-by has to hear of events.
+    /// Whether an event has to queue `backup_work` as well as `io_work`.
     backup_armed: Atomic<bool>,
     info: Arc<ChannelInfo>,
     backend_pool: Arc<BackendPool>,
@@ -102,48 +97,47 @@ impl Poller {
         backend_pool: Arc<BackendPool>,
     ) -> impl PinInit<Self> {
         pin_init!(Self {
-            state <- new_mutex!(PollState { queue: None, worker: Worker::Here, backup_queued: false }),
+            state <- new_mutex!(PollState { queue: None, in_backend: false, backup_queued: false }),
             backup_armed: Atomic::new(false),
             info,
             backend_pool,
         })
     }
 
-    /// Puts a connection in or takes it out, and returns the one that was there.
+    /// Puts a queue in or takes it out, and returns the one that was there.
     pub(super) fn replace(&self, queue: Option<KBox<Queue>>) -> Option<KBox<Queue>> {
         core::mem::replace(&mut self.state.lock().queue, queue)
     }
 
-    /// The caller has had a full barrier since the event that it wants to be seen.
+    /// The caller needs a full barrier between its event and this call.
     #[inline]
     pub(super) fn backup_armed(&self) -> bool {
-        self.backup_armed.read_once()
+        self.backup_armed.load(Relaxed)
     }
 
-    /// The worker's turn.
     #[inline]
-    pub(super) fn work(&self, inline: &InlineCtx<'_>) -> Result<Next, CloseReason> {
+    pub(super) fn io_work(&self, inline: &InlineCtx<'_>) -> Result<Next, CloseReason> {
         self.poll(self.state.lock(), Some(inline))
     }
 
     pub(super) fn backup_work(&self) -> Result<Next, CloseReason> {
         let mut state = self.state.lock();
         state.backup_queued = false;
-        if state.worker == Worker::Here {
+        if !state.in_backend {
             return Ok(Next::Sleep);
         }
-        // An event either sees this, or is seen by the turn.
+        // An event either sees this, or is seen by `poll`.
         self.backup_armed.xchg(true, Full);
         self.poll(state, None)
     }
 
-    /// Does what can be done now. Only the worker is a `inline` of backends.
+    /// Receives, executes and responds until there is nothing to do, or the budget is spent.
     fn poll<'a>(
         &'a self,
         mut state: Guard<'a>,
         inline: Option<&InlineCtx<'_>>,
     ) -> Result<Next, CloseReason> {
-        /// The connection, unless the steward has taken it.
+        /// The queue. `release_work` can take it whenever the lock is dropped.
         macro_rules! queue {
             () => {
                 match &mut state.queue {
@@ -154,7 +148,7 @@ impl Poller {
         }
 
         if self.info.is(State::Connecting) {
-            let may_sleep = queue!().await_establishment()?;
+            let may_sleep = queue!().poll_connecting()?;
             return Ok(if may_sleep { Next::Sleep } else { Next::Again });
         }
         queue!().begin_poll()?;
@@ -173,12 +167,12 @@ impl Poller {
                     Step::Idle => break,
                     Step::Done => (),
                     // A disk's driver may sleep while it is unplugged. Nothing of another device
-                    // must be in the plug then, or in this thread's hands.
+                    // must be in the plug then, or held by this thread.
                     Step::Execute(cmd)
                         if last != Some(cmd.backend().id)
                             && inline.is_some_and(|inline| inline.plug.is_started()) =>
                     {
-                        queue!().flow.tasks.put_back(cmd);
+                        queue!().put_back(cmd);
                         state = self.unplug(state, inline);
                     }
                     Step::Execute(cmd) => {
@@ -187,7 +181,7 @@ impl Poller {
                         if permit.is_none() && inline.is_some() {
                             permit = self.backend_pool.inline_permit();
                         }
-                        state = self.dispatch(state, cmd, permit.as_ref().and(inline));
+                        state = self.execute(state, cmd, permit.as_ref().and(inline));
                     }
                 }
                 if burst >= BURST_BYTES || jiffies() != start {
@@ -197,7 +191,7 @@ impl Poller {
             }
             state = self.unplug(state, inline);
             let queue = queue!();
-            more |= queue.transmit()?;
+            more |= queue.send()?;
             if !more && queue.arm() {
                 next = Next::Sleep;
                 break;
@@ -207,9 +201,9 @@ impl Poller {
         Ok(next)
     }
 
-    /// Executes `cmd` in this thread if that is a `inline`, or else in the pool.
+    /// Executes `cmd` in this thread if there is an `inline`, or else in the [`BackendPool`].
     #[inline]
-    fn dispatch<'a>(
+    fn execute<'a>(
         &'a self,
         state: Guard<'a>,
         cmd: ExecutableCmd,
@@ -218,7 +212,7 @@ impl Poller {
         let backend = cmd.backend();
         let is_free = |_: &_| !backend.passes_through || self.backend_pool.claim(backend);
         let Some(inline) = inline.filter(is_free) else {
-            self.backend_pool.hand_over(cmd);
+            self.backend_pool.queue_cmd(cmd);
             self.info.shared.schedule_housekeeping();
             return state;
         };
@@ -237,7 +231,7 @@ impl Poller {
         })
     }
 
-    /// Lets the disk have the requests in the plug.
+    /// Submits the block requests in the plug.
     #[inline]
     fn unplug<'a>(&'a self, state: Guard<'a>, inline: Option<&InlineCtx<'_>>) -> Guard<'a> {
         match inline.filter(|inline| inline.plug.is_started()) {
@@ -246,7 +240,8 @@ impl Poller {
         }
     }
 
-    /// Leaves the seat for a `call` that may block, and tells it whether there is more to do.
+    /// Drops the lock around a `call` that may block, with `backup_work` queued or armed. `call` is
+    /// told whether the channel has more to do.
     #[inline(always)]
     fn unlocked<'a>(
         &'a self,
@@ -254,16 +249,16 @@ impl Poller {
         inline: &InlineCtx<'_>,
         call: impl FnOnce(bool),
     ) -> Guard<'a> {
-        state.worker = Worker::InBackend;
+        state.in_backend = true;
         if !state.backup_queued {
-            // An event either sees this, or is seen by the connection.
+            // An event either sees this, or is seen by `arm_if_idle`.
             self.backup_armed.xchg(true, Full);
             if !state
                 .queue
                 .as_mut()
                 .is_some_and(|queue| queue.arm_if_idle())
             {
-                self.backup_armed.write_once(false);
+                self.backup_armed.store(false, Relaxed);
                 state.backup_queued = true;
                 (inline.queue_backup)();
             }
@@ -272,10 +267,10 @@ impl Poller {
         drop(state);
         call(is_busy);
         let mut state = self.state.lock();
-        state.worker = Worker::Here;
-        // While a run is still to come, the stand-by is not on call.
+        state.in_backend = false;
+        // While `backup_queued` is set, `backup_armed` is not.
         if !state.backup_queued {
-            self.backup_armed.write_once(false);
+            self.backup_armed.store(false, Relaxed);
         }
         state
     }

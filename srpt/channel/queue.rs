@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The stages that move a channel's requests along.
+//! A channel's queue pair and all commands on it, as `nvmet_rdma_queue` is for nvmet.
 //!
-//! ```text
-//! receive ─► admit ─► memory ─► fetch table, data ─► LIO ─► ready ─► collect ─► write, respond
-//!                     └─────── pending ────────┘
-//! ```
+//! [`Poller`] calls [`Queue::receive`], then [`Queue::step`] for each command, and then
+//! [`Queue::send`]. None of them waits for a backend or for the initiator. `wait_list.rs` and `tmr.rs`
+//! have the parts of [`Queue`] for commands that cannot go to LIO at once, and for task management.
 //!
-//! No stage waits for anything. Entering a backend is left to the caller of [`Queue::step`].
+//! [`Poller`]: super::poll::Poller
+
+use core::mem;
 
 use kernel::{
     prelude::*,
@@ -20,23 +21,16 @@ use kernel::{
 use super::{
     send::{
         SendList,
-        SendWork,
         ShortRsp,
         WrContext, //
     },
     session::ChannelSession,
-    wait_list::{
-        Flow,
-        WaitList, //
-    }, //
+    tmr::TmrList,
+    wait_list::WaitList, //
 };
 use crate::{
     bindings::{
-        kext::{
-            once::Once,
-            work::OwnedDelayedWork, //
-        },
-        lio::Task,
+        kext::work::OwnedDelayedWork,
         module::{
             log::Log,
             trace, //
@@ -47,7 +41,7 @@ use crate::{
             Payload,
             QueuePair, //
         },
-        scsi::Tmf, //
+        scsi, //
     },
     srpt::{
         backstore::{
@@ -56,41 +50,37 @@ use crate::{
         },
         cmd::{
             data_in_len,
+            BufferPool,
             CmdKind,
             CmdPool,
             DescFormat,
-            ExecutableCmd, //
+            ExecutableCmd,
+            Ioctx, //
         },
         nexus::{
             ChannelInfo,
-            Check,
-            CloseReason,
-            Trim, //
+            Chore,
+            CloseReason, //
         },
-        policy::order::Stage,
         proto::{
             block::Operation,
             error::ParseError,
             login::LoginParams,
             request::{
                 Data,
-                Request,
-                TaskManagement, //
+                Request, //
             },
             response::ResponseCode,
             state::State,
             wire::Tag, //
         },
-        stats::{
-            Leg,
-            MemCharge, //
-        }, //
+        stats::MemCharge, //
     }, //
 };
 
 /// What [`Queue::step`] has done.
 pub(super) enum Step {
-    /// This command has to be executed.
+    /// LIO has cleared this command for its backend, and the caller has to execute it.
     Execute(ExecutableCmd),
     /// Something else.
     Done,
@@ -98,13 +88,25 @@ pub(super) enum Step {
     Idle,
 }
 
+/// The fields are dropped in this order: disconnect and stop the adapter, then wait for LIO.
 pub(crate) struct Queue {
-    pub(super) flow: Flow,
+    pub(super) qp: QueuePair<WrContext>,
+    pub(super) session: ChannelSession,
+    pub(super) tmrs: TmrList,
+    pub(super) wait_list: WaitList,
+    pub(super) send_list: SendList,
+    pub(super) cmds: CmdPool,
+    pub(super) buffers: BufferPool,
+    /// Whether something has happened that a command in `wait_list` may have waited for.
+    pub(super) retry_waiting: bool,
+    pub(super) info: Arc<ChannelInfo>,
     immediate_offset: Option<u16>,
-    /// Whether a completion has been asked for in this turn. If it has come, another turn follows.
+    /// When the last requests were received, on [`ChannelInfo::clock`].
+    pub(super) now: u64,
+    /// Whether the CQ was armed during this poll. If it has fired since, another poll follows.
     is_armed: bool,
     is_stalled: bool,
-    /// Wakes the worker, where DMA bounces.
+    /// Queues `io_work` after a delay. Only where DMA goes through bounce buffers.
     retry: Option<OwnedDelayedWork>,
     waker: Waker,
 }
@@ -114,25 +116,25 @@ impl Queue {
         info: &Arc<ChannelInfo>,
         device: &Device,
         qp: QueuePair<WrContext>,
-        tasks: ChannelSession,
+        session: ChannelSession,
         params: LoginParams,
         credits: u32,
         waker: Waker,
     ) -> Result<KBox<Self>> {
-        let flow = Flow {
-            qp,
-            tasks,
-            wait_list: WaitList::new(credits)?,
-            send_list: SendList::new(info.id, credits, params.max_ti_iu_len)?,
-            cmds: CmdPool::new(info, device)?,
-            retry_waiting: false,
-            info: info.clone(),
-        };
         let again = waker.clone();
         let retry = || OwnedDelayedWork::new(move || (*again)());
         let queue = Self {
-            flow,
+            qp,
+            session,
+            tmrs: TmrList::default(),
+            wait_list: WaitList::new(credits)?,
+            send_list: SendList::new(info.id, credits, params.max_ti_iu_len)?,
+            cmds: CmdPool::new(info, credits)?,
+            buffers: BufferPool::new(device, info.shared.data_buffers.charge(0))?,
+            retry_waiting: false,
+            info: info.clone(),
             immediate_offset: params.immediate_offset,
+            now: 0,
             is_armed: false,
             is_stalled: false,
             retry: device.bounces().then(retry).transpose()?,
@@ -141,190 +143,170 @@ impl Queue {
         Ok(KBox::new(queue, GFP_KERNEL)?)
     }
 
-    /// Disconnects, and frees all but the requests that LIO has. Returns those, and the count of
+    /// Disconnects, and frees all but the commands that LIO has. Returns those, and the charge for
     /// their buffers.
     pub(super) fn disconnect(mut self) -> (ChannelSession, MemCharge) {
         // Stopping the queue pair can take a while, and other channels wait for these.
-        self.flow.wait_list.clear();
-        self.flow.tasks.abandon();
-        self.flow.tasks.drain();
-        drop(self.flow.qp);
-        (self.flow.tasks, self.flow.cmds.buffers.into_charge())
+        self.wait_list.clear();
+        self.session.stop();
+        self.session.drain();
+        drop(self.qp);
+        (self.session, self.buffers.into_charge())
     }
 
-    /// Requests wait until the channel is live. Their arrival proves that the initiator got our
-    /// reply, even if its confirmation is lost. Returns whether the worker may sleep.
+    /// Polls a channel that is not established. The arrival of a request proves that the initiator got
+    /// our reply, even if its RTU is lost. Returns whether `io_work` may sleep.
     #[cold]
-    pub(super) fn await_establishment(&mut self) -> Result<bool, CloseReason> {
-        let more = self.poll()?;
-        if self.flow.qp.backlog() > 0 || self.flow.info.has_heard_from_peer() {
-            self.flow.info.advance(State::Live);
+    pub(super) fn poll_connecting(&mut self) -> Result<bool, CloseReason> {
+        let more = self.poll_cq()?;
+        if self.qp.backlog() > 0 || self.info.heard_from_peer.load(Relaxed) {
+            self.info.advance(State::Live);
             return Ok(false);
         }
-        let may_sleep = !more && self.flow.qp.arm();
-        self.flow.qp.flush()?;
+        let may_sleep = !more && self.qp.arm();
+        self.qp.flush()?;
         Ok(may_sleep)
     }
 
-    /// What a worker does first after it has been woken.
+    /// Does what [`Channel::tick`] and the shrinker have asked for.
+    ///
+    /// [`Channel::tick`]: super::Channel::tick
     #[inline]
     pub(super) fn begin_poll(&mut self) -> Result {
         self.is_armed = false;
-        self.flow.retry_waiting = true;
-        if let Some(trim) = self.flow.info.take_trim() {
-            let freed = self.flow.cmds.buffers.trim(trim);
-            if trim == Trim::All {
-                self.flow.info.shared.reclaimed.add(freed as u64, Relaxed);
-            }
-            if !self.flow.cmds.buffers.has_idle_buffers() {
-                self.flow.cmds.free_idle_requests();
-            }
+        self.retry_waiting = true;
+        match self.info.take_chores() {
+            0 => Ok(()),
+            chores => self.do_chores(chores),
         }
-        match self.flow.info.take_check() {
-            Some(Check::Notify) => self.flow.qp.notify_established(),
-            Some(Check::Ping) => self.ping(),
-            Some(Check::Probe) => return self.flow.qp.probe(),
-            None => (),
-        }
-        Ok(())
     }
 
-    /// A ping that cannot be sent counts as one without an answer.
     #[cold]
-    fn ping(&mut self) {
-        let (info, waker) = (self.flow.info.clone(), self.waker.clone());
-        let _ = self.flow.qp.ping(move || {
-            info.ask_for(Check::Probe);
-            waker();
-        });
+    fn do_chores(&mut self, chores: u32) -> Result {
+        if Chore::TrimAll.is_in(chores) {
+            let freed = self.buffers.trim_all();
+            self.info.shared.reclaimed.add(freed as u64, Relaxed);
+        } else if Chore::TrimUnused.is_in(chores) {
+            self.buffers.trim_unused();
+        }
+        let has_trimmed = Chore::TrimAll.is_in(chores) || Chore::TrimUnused.is_in(chores);
+        if has_trimmed && !self.buffers.has_idle_buffers() {
+            self.cmds.trim();
+        }
+        if Chore::Notify.is_in(chores) {
+            self.qp.notify_established();
+        }
+        if Chore::Ping.is_in(chores) {
+            let (info, waker) = (self.info.clone(), self.waker.clone());
+            // A ping that cannot be sent counts as one without an answer.
+            let _ = self.qp.ping(move || {
+                info.ask_for(Chore::Probe);
+                waker();
+            });
+        }
+        match Chore::Probe.is_in(chores) {
+            true => self.qp.probe(),
+            false => Ok(()),
+        }
     }
 
-    /// What it does last.
+    /// Publishes what the poll has changed in the [`ChannelInfo`].
     #[inline]
     pub(super) fn end_poll(&mut self) {
-        if self.flow.cmds.buffers.has_idle_buffers() {
-            self.flow.info.note_idle_buffers();
+        if self.buffers.has_idle_buffers() {
+            self.info.note_idle_buffers();
         }
-        let (info, send_list) = (&self.flow.info, &self.flow.send_list);
-        info.errors.write_once(send_list.responder.errors);
-        info.credits.write_once(send_list.responder.credits.held());
+        self.info
+            .credits
+            .store(self.send_list.credits().held(), Relaxed);
     }
 
-    /// Asks to be woken by the next event. False if one may have come already.
+    /// Asks the CQ and LIO to queue `io_work` at their next event. False if one may have come already.
     #[inline]
     pub(super) fn arm(&mut self) -> bool {
-        (self.is_armed || self.flow.qp.arm()) && self.flow.tasks.session.arm()
+        (self.is_armed || self.qp.arm()) && self.session.arm()
     }
 
-    /// The same while the worker is about to execute a command, and so cannot hear of events. False
-    /// also if there is anything else to do.
+    /// Arms the CQ before `io_work` calls into a backend. Returns `false` if the queue has other work;
+    /// the caller must then queue `backup_work`.
     #[inline]
     pub(super) fn arm_if_idle(&mut self) -> bool {
-        let is_idle = self.flow.qp.backlog() == 0
-            && self.flow.wait_list.len() == 0
-            && self.flow.send_list.is_idle()
-            && !self.flow.tasks.has_executable();
-        // Its own end would be reported too, if it does not block.
-        let session = &mut self.flow.tasks.session;
-        self.is_armed = is_idle
-            && (session.outstanding() == 1 || session.arm())
-            && self.flow.qp.flush().is_ok()
-            && self.flow.qp.arm();
+        self.is_armed = self.qp.backlog() == 0
+            && self.wait_list.is_empty()
+            && self.send_list.is_empty()
+            && self.session.arm_beside_one()
+            && self.qp.flush().is_ok()
+            && self.qp.arm();
         self.is_armed
     }
 
-    /// Takes in completions, and returns whether there may be more.
+    /// Polls the CQ once, and charges each new request a credit. Returns whether there may be more.
     #[inline]
-    fn poll(&mut self) -> Result<bool, CloseReason> {
-        let before = self.flow.qp.backlog();
-        let more = self.flow.qp.poll().map_err(CloseReason::Completion)?;
-        let arrived = self.flow.qp.backlog().wrapping_sub(before) as u32;
-        let info = &self.flow.info;
-        info.completions.write_once(self.flow.qp.completions());
-        if arrived > 0 {
-            self.flow.cmds.now = info.clock();
+    fn poll_cq(&mut self) -> Result<bool, CloseReason> {
+        let (backlog, completions) = (self.qp.backlog(), self.qp.completions());
+        let more = self.qp.poll().map_err(CloseReason::Completion)?;
+        if self.qp.completions() == completions {
+            return Ok(more);
         }
-        match self.flow.send_list.responder.credits.spend(arrived) {
+        self.info.completions.store(self.qp.completions(), Relaxed);
+        let arrived = self.qp.backlog().wrapping_sub(backlog) as u32;
+        if arrived > 0 {
+            self.now = self.info.clock();
+        }
+        match self.send_list.credits().spend(arrived) {
             true => Ok(more),
             false => Err(CloseReason::CreditOverrun),
         }
     }
 
-    /// Begins a round: takes in what the adapter and LIO have finished. Returns whether there may
-    /// be more.
+    /// Takes in what the adapter and LIO have finished. Returns whether there may be more.
     #[inline]
     pub(super) fn receive(&mut self) -> Result<bool, CloseReason> {
-        let more = self.poll()?;
-        while let Some((buffer, WrContext::DataIn(charged_lun))) = self.flow.qp.reap(Op::Write) {
-            self.flow.cmds.buffers.put(buffer, charged_lun);
-            self.flow.retry_waiting = true;
+        let more = self.poll_cq()?;
+        while let Some((buffer, WrContext::DataIn(lun))) = self.qp.reap(Op::Write) {
+            self.buffers.put(buffer, lun);
+            self.retry_waiting = true;
         }
-        self.collect()?;
+        self.queue_responses()?;
         Ok(more)
     }
 
-    /// Ends a round: posts fetches and responses. Returns whether another is due without a wake-up.
-    #[inline(always)]
-    pub(super) fn transmit(&mut self) -> Result<bool, CloseReason> {
-        self.collect()?;
-        let has_room = self.flow.send_list.run(&mut self.flow.qp, |work| {
-            if let SendWork::Respond(ioctx) = work {
-                self.flow.cmds.recycle(ioctx);
-            }
-        })?;
-        self.flow.qp.flush()?;
-        if !has_room {
-            self.await_bounce_buffers();
-        }
-
-        let is_stalled = !has_room || self.flow.wait_list.has(Stage::NeedsMemory);
-        if is_stalled && !self.is_stalled {
-            self.flow.info.counters.stalls.add(1);
-        }
-        self.is_stalled = is_stalled;
-        Ok(self.flow.tasks.has_executable()
-            || self.flow.retry_waiting && self.flow.wait_list.has_held())
-    }
-
-    /// Sees to another round soon, if only bounce buffers are lacking.
-    #[cold]
-    fn await_bounce_buffers(&self) {
-        if let (true, Some(retry)) = (self.flow.qp.is_starved(), &self.retry) {
-            Log::Request.print(fmt!(
-                "{}: waiting for bounce buffers; boot with a larger swiotlb=",
-                *self.flow.info
-            ));
-            retry.schedule(1);
-        }
-    }
-
-    /// Moves one request along, the furthest advanced first.
+    /// Moves one command along, the furthest advanced first.
     #[inline(always)]
     pub(super) fn step(&mut self) -> Result<Step, CloseReason> {
-        let step = match self.flow.tasks.next_executable() {
+        let step = match self.session.next_executable() {
             Some(cmd) => Step::Execute(cmd),
-            None if self.flow.wait_list.len() > 0
-                && (self.flow.resume()? || self.flow.process_wait_list()?) =>
+            None if !self.wait_list.is_empty()
+                && (self.rdma_read_done()? || self.process_wait_list()?) =>
             {
                 Step::Done
             }
             None => self.handle_iu()?,
         };
         if let Step::Execute(cmd) = &step {
-            self.flow.tasks.track_write(cmd);
+            self.session.track_write(cmd);
         }
         Ok(step)
     }
 
-    /// Takes the oldest request off the receive queue.
+    /// Has the next [`Queue::step`] return `cmd` again.
+    pub(super) fn put_back(&mut self, cmd: ExecutableCmd) {
+        self.session.put_back(cmd);
+    }
+
+    /// Parses the oldest received IU, and submits its command or puts that on the wait list.
     #[inline]
     fn handle_iu(&mut self) -> Result<Step, CloseReason> {
-        let Some(iu) = self.flow.qp.message() else {
+        let Some(iu) = self.qp.message() else {
             return Ok(Step::Idle);
         };
         let (tag, request) = match Request::parse(iu, self.immediate_offset) {
             Request::Command(tag, request) => (tag, request),
-            Request::TaskManagement(tag, request) => return self.handle_tsk_mgmt(tag, request),
+            Request::TaskManagement(tag, request) => {
+                self.qp.release_message();
+                self.handle_tsk_mgmt(tag, request)?;
+                return Ok(Step::Done);
+            }
             Request::BadCommand(tag, error) => {
                 return self.reject(tag, error, ShortRsp::BadCommand)
             }
@@ -334,130 +316,163 @@ impl Queue {
             Request::Logout => return Err(CloseReason::Logout),
             Request::Runt => return Err(CloseReason::Runt),
         };
-        let session = &self.flow.tasks.session;
-        let task = Task {
-            tag,
-            lun: request.lun,
-            attribute: request.attribute,
-            data: (request.data.direction()).map(|direction| (direction, request.data.len())),
-        };
-        if task
-            .data
-            .is_some_and(|(way, _)| session.is_wrong_direction(task.lun, request.cdb, way))
-        {
+        let (lun, len, direction) = (request.lun, request.data.len(), request.data.direction());
+        if direction.is_some_and(|it| self.session.is_wrong_direction(lun, request.cdb, it)) {
             return self.reject(tag, ParseError::WrongDirection, ShortRsp::BadCommand);
         }
-        trace::command(
-            self.flow.info.id,
-            tag,
-            task.lun,
-            request.opcode(),
-            task.data.map_or(0, |data| data.1),
-        );
-        self.flow.info.counters.commands.add(1);
+        trace::command(self.info.id, tag, lun, request.opcode(), len);
+        self.info.counters.commands.add(1);
 
         let in_place = match request.data {
-            Data::Immediate { offset, .. } if self.flow.qp.can_keep_from(offset) => Some(offset),
+            Data::Immediate { offset, .. } if self.qp.can_keep_from(offset) => Some(offset),
             _ => None,
         };
-        let Ok(mut command) = self.flow.cmds.command(task, &request, in_place.is_some()) else {
-            self.flow.qp.release_message();
-            return self
-                .flow
-                .answer_busy(tag)
-                .map(|()| Step::Done)
-                .map_err(Into::into);
+        let buffers = in_place.is_none().then_some(&mut self.buffers);
+        let Some(mut ioctx) = self.cmds.get_command(tag, &request, buffers, self.now) else {
+            self.qp.release_message();
+            self.respond_busy(tag)?;
+            return Ok(Step::Done);
         };
-        match in_place.and_then(|offset| self.flow.qp.keep_message(offset)) {
-            Some(data) => command.buffer().set(Payload::Immediate(data)),
-            None => self.flow.qp.release_message(),
+        match in_place.and_then(|offset| self.qp.keep_message(offset)) {
+            Some(data) => ioctx.buffer().set(Payload::Immediate(data)),
+            None => self.qp.release_message(),
         }
 
         // Most commands have nothing to wait for.
-        let mut is_clear = self.flow.wait_list.len() == 0
-            && !self.flow.tasks.may_hold()
-            && !command.needs_fetch()
-            && !command.may_be_barrier();
-        if is_clear && command.block.operation != Operation::Other {
-            self.flow.tasks.accept(&mut command);
-            // Other channels wait for a command that has its lock, so it must not lack memory.
-            is_clear = command.desc_format == DescFormat::Nothing
-                && match self.flow.tasks.lock(&mut command, true) {
+        let mut is_clear = self.wait_list.is_empty()
+            && !self.session.may_hold()
+            && !ioctx.needs_rdma_read()
+            && !ioctx.may_be_barrier();
+        if is_clear && ioctx.block.operation != Operation::Other {
+            self.session.bind_lun(&mut ioctx);
+            // Other channels wait for a command that has its range lock, so it must not lack memory.
+            is_clear = ioctx.desc_format == DescFormat::None
+                && match self.session.lock_range(&mut ioctx, true) {
                     Ok(is_locked) => is_locked,
-                    Err(Busy) => return Ok(self.flow.refuse(command).map(|()| Step::Done)?),
+                    Err(Busy) => return Ok(self.fail_range_lock(ioctx).map(|()| Step::Done)?),
                 };
         }
-        if is_clear && self.flow.cmds.alloc_data(&mut command, false).is_ok() {
+        if is_clear && self.buffers.alloc_data(&mut ioctx, false).is_ok() {
             return Ok(self
-                .flow
-                .tasks
-                .submit(command)?
+                .session
+                .submit(ioctx)?
                 .map_or(Step::Done, Step::Execute));
         }
-        self.flow.enter(command)?;
+        self.add_to_wait_list(ioctx)?;
         Ok(Step::Done)
     }
 
-    #[cold]
-    fn handle_tsk_mgmt(&mut self, tag: Tag, request: TaskManagement) -> Result<Step, CloseReason> {
-        self.flow.qp.release_message();
-        let (tmf, name) = (
-            request.function,
-            request.function.map_or("unknown", Tmf::name),
-        );
-        trace::task_mgmt(self.flow.info.id, tag, request.lun, name);
-        match tmf.map(|tmf| self.flow.cmds.task_management(tag, request.lun, tmf)) {
-            Some(Ok(ioctx)) => self.flow.enter(ioctx)?,
-            Some(Err(_)) => self
-                .flow
-                .answer(tag, ShortRsp::Code(ResponseCode::Failed))?,
-            None => self
-                .flow
-                .answer(tag, ShortRsp::Code(ResponseCode::NotSupported))?,
-        }
-        Ok(Step::Done)
-    }
-
-    /// Answers the oldest request, which has a `error`.
-    #[cold]
-    fn reject(&mut self, tag: Tag, error: ParseError, rsp: ShortRsp) -> Result<Step, CloseReason> {
-        self.flow.qp.release_message();
-        self.flow.report(error);
-        self.flow.answer(tag, rsp)?;
-        Ok(Step::Done)
-    }
-
-    /// Queues the responses of the requests that LIO has finished.
+    /// Queues the responses of the commands that LIO has released.
     #[inline(always)]
-    fn collect(&mut self) -> Result {
+    fn queue_responses(&mut self) -> Result {
         let mut now = None;
-        while let Some(mut ioctx) = self.flow.tasks.next_finished(&mut now) {
-            self.flow.retry_waiting = true;
+        while let Some(mut ioctx) = self.session.next_released(&mut now) {
+            self.retry_waiting = true;
+            if !self.tmrs.is_empty() {
+                match self.tmrs.released(ioctx) {
+                    Some(command) => ioctx = command,
+                    None => continue,
+                }
+            }
             if data_in_len(&ioctx).is_none() {
                 let is_plain = ioctx.is_plain_success();
                 if !is_plain {
-                    if let CmdKind::Withdrawn(_) = ioctx.kind {
-                        self.flow.send_list.responder.credits.defer();
-                        self.flow.discard(ioctx);
+                    if let CmdKind::Aborted(_) = ioctx.kind {
+                        self.send_list.credits().defer();
+                        self.discard(ioctx);
                         continue;
                     }
-                    self.flow.tasks.locks.note_response(&ioctx);
+                    self.session.note_response(&ioctx);
                 }
-                // A receive buffer has to be back before the credit for it is.
-                self.flow.return_buffer(&mut ioctx);
-                // Most writes need not queue.
-                let (send_list, qp) = (&mut self.flow.send_list, &mut self.flow.qp);
-                if is_plain
-                    && send_list.is_idle()
-                    && send_list.responder.succeed(qp, ioctx.task.tag)?
-                {
-                    self.flow.cmds.recycle(ioctx);
+                // A receive buffer has to be posted again before the credit for it is returned.
+                self.free_data(&mut ioctx);
+                if is_plain && self.send_list.try_send_good(&mut self.qp, ioctx.task.tag)? {
+                    self.cmds.put(ioctx, &mut self.buffers);
                     continue;
                 }
             }
-            ioctx.inflight.reach(Leg::Response);
-            self.flow.send_list.queue(SendWork::Respond(ioctx))?;
+            self.send_list.push_response(ioctx)?;
         }
-        Ok(())
+        match self.tmrs.is_empty() {
+            true => Ok(()),
+            false => self.queue_tm_rsps(),
+        }
+    }
+
+    /// Posts RDMA and responses. Returns whether there is more to do that no event will announce.
+    #[inline(always)]
+    pub(super) fn send(&mut self) -> Result<bool, CloseReason> {
+        self.queue_responses()?;
+        let free = |ioctx| self.cmds.put(ioctx, &mut self.buffers);
+        let has_room = self.send_list.post(&mut self.qp, &self.info, free)?;
+        self.qp.flush()?;
+        if !has_room {
+            self.retry_if_starved();
+        }
+
+        let is_stalled = !has_room || self.wait_list.lacks_buffers();
+        if is_stalled && !self.is_stalled {
+            self.info.counters.stalls.add(1);
+        }
+        self.is_stalled = is_stalled;
+        Ok(self.session.has_executable() || self.retry_waiting && self.wait_list.has_waiting())
+    }
+
+    /// Schedules another poll, if only bounce buffers are lacking.
+    #[cold]
+    fn retry_if_starved(&self) {
+        if let (true, Some(retry)) = (self.qp.is_starved(), &self.retry) {
+            Log::Request.print(fmt!(
+                "{}: waiting for bounce buffers; boot with a larger swiotlb=",
+                *self.info
+            ));
+            retry.schedule(1);
+        }
+    }
+
+    /// Answers the oldest received IU, which is malformed.
+    #[cold]
+    fn reject(&mut self, tag: Tag, error: ParseError, rsp: ShortRsp) -> Result<Step, CloseReason> {
+        self.qp.release_message();
+        self.report(error);
+        self.send_list.push_short(tag, rsp)?;
+        Ok(Step::Done)
+    }
+
+    pub(super) fn report(&self, error: ParseError) {
+        self.info.counters.failures.add(1);
+        Log::Request.print(fmt!("{}: bad request: {error}", *self.info));
+    }
+
+    #[cold]
+    pub(super) fn respond_busy(&mut self, tag: Tag) -> Result {
+        self.info.counters.failures.add(1);
+        Log::Request.print(fmt!("{}: answering BUSY: out of memory", *self.info));
+        self.send_list.push_short(tag, ShortRsp::Status(scsi::BUSY))
+    }
+
+    /// Frees a command that fails before LIO has seen it, and returns its tag.
+    pub(super) fn cancel(&mut self, ioctx: Ioctx) -> Tag {
+        self.session.count_failure(&ioctx, self.info.clock());
+        self.discard(ioctx)
+    }
+
+    /// Frees a command that does not go to the [`SendList`], and returns its tag.
+    pub(super) fn discard(&mut self, mut ioctx: Ioctx) -> Tag {
+        let tag = ioctx.task.tag;
+        ioctx.range.unlock();
+        self.free_data(&mut ioctx);
+        self.cmds.put(ioctx, &mut self.buffers);
+        self.retry_waiting = true;
+        tag
+    }
+
+    #[inline(always)]
+    fn free_data(&mut self, ioctx: &mut Ioctx) {
+        match mem::take(ioctx.buffer()) {
+            Payload::Pages(buffer) => self.buffers.put(buffer, ioctx.charged_lun),
+            Payload::Immediate(data) => self.qp.return_message(data),
+            Payload::None => (),
+        }
     }
 }

@@ -27,8 +27,8 @@ use crate::{
         cmd::{
             copy_segment,
             find_named_disk,
-            Accepted,
             Ioctx,
+            LunBinding,
             Session, //
         },
         nexus::ChannelInfo,
@@ -71,8 +71,8 @@ impl RangeLocks {
         let BlockCommand {
             operation, extent, ..
         } = ioctx.block;
-        if let (true, Operation::Write, Accepted::For(lun_info)) =
-            (is_its_turn, operation, ioctx.accepted)
+        if let (true, Operation::Write, LunBinding::To(lun_info)) =
+            (is_its_turn, operation, ioctx.binding)
         {
             if ioctx.range.is_unlocked() && ioctx.range.try_queue(lun_info.backend, extent) {
                 return Ok(true);
@@ -88,8 +88,8 @@ impl RangeLocks {
         ioctx: &mut Ioctx,
         is_its_turn: bool,
     ) -> Result<bool, Busy> {
-        let (Accepted::For(lun_info), false) =
-            (ioctx.accepted, ioctx.block.operation == Operation::Other)
+        let (LunBinding::To(lun_info), false) =
+            (ioctx.binding, ioctx.block.operation == Operation::Other)
         else {
             return Ok(is_its_turn);
         };
@@ -144,7 +144,7 @@ impl RangeLocks {
     }
 
     /// Once the channel is closing, has the reports repeated that may not have arrived.
-    pub(super) fn abandon(&mut self) {
+    pub(super) fn repeat_reports(&mut self) {
         for backstore in self.reported.drain_all() {
             backstore.writeback.set_untold(self.info.host());
         }

@@ -1,25 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The requests of a channel that LIO has. They can outlast its connection.
+//! A channel's session with LIO, and the commands that LIO has. These can outlast the queue pair.
 
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
 
-use super::{
-    range_locks::RangeLocks,
-    tmr::TmrList, //
-};
+use super::range_locks::RangeLocks;
 use crate::{
     bindings::{
         lio::{
             CmdEvent,
             DeviceId,
-            Outcome, //
+            LunInfo,
+            Outcome,
+            Task, //
         },
         scsi::{
             self,
+            cdb,
+            Direction,
             TaskAttribute,
             Tmf, //
         }, //
@@ -32,39 +33,56 @@ use crate::{
         cmd::{
             data_in_len,
             pooled_bytes,
-            Accepted,
             BackendPool,
             CmdKind,
             ExecutableCmd,
             ExecutableList,
             Ioctx,
+            LunBinding,
             Session, //
         },
         nexus::{
             ChannelInfo,
             Fence, //
         },
-        policy::count_map::{
-            CountEntry,
-            CountMap, //
+        policy::{
+            count_map::{
+                CountEntry,
+                CountMap, //
+            },
+            fence::Access, //
         },
         proto::wire::Tag,
         stats::ChannelStats, //
     }, //
 };
 
-/// The fields are dropped in this order: the session waits for the commands, and the fence stands
-/// until then.
+/// What is known of a command or a task management request while LIO has it.
+#[derive(Clone, Copy)]
+struct Submitted {
+    lun: u64,
+    tag: Tag,
+    /// The device that it may change, once it can reach its backend.
+    dirty_device: Option<u64>,
+}
+
+/// The fields are dropped in this order: `se_sess` waits for the commands, and `fence` stays until
+/// then.
 pub(super) struct ChannelSession {
     /// Cleared for their backends, and not yet given to a thread.
-    cmd: ExecutableList,
-    pub(super) session: Session,
-    pub(super) fence: Fence,
-    pub(super) locks: RangeLocks,
-    /// How many barriers each LUN has.
+    executable: ExecutableList,
+    se_sess: Session,
+    fence: Fence,
+    range_locks: RangeLocks,
+    /// By [`SrptSendIoctx::index`].
+    ///
+    /// [`SrptSendIoctx::index`]: crate::srpt::cmd::SrptSendIoctx::index
+    submitted: KVVec<Option<Submitted>>,
+    /// How many of them are barriers, for each LUN.
     barriers: CountMap<KVec<CountEntry>>,
-    tmrs: TmrList,
-    /// The capacity of their buffers from the pool.
+    /// The capacity of their buffers from the [`BufferPool`].
+    ///
+    /// [`BufferPool`]: crate::srpt::cmd::BufferPool
     bytes: usize,
     stats: ChannelStats,
     backend_pool: Arc<BackendPool>,
@@ -75,19 +93,18 @@ impl ChannelSession {
     pub(super) fn new(
         info: &Arc<ChannelInfo>,
         backend_pool: &Arc<BackendPool>,
-        session: Session,
+        se_sess: Session,
         fence: Fence,
         waker: Waker,
-        credits: u32,
+        credits: usize,
     ) -> Result<Self> {
-        let room = KVec::from_elem(CountEntry::default(), credits as usize, GFP_KERNEL)?;
         Ok(Self {
-            cmd: ExecutableList::new(),
-            session,
+            executable: ExecutableList::new(),
+            se_sess,
             fence,
-            locks: RangeLocks::new(info, waker),
-            barriers: CountMap::new(room),
-            tmrs: TmrList::default(),
+            range_locks: RangeLocks::new(info, waker),
+            submitted: KVVec::from_elem(None, credits, GFP_KERNEL)?,
+            barriers: CountMap::new(KVec::from_elem((0, 0), credits, GFP_KERNEL)?),
             bytes: 0,
             stats: ChannelStats::new(&info.identity.acl_stats),
             backend_pool: backend_pool.clone(),
@@ -95,162 +112,202 @@ impl ChannelSession {
         })
     }
 
-    /// Binds a request to the disk that its LUN leads to now, unless that has been done.
+    /// See [`Session::lun_info`].
+    pub(super) fn lun_info(&self, lun: u64) -> Option<LunInfo> {
+        self.se_sess.lun_info(lun)
+    }
+
+    /// Whether a buffer in `direction` would make `cdb` do harm at `lun`.
+    #[inline]
+    pub(super) fn is_wrong_direction(&self, lun: u64, cdb: &[u8], direction: Direction) -> bool {
+        cdb::contradicts_a_disk(cdb, direction)
+            && !self
+                .lun_info(lun)
+                .is_some_and(|it| it.backend.passes_through)
+    }
+
+    /// Binds a command to the disk that its LUN leads to now, unless that has been done.
     #[inline(always)]
-    pub(super) fn accept(&self, ioctx: &mut Ioctx) {
-        if let Accepted::ByLio = ioctx.accepted {
-            let lun_info = self.session.lun_info(ioctx.task.lun);
-            ioctx.accepted = lun_info.map_or(Accepted::Unmapped, Accepted::For);
+    pub(super) fn bind_lun(&self, ioctx: &mut Ioctx) {
+        if let LunBinding::ByLio = ioctx.binding {
+            let lun_info = self.se_sess.lun_info(ioctx.task.lun);
+            ioctx.binding = lun_info.map_or(LunBinding::Unmapped, LunBinding::To);
         }
     }
 
     /// See [`RangeLocks::lock`].
     #[inline(always)]
-    pub(super) fn lock(&mut self, ioctx: &mut Ioctx, is_its_turn: bool) -> Result<bool, Busy> {
-        self.locks.lock(&self.session, ioctx, is_its_turn)
+    pub(super) fn lock_range(
+        &mut self,
+        ioctx: &mut Ioctx,
+        is_its_turn: bool,
+    ) -> Result<bool, Busy> {
+        self.range_locks.lock(&self.se_sess, ioctx, is_its_turn)
     }
 
-    /// A command that is ready at once is returned, and has to go through [`ChannelSession::acl_stats`].
-    #[inline(always)]
-    pub(super) fn submit(&mut self, mut command: Ioctx) -> Result<Option<ExecutableCmd>> {
-        self.bytes = self.bytes.wrapping_add(pooled_bytes(&mut command));
-        let task = command.task;
-        if command.is_barrier {
-            // There is room for as many LUNs as there are credits.
-            let _ = self.barriers.add(task.lun, 1);
-        }
-        self.session.submit(command, &task).map_err(|_| EINVAL)
+    /// See [`RangeLocks::note_response`].
+    pub(super) fn note_response(&mut self, ioctx: &Ioctx) {
+        self.range_locks.note_response(ioctx);
     }
 
-    /// The same, but a command that is ready waits for [`ChannelSession::next_executable`].
-    pub(super) fn submit_and_keep(&mut self, command: Ioctx) -> Result {
-        if let Some(cmd) = self.submit(command)? {
-            self.cmd.push_back(cmd);
-        }
-        Ok(())
-    }
-
-    /// Whether there is any reason why a command might have to wait for these, or for old channels.
+    /// False if [`ChannelSession::holds`] is false for all but ORDERED commands.
     #[inline]
     pub(super) fn may_hold(&self) -> bool {
         self.fence.is_up() || !self.barriers.is_empty()
     }
 
-    /// Whether a command for `backend` has to wait before LIO sees it.
-    pub(super) fn holds(&mut self, command: &Ioctx, backend: DeviceId) -> bool {
-        let lun = command.task.lun;
-        let passes_barriers = matches!(command.kind, CmdKind::Tmr(_))
-            || matches!(command.task.attribute, TaskAttribute::HeadOfQueue)
-                && !backend.passes_through;
-        let is_ordered = command.is_barrier && !backend.passes_through;
-        !passes_barriers && self.barriers.get(lun) > 0
-            || is_ordered && self.info.inflight.in_lio(lun, None) != 0
-            || self.fence.holds(command.access(), backend.id as u64)
-    }
-
-    /// Fails if memory is short.
-    pub(super) fn submit_tmf(&mut self, request: Ioctx, tmf: Tmf) -> Result {
-        let task = request.task;
-        self.tmrs.add(&request, tmf)?;
-        let submitted = self.session.submit_tmf(request, task.tag, task.lun, tmf);
-        submitted.map_err(|_| {
-            self.tmrs.cancel_last();
-            ENOMEM
-        })
-    }
-
-    /// Ends one command with this tag that is waiting for a thread, and returns whether there was
-    /// one. LIO would only mark it, and wait for its turn.
-    pub(super) fn withdraw(&mut self, lun: u64, tag: Tag) -> bool {
-        let mut is_found = false;
-        let mut select = |cmd: &mut ExecutableCmd| {
-            let is_ours = Arc::ptr_eq(&cmd.info, &self.info);
-            let is_victim = !is_found && is_ours && (cmd.task.lun, cmd.task.tag) == (lun, tag);
-            if is_victim {
-                cmd.kind = CmdKind::Withdrawn(cmd.access());
-                is_found = true;
-            }
-            is_victim
+    /// Whether a command has to wait for those that LIO has, or for a closed channel.
+    pub(super) fn holds(&mut self, ioctx: &Ioctx) -> bool {
+        let (lun, Some(LunInfo { backend, .. })) = (ioctx.task.lun, ioctx.binding.lun_info())
+        else {
+            return false;
         };
-        let mut victims = self.backend_pool.withdraw(&mut select);
-        self.cmd.move_to(&mut victims, select);
-        is_found
+        let passes_barriers = matches!(ioctx.kind, CmdKind::Tmr(_))
+            || ioctx.task.attribute == TaskAttribute::HeadOfQueue && !backend.passes_through;
+        let is_ordered = ioctx.is_barrier && !backend.passes_through;
+        !passes_barriers && self.barriers.get(lun) > 0
+            || is_ordered && self.submitted(lun).next().is_some()
+            || self.is_fenced(ioctx.access(), backend)
+    }
+
+    /// See [`Fence::holds`].
+    pub(super) fn is_fenced(&mut self, access: Access, backend: DeviceId) -> bool {
+        self.fence.holds(access, backend.id as u64)
+    }
+
+    /// The index and the tag of each command for `lun` that LIO has.
+    pub(super) fn submitted(&self, lun: u64) -> impl Iterator<Item = (usize, Tag)> + '_ {
+        let all = self.submitted.iter().enumerate();
+        all.filter_map(move |(index, it)| it.filter(|it| it.lun == lun).map(|it| (index, it.tag)))
+    }
+
+    #[inline(always)]
+    fn set_submitted(&mut self, index: u32, task: Option<&Task>) {
+        if let Some(entry) = self.submitted.get_mut(index as usize) {
+            *entry = task.map(|&Task { lun, tag, .. }| Submitted {
+                lun,
+                tag,
+                dirty_device: None,
+            });
+        }
+    }
+
+    /// Gives a command to LIO. It is returned if LIO clears it for its backend at once, and then has to
+    /// go through [`ChannelSession::track_write`].
+    #[inline(always)]
+    pub(super) fn submit(&mut self, mut ioctx: Ioctx) -> Result<Option<ExecutableCmd>> {
+        self.bytes = self.bytes.wrapping_add(pooled_bytes(&mut ioctx));
+        let (task, index) = (ioctx.task, ioctx.index);
+        if ioctx.is_barrier {
+            // There is room for as many LUNs as there are credits.
+            let _ = self.barriers.add(task.lun, 1);
+        }
+        self.set_submitted(index, Some(&task));
+        self.se_sess.submit(ioctx, &task).map_err(|_| EINVAL)
+    }
+
+    /// [`ChannelSession::submit`], but keeps its result for [`ChannelSession::next_executable`].
+    pub(super) fn submit_and_keep(&mut self, ioctx: Ioctx) -> Result {
+        if let Some(cmd) = self.submit(ioctx)? {
+            self.executable.push_back(cmd);
+        }
+        Ok(())
+    }
+
+    /// Returns `request` if memory is short.
+    pub(super) fn submit_tmr(&mut self, request: Ioctx, function: Tmf) -> Result<(), Ioctx> {
+        let (task, index) = (request.task, request.index);
+        self.se_sess
+            .submit_tmf(request, task.tag, task.lun, function)?;
+        self.set_submitted(index, Some(&task));
+        Ok(())
     }
 
     #[inline]
     pub(super) fn has_executable(&self) -> bool {
-        !self.cmd.is_empty()
+        !self.executable.is_empty()
     }
 
-    /// The next command that was put aside as ready. It has to go through [`ChannelSession::acl_stats`].
+    /// The result has to go through [`ChannelSession::track_write`].
     #[inline]
     pub(super) fn next_executable(&mut self) -> Option<ExecutableCmd> {
-        self.cmd.pop()
+        self.executable.pop()
     }
 
-    /// Makes a command the next one again.
     #[cold]
     pub(super) fn put_back(&mut self, cmd: ExecutableCmd) {
-        self.cmd.push_front(cmd);
+        self.executable.push_front(cmd);
     }
 
-    /// Notes what a command may change, before it can reach its backend.
+    /// Notes which device a command may change, before it can reach its backend.
     #[inline]
     pub(super) fn track_write(&mut self, cmd: &ExecutableCmd) {
-        let (access, backend) = (cmd.access(), cmd.backend());
-        let dirty_device = access.dirty_device(backend.id as u64, backend.passes_through);
-        cmd.inflight.set_dirty_device(dirty_device);
+        if let Some(Some(entry)) = self.submitted.get_mut(cmd.index as usize) {
+            let backend = cmd.backend();
+            entry.dirty_device = cmd
+                .access()
+                .dirty_device(backend.id as u64, backend.passes_through);
+        }
     }
 
-    /// The next request that LIO has finished. What is ready for a backend is put aside. `now` keeps
-    /// the time for the next call, since the clock is dear.
+    /// Fails the commands of this channel that wait for a thread and that `select` chooses. LIO then
+    /// releases them.
+    pub(super) fn withdraw(&mut self, mut select: impl FnMut(&mut ExecutableCmd) -> bool) {
+        let is_chosen = |cmd: &mut ExecutableCmd| Arc::ptr_eq(&cmd.info, &self.info) && select(cmd);
+        let mut victims = self.backend_pool.withdraw(is_chosen);
+        self.executable.move_to(&mut victims, select);
+    }
+
+    /// Asks for an event when LIO next has a command for us. False if it has one already.
+    #[inline]
+    pub(super) fn arm(&mut self) -> bool {
+        self.se_sess.arm()
+    }
+
+    /// [`ChannelSession::arm`] while the caller executes one command. If LIO has no other, this asks
+    /// for nothing, since the end of that one would cause a needless event.
+    #[inline]
+    pub(super) fn arm_beside_one(&mut self) -> bool {
+        !self.has_executable() && (self.se_sess.outstanding() == 1 || self.arm())
+    }
+
+    /// The next command that LIO has released. Those that it has cleared for a backend meanwhile are
+    /// kept for [`ChannelSession::next_executable`]. `now` caches the clock between calls.
     #[inline(always)]
-    pub(super) fn next_finished(&mut self, now: &mut Option<u64>) -> Option<Ioctx> {
+    pub(super) fn next_released(&mut self, now: &mut Option<u64>) -> Option<Ioctx> {
         loop {
-            match self.session.take() {
-                None if self.tmrs.is_empty() => return None,
-                None => return self.tmrs.pop_due(),
-                Some(CmdEvent::Executable(cmd)) => self.cmd.push_back(cmd),
-                Some(CmdEvent::Released(mut ioctx)) => {
+            match self.se_sess.take()? {
+                CmdEvent::Executable(cmd) => self.executable.push_back(cmd),
+                CmdEvent::Released(mut ioctx) => {
                     ioctx.range.unlock();
                     self.bytes = self.bytes.wrapping_sub(pooled_bytes(&mut ioctx));
-                    ioctx.inflight.set_dirty_device(None);
+                    self.set_submitted(ioctx.index, None);
                     if ioctx.is_barrier {
                         self.barriers.subtract(ioctx.task.lun, 1);
                     }
                     self.count(&ioctx, *now.get_or_insert_with(|| self.info.clock()));
-                    if self.tmrs.is_empty() {
-                        return Some(ioctx);
-                    }
-                    if let Some(command) = self.tmrs.finish(ioctx) {
-                        return Some(command);
-                    }
+                    return Some(ioctx);
                 }
             }
         }
     }
 
-    /// Counts a request that LIO has finished.
+    /// Adds a released command to the statistics.
     #[inline(always)]
     fn count(&mut self, ioctx: &Ioctx, now: u64) {
         if !ioctx.is_plain_success() && self.count_unusual(ioctx, now) {
             return;
         }
-        let (read, written) = match data_in_len(ioctx) {
-            Some(len) => (len.into(), 0),
-            None if ioctx.is_write() && ioctx.status() == scsi::GOOD => (0, ioctx.len().into()),
-            None => (0, 0),
+        let (is_read, bytes) = match data_in_len(ioctx) {
+            Some(len) => (true, len),
+            None if ioctx.is_write() && ioctx.status() == scsi::GOOD => (false, ioctx.len()),
+            None => (false, 0),
         };
-        let (lun, counters) = (ioctx.task.lun, &self.info.counters);
-        counters.read_bytes.add(read);
-        counters.written_bytes.add(written);
-        if let Some(stats) = self
-            .stats
-            .stats(lun, || self.session.lun_info(lun).is_some())
-        {
+        let lun = ioctx.task.lun;
+        self.info.counters.bytes.add(is_read, bytes);
+        if let Some(stats) = self.stats.of(lun, || self.se_sess.lun_info(lun).is_some()) {
             stats.time(now.saturating_sub(ioctx.inflight.arrival()));
-            stats.read_bytes.add(read);
-            stats.written_bytes.add(written);
+            stats.bytes.add(is_read, bytes);
         }
     }
 
@@ -272,36 +329,36 @@ impl ChannelSession {
     pub(super) fn count_failure(&mut self, ioctx: &Ioctx, now: u64) {
         let lun = ioctx.task.lun;
         self.info.counters.failures.add(1);
-        if let Some(stats) = self
-            .stats
-            .stats(lun, || self.session.lun_info(lun).is_some())
-        {
+        if let Some(stats) = self.stats.of(lun, || self.se_sess.lun_info(lun).is_some()) {
             stats.time(now.saturating_sub(ioctx.inflight.arrival()));
             stats.failures.add(1);
         }
     }
 
-    /// Once the channel is closing, ends the commands that wait for a thread.
-    pub(super) fn abandon(&mut self) {
-        self.locks.abandon();
-        if !self.session.is_idle() {
-            drop(
-                self.backend_pool
-                    .withdraw(|cmd| Arc::ptr_eq(&cmd.info, &self.info)),
-            );
+    /// For a closing channel: fails the commands that wait for a thread.
+    pub(super) fn stop(&mut self) {
+        self.range_locks.repeat_reports();
+        if !self.is_idle() {
+            self.withdraw(|_| true);
         }
     }
 
-    /// Once the channel is closing, ends or frees all that LIO delivers, and tells later channels
-    /// what is left. Returns the capacity of the buffers of that.
+    /// For a closing channel: frees what LIO has released, fails what it has cleared for a backend, and
+    /// tells the [`Fence`] what the rest may change. Returns the capacity of their buffers.
     pub(super) fn drain(&mut self) -> usize {
         loop {
-            while self.next_finished(&mut None).is_some() {}
-            if self.cmd.pop().is_none() && self.session.arm() {
+            while self.next_released(&mut None).is_some() {}
+            if self.executable.pop().is_none() && self.se_sess.arm() {
                 break;
             }
         }
-        self.fence.report(self.info.inflight.dirty_devices());
+        self.fence
+            .report(self.submitted.iter().filter_map(|it| (*it)?.dirty_device));
         self.bytes
+    }
+
+    /// Whether LIO has no command.
+    pub(super) fn is_idle(&self) -> bool {
+        self.se_sess.is_idle()
     }
 }

@@ -39,12 +39,12 @@ use crate::{
         lio::DeviceId,
         scsi::TaskAttribute, //
     },
-    srpt::{
-        policy::threads::{
+    srpt::policy::{
+        order::CmdState,
+        threads::{
             Load,
             INLINE_PER_CPU, //
-        },
-        stats::Leg, //
+        }, //
     }, //
 };
 
@@ -178,9 +178,9 @@ impl BackendPool {
 
     /// Has a thread execute `cmd`, at once or when its device has one to spare. If memory is too
     /// short to start the first, the command ends with BUSY.
-    pub(crate) fn hand_over(self: &Arc<Self>, cmd: ExecutableCmd) {
+    pub(crate) fn queue_cmd(self: &Arc<Self>, cmd: ExecutableCmd) {
         let backend = cmd.backend();
-        cmd.inflight.reach(Leg::Thread);
+        cmd.inflight.set_state(CmdState::NeedThread);
         let mut queues = self.queues.lock();
         let index = queues.find(backend).or_else(|| queues.open(backend));
         let Some((index, queue)) =

@@ -10,6 +10,10 @@ use kernel::{
     prelude::*, //
 };
 
+use super::ioctx::{
+    DescFormat,
+    Ioctx, //
+};
 use crate::{
     bindings::{
         kext::{
@@ -17,17 +21,16 @@ use crate::{
                 available_bytes,
                 reserves_first, //
             },
-            shrinker::total_pages,
-            vec::QuickPush, //
+            shrinker::total_pages, //
         },
         rdma::{
             AllocMode,
             DataBuffer,
-            Device, //
+            Device,
+            Payload, //
         }, //
     },
     srpt::{
-        nexus::Trim,
         policy::{
             count_map::{
                 CountEntry,
@@ -40,9 +43,12 @@ use crate::{
                 LUN_BYTES, //
             }, //
         },
-        proto::limits::{
-            MAX_CREDITS,
-            MAX_TRANSFER, //
+        proto::{
+            limits::{
+                MAX_CREDITS,
+                MAX_TRANSFER, //
+            },
+            transfer::DESCRIPTOR_LEN, //
         },
         stats::MemCharge, //
     }, //
@@ -53,41 +59,10 @@ const CLASSES: usize = SizeClass::of(MAX_TRANSFER as usize, PAGE_SIZE).index + 1
 /// command before it has that. Up to 256 KiB of them, of two pages each, are not noticed at once.
 const LUNS: usize = 2 * MAX_CREDITS as usize;
 
-/// Where a pool gets its buffers.
-pub(crate) trait Source {
-    type Buffer;
-
-    fn allocate(&self, capacity: usize, mode: AllocMode) -> Option<Self::Buffer>;
-    fn capacity(buffer: &Self::Buffer) -> usize;
-    fn machine_bytes(&self) -> usize;
-    fn available_bytes(&self) -> usize;
-}
-
-impl Source for Device {
-    type Buffer = DataBuffer;
-
-    fn allocate(&self, capacity: usize, mode: AllocMode) -> Option<DataBuffer> {
-        DataBuffer::new(self, capacity, mode).ok()
-    }
-
-    #[inline]
-    fn capacity(buffer: &DataBuffer) -> usize {
-        buffer.capacity()
-    }
-
-    fn machine_bytes(&self) -> usize {
-        total_pages().saturating_mul(PAGE_SIZE)
-    }
-
-    fn available_bytes(&self) -> usize {
-        available_bytes()
-    }
-}
-
-/// The LUN that a buffer counts against. Those that count against none never wait: their size and
+/// The LUN that a buffer is charged to. Commands that charge none never wait: their size and
 /// the channel's credits bound them.
 pub(crate) type ChargedLun = Option<u64>;
-/// The account of all LUNs that are not mapped.
+/// Stands for all LUNs that are not mapped.
 pub(crate) const UNMAPPED: u64 = u64::MAX;
 
 /// Why a command cannot have its memory now.
@@ -105,46 +80,41 @@ impl From<kernel::alloc::AllocError> for BufferError {
     }
 }
 
-struct Class<B> {
+struct Class {
     /// The most recently used is last, and is the next to be used.
-    idle: KVec<B>,
+    idle: KVec<DataBuffer>,
     /// The fewest that were idle at any time since the last trim.
     unused: usize,
 }
 
-/// The parts of a pool that are too large for the stack.
-struct Inner<B> {
-    classes: [Class<B>; CLASSES],
+pub(crate) struct BufferPool {
+    /// Boxed, since a [`BufferPool`] passes through the stack.
+    classes: KBox<[Class; CLASSES]>,
+    /// The capacity of the buffers that are charged to each LUN.
     luns: CountMap<KVec<CountEntry>>,
-}
-
-pub(crate) struct BufferPool<S: Source> {
-    inner: KBox<Inner<S::Buffer>>,
     /// How many buffers are idle.
     idle: usize,
     /// The capacity of all buffers, idle or not.
     charge: MemCharge,
-    source: S,
+    device: Device,
 }
 
-impl<S: Source> BufferPool<S> {
-    pub(crate) fn new(source: S, charge: MemCharge) -> Result<Self> {
-        let inner = Inner {
-            classes: core::array::from_fn(|_| Class {
-                idle: KVec::new(),
-                unused: 0,
-            }),
-            luns: CountMap::new(KVec::from_elem(CountEntry::default(), LUNS, GFP_KERNEL)?),
+impl BufferPool {
+    pub(crate) fn new(device: &Device, charge: MemCharge) -> Result<Self> {
+        let class = |_| Class {
+            idle: KVec::new(),
+            unused: 0,
         };
         Ok(Self {
-            inner: KBox::new(inner, GFP_KERNEL)?,
+            classes: KBox::new(core::array::from_fn(class), GFP_KERNEL)?,
+            luns: CountMap::new(KVec::from_elem((0, 0), LUNS, GFP_KERNEL)?),
             idle: 0,
             charge,
-            source,
+            device: device.clone(),
         })
     }
 
-    /// Frees the idle buffers, and leaves the count of the others to the caller.
+    /// Frees the idle buffers, and leaves the charge for the others to the caller.
     pub(crate) fn into_charge(self) -> MemCharge {
         self.charge
     }
@@ -154,32 +124,63 @@ impl<S: Source> BufferPool<S> {
         self.idle > 0
     }
 
-    /// A buffer for `len` bytes, which has to come back through [`BufferPool::put`].
+    /// Gives a command the buffer for data that is in the initiator's memory, if it has such data.
     ///
-    /// An account gets its allowance beyond the limits only if it `lun_is_mapped`: the caller
-    /// knows that it is a mapped LUN or [`UNMAPPED`]. Otherwise a peer could make up more.
+    /// Its LUN gets its allowance beyond the limits only if the caller knows that the `lun_is_mapped`,
+    /// or has charged the command to [`UNMAPPED`]. Otherwise a peer could make up more LUNs.
     #[inline(always)]
-    pub(crate) fn take(
+    pub(crate) fn alloc_data(
+        &mut self,
+        ioctx: &mut Ioctx,
+        lun_is_mapped: bool,
+    ) -> Result<(), BufferError> {
+        if ioctx.desc_format != DescFormat::None {
+            let buffer = self.take(ioctx.buffer_len(), ioctx.charged_lun, lun_is_mapped)?;
+            ioctx.buffer().set(Payload::Pages(buffer));
+        }
+        Ok(())
+    }
+
+    /// A buffer for the external table of a command, which gets room for the descriptors in that.
+    pub(crate) fn alloc_table(&mut self, ioctx: &mut Ioctx) -> Result<DataBuffer, BufferError> {
+        let count = ioctx.table_len() as usize / DESCRIPTOR_LEN;
+        ioctx.descriptors.reserve(count, reserves_first())?;
+        self.take(ioctx.table_len(), None, true)
+    }
+
+    /// A buffer with a copy of immediate data.
+    pub(super) fn copy_of(&mut self, mut bytes: &[u8]) -> Result<DataBuffer, BufferError> {
+        let mut buffer = self.take(bytes.len() as u32, None, true)?;
+        for to in buffer.slices(bytes.len()) {
+            let (from, rest) = bytes.split_at(to.len());
+            to.copy_from_slice(from);
+            bytes = rest;
+        }
+        Ok(buffer)
+    }
+
+    /// A buffer for `len` bytes, which has to come back through [`BufferPool::put`].
+    #[inline(always)]
+    fn take(
         &mut self,
         len: u32,
-        charged_lun: ChargedLun,
+        lun: ChargedLun,
         lun_is_mapped: bool,
-    ) -> Result<S::Buffer, BufferError> {
+    ) -> Result<DataBuffer, BufferError> {
         let size = SizeClass::of(len as usize, PAGE_SIZE);
         let class = self
-            .inner
             .classes
             .get_mut(size.index)
             .ok_or(BufferError::Memory)?;
         let buffer = match class.idle.pop() {
             Some(buffer) => {
                 class.unused = class.unused.min(class.idle.len());
-                self.idle = self.idle.saturating_sub(1);
+                self.idle = self.idle.wrapping_sub(1);
                 buffer
             }
-            None => self.grow(size.capacity, charged_lun, lun_is_mapped)?,
+            None => self.grow(size.capacity, lun, lun_is_mapped)?,
         };
-        if charged_lun.is_some_and(|lun| !self.inner.luns.add(lun, size.capacity)) {
+        if lun.is_some_and(|lun| !self.luns.add(lun, size.capacity)) {
             self.put(buffer, None);
             return Err(BufferError::Memory);
         }
@@ -191,7 +192,7 @@ impl<S: Source> BufferPool<S> {
             lun,
             channel: self.charge.bytes(),
             driver: self.charge.counter().bytes(),
-            machine: self.source.machine_bytes(),
+            machine: total_pages().saturating_mul(PAGE_SIZE),
         }
     }
 
@@ -199,95 +200,104 @@ impl<S: Source> BufferPool<S> {
     fn grow(
         &mut self,
         capacity: usize,
-        charged_lun: ChargedLun,
+        lun: ChargedLun,
         lun_is_mapped: bool,
-    ) -> Result<S::Buffer, BufferError> {
+    ) -> Result<DataBuffer, BufferError> {
         while !self.usage(0).has_room_for(capacity) {
-            let mut classes = self.inner.classes.iter_mut().rev();
+            let mut classes = self.classes.iter_mut().rev();
             let Some(largest) = classes.find_map(|class| class.idle.pop()) else {
                 break;
             };
             self.idle -= 1;
-            self.forget(S::capacity(&largest));
+            self.uncharge(largest.capacity());
         }
 
-        let usage = self.usage(match charged_lun {
-            Some(lun) if lun_is_mapped => self.inner.luns.get(lun),
+        let usage = self.usage(match lun {
+            Some(lun) if lun_is_mapped => self.luns.get(lun),
             Some(_) => LUN_BYTES,
             None => 0,
         });
-        let mut grant = usage.grant(capacity, || self.source.available_bytes());
+        let mut grant = usage.grant(capacity, available_bytes);
         if grant == Grant::Allocate {
             grant = usage.without_memory();
-            if let Some(buffer) = self.allocate(capacity, grant == Grant::Refuse) {
+            if let Ok(buffer) = self.allocate(capacity, grant == Grant::Refuse) {
                 self.charge.set(self.charge.bytes() + capacity);
                 return Ok(buffer);
             }
         }
-        Err(if grant == Grant::Wait {
-            BufferError::Limit
-        } else {
-            BufferError::Memory
+        Err(match grant {
+            Grant::Wait => BufferError::Limit,
+            Grant::Allocate | Grant::Refuse => BufferError::Memory,
         })
     }
 
     /// The whole channel waits while this reclaims, and reclaim may be waiting for the channel. So
     /// only a command that has no other way to go on does that, and a small one tries the kernel's
     /// reserves first.
-    fn allocate(&mut self, capacity: usize, is_urgent: bool) -> Option<S::Buffer> {
-        self.source
-            .allocate(capacity, AllocMode::Quick)
-            .or_else(|| {
-                self.trim(Trim::All);
-                let mode = match (is_urgent, capacity <= LUN_BYTES) {
-                    (false, _) => AllocMode::Quick,
-                    (true, false) => AllocMode::Normal,
-                    (true, true) => AllocMode::Reserves,
-                };
-                self.source.allocate(capacity, mode)
-            })
+    fn allocate(&mut self, capacity: usize, is_urgent: bool) -> Result<DataBuffer> {
+        DataBuffer::new(&self.device, capacity, AllocMode::Quick).or_else(|_| {
+            self.trim_all();
+            let mode = match (is_urgent, capacity <= LUN_BYTES) {
+                (false, _) => AllocMode::Quick,
+                (true, false) => AllocMode::Normal,
+                (true, true) => AllocMode::Reserves,
+            };
+            DataBuffer::new(&self.device, capacity, mode)
+        })
     }
 
-    /// `charged_lun` is the one that the buffer was taken for.
+    /// `lun` is the one that the buffer was charged to.
     #[inline(always)]
-    pub(crate) fn put(&mut self, buffer: S::Buffer, charged_lun: ChargedLun) {
-        let capacity = S::capacity(&buffer);
-        if let Some(lun) = charged_lun {
-            self.inner.luns.subtract(lun, capacity);
+    pub(crate) fn put(&mut self, buffer: DataBuffer, lun: ChargedLun) {
+        let capacity = buffer.capacity();
+        if let Some(lun) = lun {
+            self.luns.subtract(lun, capacity);
             // Or a LUN that is stuck would get, one by one, what others were given beyond the limit.
-            if !self.usage(0).has_room_for(0) {
-                return self.forget(capacity);
+            if self.charge.bytes() > LUN_BYTES && !self.usage(0).has_room_for(0) {
+                return self.uncharge(capacity);
             }
         }
         let class = self
-            .inner
             .classes
             .get_mut(SizeClass::of(capacity, PAGE_SIZE).index);
-        match class.map(|class| class.idle.quick_push(buffer, reserves_first())) {
-            Some(Ok(())) => self.idle = self.idle.saturating_add(1),
-            _ => self.forget(capacity),
+        let is_kept = class.is_some_and(|Class { idle, .. }| {
+            (idle.len() < idle.capacity() || idle.reserve(1, reserves_first()).is_ok())
+                && idle.push_within_capacity(buffer).is_ok()
+        });
+        match is_kept {
+            true => self.idle = self.idle.wrapping_add(1),
+            false => self.uncharge(capacity),
         }
     }
 
-    /// Returns the bytes that were freed.
-    pub(crate) fn trim(&mut self, trim: Trim) -> usize {
+    /// Frees the buffers that have been idle ever since the last trim. Returns their bytes.
+    pub(crate) fn trim_unused(&mut self) -> usize {
         let mut freed = 0;
-        for class in &mut self.inner.classes {
-            let keep = match trim {
-                Trim::Unused => class.idle.len().saturating_sub(class.unused),
-                Trim::All => 0,
-            };
-            freed += class.idle.iter().skip(keep).map(S::capacity).sum::<usize>();
+        for class in self.classes.iter_mut() {
+            let keep = class.idle.len().saturating_sub(class.unused);
+            freed += class
+                .idle
+                .iter()
+                .skip(keep)
+                .map(DataBuffer::capacity)
+                .sum::<usize>();
             self.idle -= class.idle.len() - keep;
             class.idle.truncate(keep);
             class.unused = keep;
         }
-        self.forget(freed);
+        self.uncharge(freed);
         freed
     }
 
-    /// Takes buffers that were freed off the books.
-    fn forget(&mut self, bytes: usize) {
+    /// Frees all idle buffers. Returns their bytes.
+    pub(crate) fn trim_all(&mut self) -> usize {
+        self.classes
+            .iter_mut()
+            .for_each(|class| class.unused = usize::MAX);
+        self.trim_unused()
+    }
+
+    fn uncharge(&mut self, bytes: usize) {
         self.charge.set(self.charge.bytes() - bytes);
     }
 }

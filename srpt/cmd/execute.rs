@@ -28,13 +28,15 @@ use crate::{
         }, //
     },
     srpt::{
-        policy::fence::Access,
+        policy::{
+            fence::Access,
+            order::CmdState, //
+        },
         proto::{
             block::Operation,
             read_only::is_harmless,
             state::State, //
-        },
-        stats::Leg, //
+        }, //
     }, //
 };
 
@@ -44,11 +46,11 @@ pub(crate) fn execute_cmd(cmd: ExecutableCmd) {
     if cmd.info.is(State::Closing) {
         return;
     }
-    cmd.inflight.reach(Leg::InBackend);
+    cmd.inflight.set_state(CmdState::Executing);
     let backend = cmd.backend();
     let is_plain = match cmd.block.operation {
         _ if backend.passes_through => false,
-        Operation::Other => cmd.access() != Access::Reserve && cmd.accepted.allows(backend),
+        Operation::Other => cmd.access() != Access::Reserve && cmd.binding.allows(backend),
         Operation::Write if cmd.range.is_queued() => cmd.range.backstore().is_some_and(|it| {
             it.is(backend) && WritePlan::is_plain_write(it, cmd.block.fua, || cmd.has_write_cache())
         }),
@@ -65,7 +67,7 @@ fn execute_slowly(mut cmd: ExecutableCmd) {
     let disk = cmd.disk();
     let (backend, operation) = (disk.backend(), cmd.block.operation);
     // LIO has looked the LUN up for itself, and an admin may have replaced it before that.
-    if !cmd.accepted.allows(backend) {
+    if !cmd.binding.allows(backend) {
         return cmd.complete(Err(Failure::sense(scsi::LUN_NOT_SUPPORTED)));
     }
     if operation == Operation::Protected && !backend.passes_through {

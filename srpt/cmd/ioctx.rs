@@ -3,6 +3,7 @@
 //! What the driver keeps for one request, from its arrival until its response.
 
 use kernel::{
+    page::PAGE_SIZE,
     prelude::*,
     sync::Arc, //
 };
@@ -13,10 +14,7 @@ use super::buffer::{
 };
 use crate::{
     bindings::{
-        kext::{
-            memory::reserves_first,
-            vec::QuickPush, //
-        },
+        kext::memory::reserves_first,
         lio::{
             self,
             DeviceId,
@@ -47,6 +45,7 @@ use crate::{
         proto::{
             block::BlockCommand,
             error::ParseError,
+            request::Table,
             response::{
                 Response,
                 ResponseCode, //
@@ -63,33 +62,33 @@ use crate::{
 /// A [`SrptSendIoctx`] together with its `se_cmd`, its sense data and its data buffer. Whoever has
 /// this value has the request.
 pub(crate) type Ioctx = SeCmd<SrptSendIoctx, Payload>;
-/// The same while LIO has it, and waits for the driver to enter the backend.
+/// An [`Ioctx`] while LIO has it, and waits for the driver to call the backend.
 pub(crate) type ExecutableCmd = lio::ExecutableCmd<SrptSendIoctx, Payload>;
 pub(crate) type ExecutableList = lio::ExecutableList<SrptSendIoctx, Payload>;
 pub(crate) type Session = lio::Session<SrptSendIoctx, Payload>;
 
 /// What a request's LUN led to on its arrival. The request goes to no other disk.
 #[derive(Clone, Copy)]
-pub(crate) enum Accepted {
+pub(crate) enum LunBinding {
     /// It goes to LIO at once, which looks the LUN up.
     ByLio,
     Unmapped,
-    For(LunInfo),
+    To(LunInfo),
 }
 
-impl Accepted {
+impl LunBinding {
     #[inline(always)]
     pub(crate) fn allows(&self, backend: DeviceId) -> bool {
         match self {
             Self::ByLio => true,
             Self::Unmapped => false,
-            Self::For(lun_info) => lun_info.backend.id == backend.id,
+            Self::To(lun_info) => lun_info.backend.id == backend.id,
         }
     }
 
     pub(crate) fn lun_info(&self) -> Option<LunInfo> {
         match *self {
-            Self::For(lun_info) => Some(lun_info),
+            Self::To(lun_info) => Some(lun_info),
             Self::ByLio | Self::Unmapped => None,
         }
     }
@@ -102,26 +101,29 @@ pub(crate) enum CmdKind {
     Scsi(Access),
     Tmr(Tmf),
     /// A command that the driver has aborted itself. It gets no response.
-    Withdrawn(Access),
+    Aborted(Access),
 }
 
-/// What the descriptors describe.
+/// What [`SrptSendIoctx::descriptors`] holds.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum DescFormat {
-    /// There are none: the request has no data, or brought it along.
-    Nothing,
-    Data,
-    /// There is one, for the table of those that describe the data.
-    Table,
+    /// Nothing: the command has no data, or immediate data.
+    None,
+    /// The descriptors of the data, from `SRP_DATA_DESC_DIRECT` or `SRP_DATA_DESC_INDIRECT`.
+    List,
+    /// One descriptor, of a table that the `SRP_CMD` had no room for.
+    ExternalTable,
 }
 
-/// The driver's own part of a request.
+/// The driver's own part of a command.
 pub(crate) struct SrptSendIoctx {
     pub(crate) info: Arc<ChannelInfo>,
+    /// Its place among the channel's commands, like `se_cmd::map_tag`. It is less than the credits.
+    pub(crate) index: u32,
     pub(crate) inflight: InflightSlot,
     pub(crate) task: Task,
     pub(crate) kind: CmdKind,
-    pub(crate) accepted: Accepted,
+    pub(crate) binding: LunBinding,
     /// Whether later commands of its LUN wait until it has ended.
     pub(crate) is_barrier: bool,
     pub(crate) block: BlockCommand,
@@ -131,10 +133,8 @@ pub(crate) struct SrptSendIoctx {
     /// Where things are in the initiator's memory. The room is kept for the next request.
     pub(crate) descriptors: KVVec<Descriptor>,
     pub(crate) desc_format: DescFormat,
-    /// Whom its buffer counts against, if it has one from the pool.
+    /// The LUN that its buffer is charged to, if that is from the [`super::BufferPool`].
     pub(crate) charged_lun: ChargedLun,
-    /// Finds its place among the pending requests.
-    pub(crate) serial: u32,
 }
 
 /// The answer to a command that LIO has finished.
@@ -193,7 +193,7 @@ impl SrptSendIoctx {
     #[inline]
     pub(crate) fn access(&self) -> Access {
         match self.kind {
-            CmdKind::Scsi(access) | CmdKind::Withdrawn(access) => access,
+            CmdKind::Scsi(access) | CmdKind::Aborted(access) => access,
             CmdKind::Tmr(_) => Access::None,
         }
     }
@@ -206,11 +206,11 @@ impl SrptSendIoctx {
 
     /// Whether something has to be read from the initiator before LIO can have the request.
     #[inline]
-    pub(crate) fn needs_fetch(&self) -> bool {
+    pub(crate) fn needs_rdma_read(&self) -> bool {
         match self.desc_format {
-            DescFormat::Nothing => false,
-            DescFormat::Data => self.is_write(),
-            DescFormat::Table => true,
+            DescFormat::None => false,
+            DescFormat::List => self.is_write(),
+            DescFormat::ExternalTable => true,
         }
     }
 
@@ -219,20 +219,39 @@ impl SrptSendIoctx {
     #[inline]
     pub(crate) fn buffer_len(&self) -> u32 {
         match self.desc_format {
-            DescFormat::Table => self.len().max(self.table_len()),
-            DescFormat::Nothing | DescFormat::Data => self.len(),
+            DescFormat::ExternalTable => self.len().max(self.table_len()),
+            DescFormat::None | DescFormat::List => self.len(),
         }
     }
 
-    /// The length of the external table, while that is [`DescFormat::Table`].
+    /// The length of the external table, while that is [`DescFormat::ExternalTable`].
     pub(crate) fn table_len(&self) -> u32 {
         self.descriptors.first().map_or(0, |table| table.len)
     }
 
+    /// Copies the descriptors of an `SRP_CMD`, and decides whether its buffer is charged to its LUN.
     #[inline(always)]
-    pub(crate) fn add_descriptors(&mut self, table: &[u8]) -> Result<(), BufferError> {
+    pub(super) fn set_descriptors(&mut self, table: &Table<'_>) -> Result<(), BufferError> {
+        match *table {
+            Table::Inline(table) => {
+                self.desc_format = DescFormat::List;
+                self.add_descriptors(table)?;
+            }
+            Table::External(table) => {
+                self.desc_format = DescFormat::ExternalTable;
+                self.descriptors.push(table, reserves_first())?;
+            }
+        }
+        self.charged_lun = (self.buffer_len() as usize > PAGE_SIZE).then_some(self.task.lun);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn add_descriptors(&mut self, table: &[u8]) -> Result<(), BufferError> {
         for descriptor in Descriptor::list(table) {
-            self.descriptors.quick_push(descriptor, reserves_first())?;
+            if self.descriptors.push_within_capacity(descriptor).is_err() {
+                self.descriptors.push(descriptor, reserves_first())?;
+            }
         }
         Ok(())
     }
@@ -241,7 +260,7 @@ impl SrptSendIoctx {
     pub(crate) fn load_table(&mut self, buffer: &mut DataBuffer) -> Result<(), ParseError> {
         let len = self.table_len();
         self.descriptors.clear();
-        self.desc_format = DescFormat::Data;
+        self.desc_format = DescFormat::List;
         for table in buffer.slices(len as usize) {
             // The room was reserved. A descriptor that got lost would fail the check below.
             let _ = self.add_descriptors(table);

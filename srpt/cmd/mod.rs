@@ -8,14 +8,13 @@ mod copy;
 mod execute;
 mod ioctx;
 mod pool;
-#[cfg(CONFIG_KUNIT = "y")]
-mod tests;
 mod write;
 
 pub(crate) use self::{
     backend::BackendPool,
     buffer::{
         BufferError,
+        BufferPool,
         ChargedLun,
         UNMAPPED, //
     },
@@ -28,12 +27,12 @@ pub(crate) use self::{
         data_in_len,
         pooled_bytes,
         srp_response,
-        Accepted,
         CmdKind,
         DescFormat,
         ExecutableCmd,
         ExecutableList,
         Ioctx,
+        LunBinding,
         Session, //
     },
     pool::CmdPool, //

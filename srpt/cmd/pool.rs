@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A channel's idle requests and buffers. In a steady state, nothing is allocated.
+//! A channel's free commands. There is one for each credit, and all are made at the login.
 
 use kernel::{
     page::PAGE_SIZE,
@@ -9,33 +9,21 @@ use kernel::{
 };
 
 use super::{
-    buffer::{
-        BufferError,
-        BufferPool, //
-    },
+    buffer::BufferPool,
     ioctx::{
-        Accepted,
         CmdKind,
         DescFormat,
         Ioctx,
+        LunBinding,
         SrptSendIoctx, //
     }, //
 };
 use crate::{
     bindings::{
-        kext::{
-            memory::reserves_first,
-            vec::QuickPush, //
-        },
         lio::Task,
-        rdma::{
-            DataBuffer,
-            Device,
-            Payload, //
-        },
+        rdma::Payload,
         scsi::{
             Direction,
-            TaskAttribute,
             Tmf, //
         }, //
     },
@@ -46,9 +34,8 @@ use crate::{
         proto::{
             block::BlockCommand,
             request::{
-                self,
-                Data,
-                Table, //
+                Command,
+                Data, //
             },
             transfer::DESCRIPTOR_LEN,
             wire::Tag, //
@@ -56,175 +43,114 @@ use crate::{
     }, //
 };
 
-fn without_data(tag: Tag, lun: u64) -> Task {
-    Task {
-        tag,
-        lun,
-        attribute: TaskAttribute::Simple,
-        data: None,
-    }
-}
-
-pub(crate) struct CmdPool {
-    info: Arc<ChannelInfo>,
-    idle: KVec<Ioctx>,
-    /// When the requests that are being admitted arrived, on the channel's clock.
-    pub(crate) now: u64,
-    pub(crate) buffers: BufferPool<Device>,
-}
+pub(crate) struct CmdPool(KVVec<Ioctx>);
 
 impl CmdPool {
-    pub(crate) fn new(info: &Arc<ChannelInfo>, device: &Device) -> Result<Self> {
-        Ok(Self {
-            info: info.clone(),
-            idle: KVec::new(),
-            now: 0,
-            buffers: BufferPool::new(device.clone(), info.shared.data_buffers.charge(0))?,
-        })
-    }
-
-    #[inline(always)]
-    fn ioctx(
-        &mut self,
-        task: Task,
-        kind: CmdKind,
-        block: BlockCommand,
-    ) -> Result<Ioctx, BufferError> {
-        let mut ioctx = self.idle.pop().map_or_else(|| self.allocate(), Ok)?;
-        ioctx.inflight.start(task.lun, task.tag, self.now);
-        ioctx.task = task;
-        ioctx.kind = kind;
-        ioctx.accepted = Accepted::ByLio;
-        ioctx.is_barrier = false;
-        ioctx.block = block;
-        ioctx.loss = None;
-        ioctx.descriptors.clear();
-        ioctx.desc_format = DescFormat::Nothing;
-        ioctx.charged_lun = None;
-        Ok(ioctx)
-    }
-
-    #[cold]
-    fn allocate(&self) -> Result<Ioctx, BufferError> {
-        let own = |_| {
+    pub(crate) fn new(info: &Arc<ChannelInfo>, credits: u32) -> Result<Self> {
+        let ioctx = |index| {
             Ok(SrptSendIoctx {
-                info: self.info.clone(),
-                inflight: self.info.inflight.claim().ok_or(ENOMEM)?,
-                task: without_data(0, 0),
+                info: info.clone(),
+                index: index as u32,
+                inflight: info.inflight.slot(index).ok_or(EINVAL)?,
+                task: Task::without_data(0, 0),
                 kind: CmdKind::Scsi(Access::None),
-                accepted: Accepted::ByLio,
+                binding: LunBinding::ByLio,
                 is_barrier: false,
                 block: BlockCommand::default(),
                 range: RangeLock::new(),
                 loss: None,
                 descriptors: KVVec::new(),
-                desc_format: DescFormat::Nothing,
+                desc_format: DescFormat::None,
                 charged_lun: None,
-                serial: 0,
             })
         };
-        Ioctx::table(1, own)
-            .ok()
-            .and_then(|mut it| it.pop())
-            .ok_or(BufferError::Memory)
+        Ioctx::table(credits as usize, ioctx).map(Self)
     }
 
-    pub(crate) fn task_management(
+    #[inline(always)]
+    fn get(&mut self, task: Task, kind: CmdKind, block: BlockCommand, now: u64) -> Option<Ioctx> {
+        let mut ioctx = self.0.pop()?;
+        ioctx.inflight.start(task.lun, now);
+        ioctx.task = task;
+        ioctx.kind = kind;
+        ioctx.binding = LunBinding::ByLio;
+        ioctx.is_barrier = false;
+        ioctx.block = block;
+        ioctx.loss = None;
+        ioctx.descriptors.clear();
+        ioctx.desc_format = DescFormat::None;
+        ioctx.charged_lun = None;
+        Some(ioctx)
+    }
+
+    pub(crate) fn get_tmr(&mut self, tag: Tag, lun: u64, function: Tmf, now: u64) -> Option<Ioctx> {
+        let (task, kind) = (Task::without_data(tag, lun), CmdKind::Tmr(function));
+        self.get(task, kind, BlockCommand::default(), now)
+    }
+
+    /// Copies all that is needed out of `request`, which arrived at `now`. Immediate data is copied
+    /// only if there are `buffers`. This never waits, and fails if memory is short.
+    #[inline(always)]
+    pub(crate) fn get_command(
         &mut self,
         tag: Tag,
-        lun: u64,
-        tmf: Tmf,
-    ) -> Result<Ioctx, BufferError> {
-        self.ioctx(
-            without_data(tag, lun),
-            CmdKind::Tmr(tmf),
-            BlockCommand::default(),
-        )
-    }
-
-    /// Copies all that is needed out of `request`. Immediate data is copied too, unless it is to be
-    /// used `in_place`. This never has to wait.
-    #[inline(always)]
-    pub(crate) fn command(
-        &mut self,
-        task: Task,
-        request: &request::Command<'_>,
-        in_place: bool,
-    ) -> Result<Ioctx, BufferError> {
-        let has_data_out = matches!(task.data, Some((Direction::Out, _)));
-        let kind = CmdKind::Scsi(Access::of(request.opcode(), has_data_out));
-        let mut ioctx = self.ioctx(task, kind, BlockCommand::parse(request.cdb))?;
+        request: &Command<'_>,
+        buffers: Option<&mut BufferPool>,
+        now: u64,
+    ) -> Option<Ioctx> {
+        let direction = request.data.direction();
+        let task = Task {
+            tag,
+            lun: request.lun,
+            attribute: request.attribute,
+            data: direction.map(|direction| (direction, request.data.len())),
+        };
+        let kind = CmdKind::Scsi(Access::of(
+            request.opcode(),
+            direction == Some(Direction::Out),
+        ));
+        let mut ioctx = self.get(task, kind, BlockCommand::parse(request.cdb), now)?;
         ioctx.set_cdb(request.cdb);
 
-        match request.data {
-            Data::None => (),
-            Data::Immediate { .. } if in_place => (),
-            Data::Immediate { bytes, .. } => {
-                let mut buffer = self.buffers.take(request.data.len(), None, true)?;
-                let mut rest = bytes;
-                for to in buffer.slices(bytes.len()) {
-                    let (from, tail) = rest.split_at(to.len());
-                    to.copy_from_slice(from);
-                    rest = tail;
-                }
-                ioctx.buffer().set(Payload::Pages(buffer));
+        let result = match (&request.data, buffers) {
+            (Data::None, _) | (Data::Immediate { .. }, None) => Ok(()),
+            (Data::Immediate { bytes, .. }, Some(buffers)) => {
+                let buffer = buffers.copy_of(bytes);
+                buffer.map(|buffer| ioctx.buffer().set(Payload::Pages(buffer)))
             }
-            Data::Remote { ref table, .. } => {
-                match *table {
-                    Table::Inline(table) => {
-                        ioctx.desc_format = DescFormat::Data;
-                        ioctx.add_descriptors(table)?;
-                    }
-                    Table::External(table) => {
-                        ioctx.desc_format = DescFormat::Table;
-                        ioctx.descriptors.push(table, reserves_first())?;
-                    }
-                }
-                ioctx.charged_lun =
-                    (ioctx.buffer_len() as usize > PAGE_SIZE).then_some(request.lun);
-            }
+            (Data::Remote { table, .. }, _) => ioctx.set_descriptors(table),
+        };
+        if result.is_err() {
+            self.push(ioctx);
+            return None;
         }
-        Ok(ioctx)
+        Some(ioctx)
     }
 
-    /// Gives a request the buffer for data that is in the initiator's memory.
+    /// Takes back a command, and gives its buffer to `buffers` if it has one from there.
     #[inline(always)]
-    pub(crate) fn alloc_data(
-        &mut self,
-        ioctx: &mut Ioctx,
-        lun_is_mapped: bool,
-    ) -> Result<(), BufferError> {
-        if ioctx.desc_format != DescFormat::Nothing {
-            let buffer = self
-                .buffers
-                .take(ioctx.buffer_len(), ioctx.charged_lun, lun_is_mapped)?;
-            ioctx.buffer().set(Payload::Pages(buffer));
-        }
-        Ok(())
-    }
-
-    /// A buffer for the external table of a request, which gets room for the descriptors in that.
-    pub(crate) fn table_buffer(&mut self, ioctx: &mut Ioctx) -> Result<DataBuffer, BufferError> {
-        let count = ioctx.table_len() as usize / DESCRIPTOR_LEN;
-        ioctx.descriptors.reserve(count, reserves_first())?;
-        self.buffers.take(ioctx.table_len(), None, true)
-    }
-
-    /// Takes back a request, and its buffer if that is from the pool.
-    #[inline(always)]
-    pub(crate) fn recycle(&mut self, mut ioctx: Ioctx) {
-        ioctx.inflight.end();
+    pub(crate) fn put(&mut self, mut ioctx: Ioctx, buffers: &mut BufferPool) {
         match ioctx.buffer().take_pages() {
-            Some(buffer) => self.buffers.put(buffer, ioctx.charged_lun),
+            Some(buffer) => buffers.put(buffer, ioctx.charged_lun),
             None => ioctx.buffer().set(Payload::None),
         }
-        if ioctx.descriptors.capacity() * DESCRIPTOR_LEN > PAGE_SIZE {
-            ioctx.descriptors = KVVec::new();
-        }
-        let _ = self.idle.quick_push(ioctx, reserves_first());
+        self.push(ioctx);
     }
 
-    pub(crate) fn free_idle_requests(&mut self) {
-        self.idle.clear();
+    #[inline(always)]
+    fn push(&mut self, mut ioctx: Ioctx) {
+        ioctx.inflight.end();
+        if ioctx.descriptors.capacity() > PAGE_SIZE / DESCRIPTOR_LEN {
+            ioctx.descriptors = KVVec::new();
+        }
+        // The vector had room for all of them.
+        let _ = self.0.push_within_capacity(ioctx);
+    }
+
+    /// Frees what the free commands keep for their next use.
+    pub(crate) fn trim(&mut self) {
+        for ioctx in &mut self.0 {
+            (ioctx.descriptors, ioctx.range) = (KVVec::new(), RangeLock::new());
+        }
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     },
     srpt::{
         device::Devices,
-        nexus::Trim,
+        nexus::Chore,
         shared::Shared, //
     }, //
 };
@@ -58,7 +58,7 @@ impl Reclaim {
         let trim = OwnedDelayedWork::new(move || {
             context.for_each_port(|port| {
                 for channel in &port.lock().channels {
-                    channel.as_arc_borrow().trim(Trim::All);
+                    channel.as_arc_borrow().trim(Chore::TrimAll);
                 }
             })
         })?;

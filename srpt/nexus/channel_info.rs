@@ -23,10 +23,7 @@ use kernel::{
 
 use crate::{
     bindings::{
-        kext::{
-            net::Net,
-            once::Once, //
-        },
+        kext::net::Net,
         lio::Tpg,
         rdma::WcStatus, //
     },
@@ -40,6 +37,7 @@ use crate::{
         shared::Shared,
         stats::{
             AclStats,
+            ByteCounts,
             Count,
             InflightTable,
             MemCharge, //
@@ -135,31 +133,34 @@ pub(crate) struct Identity {
 #[derive(Default)]
 pub(crate) struct Counters {
     pub(crate) commands: Count,
-    pub(crate) read_bytes: Count,
-    pub(crate) written_bytes: Count,
+    pub(crate) bytes: ByteCounts,
+    /// Responses that report anything but success.
+    pub(crate) errors: Count,
     /// Requests that were malformed, aborted or short of memory, or that the LUN failed.
     pub(crate) failures: Count,
     /// Times that work began to wait for the send queue or for memory.
     pub(crate) stalls: Count,
 }
 
-/// Which idle buffers to free.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Trim {
-    /// Those that have been idle ever since the last trim.
-    Unused = 1,
-    All = 2,
-}
-
-/// What housekeeping wants done about an initiator.
+/// What housekeeping and the shrinker ask of `io_work`, which alone may touch the queue.
 #[derive(Clone, Copy)]
-pub(crate) enum Check {
-    Ping = 1,
-    Probe = 2,
+pub(crate) enum Chore {
+    /// Free the buffers that have been idle ever since the last trim.
+    TrimUnused = 1,
+    TrimAll = 2,
+    Ping = 4,
+    Probe = 8,
     /// Tell the connection manager that the RTU is lost.
-    Notify = 3,
+    Notify = 16,
 }
 
+impl Chore {
+    pub(crate) fn is_in(self, chores: u32) -> bool {
+        chores & self as u32 != 0
+    }
+}
+
+/// What any thread may read of a channel, without a lock.
 pub(crate) struct ChannelInfo {
     pub(crate) id: u32,
     pub(crate) identity: Identity,
@@ -169,20 +170,16 @@ pub(crate) struct ChannelInfo {
     born: Instant<Monotonic>,
     /// A [`State`].
     state: Atomic<u32>,
-    /// A [`Trim`] for the worker to do, or zero.
-    pub(crate) trim: Atomic<u32>,
+    /// A set of [`Chore`]s.
+    chores: Atomic<u32>,
     /// Whether the worker has idle buffers for housekeeping to remind it of.
     pub(crate) has_idle_buffers: Atomic<bool>,
     /// Whether a message is known to have arrived.
     pub(crate) heard_from_peer: Atomic<bool>,
-    /// A [`Check`] for the worker to do, or zero.
-    check: Atomic<u32>,
     /// Changes with each sign of life.
     pub(crate) completions: Atomic<usize>,
     pub(crate) inflight: InflightTable,
     pub(crate) counters: Counters,
-    /// Responses that report anything but success.
-    pub(crate) errors: Atomic<u64>,
     pub(crate) credits: Atomic<u32>,
 }
 
@@ -200,14 +197,12 @@ impl ChannelInfo {
             memory: shared.channels.charge(bytes),
             born: Instant::now(),
             state: Atomic::new(State::Connecting as u32),
-            trim: Atomic::new(0),
+            chores: Atomic::new(0),
             has_idle_buffers: Atomic::new(false),
             heard_from_peer: Atomic::new(false),
-            check: Atomic::new(0),
             completions: Atomic::new(0),
             inflight: InflightTable::new()?,
             counters: Counters::default(),
-            errors: Atomic::new(0),
             credits: Atomic::new(credits),
         })
     }
@@ -221,7 +216,7 @@ impl ChannelInfo {
     /// The same as comparing [`ChannelInfo::state`], but it orders nothing.
     #[inline(always)]
     pub(crate) fn is(&self, state: State) -> bool {
-        self.state.read_once() == state as u32
+        self.state.load(Relaxed) == state as u32
     }
 
     #[inline]
@@ -241,42 +236,35 @@ impl ChannelInfo {
         false
     }
 
-    pub(crate) fn has_heard_from_peer(&self) -> bool {
-        self.heard_from_peer.load(Relaxed)
-    }
-
-    /// Asks housekeeping for a [`Trim::Unused`].
+    /// Asks housekeeping for a [`Chore::TrimUnused`].
     #[inline]
     pub(crate) fn note_idle_buffers(&self) {
-        if !self.has_idle_buffers.read_once() {
+        if !self.has_idle_buffers.load(Relaxed) {
             self.has_idle_buffers.store(true, Relaxed);
             self.shared.schedule_housekeeping();
         }
     }
 
-    #[inline]
-    pub(crate) fn take_trim(&self) -> Option<Trim> {
-        match self.trim.read_once() {
-            0 => None,
-            _ if self.trim.xchg(0, Full) == Trim::All as u32 => Some(Trim::All),
-            _ => Some(Trim::Unused),
+    /// The caller then queues `io_work`.
+    pub(crate) fn ask_for(&self, chore: Chore) {
+        let mut old = 0;
+        while let Err(now) = self.chores.cmpxchg(old, old | chore as u32, Full) {
+            old = now;
         }
     }
 
-    pub(crate) fn ask_for(&self, check: Check) {
-        self.check.store(check as u32, Relaxed);
-    }
-
-    pub(crate) fn has_check(&self) -> bool {
-        self.check.read_once() != 0
+    /// Whether `io_work` has yet to do a ping or a probe.
+    pub(crate) fn owes_keep_alive(&self) -> bool {
+        let chores = self.chores.load(Relaxed);
+        Chore::Ping.is_in(chores) || Chore::Probe.is_in(chores)
     }
 
     #[inline]
-    pub(crate) fn take_check(&self) -> Option<Check> {
-        let raw = self.has_check().then(|| self.check.xchg(0, Full))?;
-        [Check::Ping, Check::Probe, Check::Notify]
-            .into_iter()
-            .find(|&check| check as u32 == raw)
+    pub(crate) fn take_chores(&self) -> u32 {
+        match self.chores.load(Relaxed) {
+            0 => 0,
+            _ => self.chores.xchg(0, Full),
+        }
     }
 
     /// Its path, and its own number.

@@ -8,10 +8,9 @@ mod fence;
 pub(crate) use self::{
     channel_info::{
         ChannelInfo,
-        Check,
+        Chore,
         CloseReason,
-        Identity,
-        Trim, //
+        Identity, //
     },
     fence::{
         Fence,

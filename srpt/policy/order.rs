@@ -17,13 +17,29 @@ pub(crate) enum Class {
     Management,
 }
 
-/// How far a request has come.
+/// Where a command is, like `enum srpt_command_state`. The first three are those of the wait list.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Stage {
-    NeedsMemory,
-    Fetching,
-    /// It has all that LIO needs.
-    Complete,
+pub(crate) enum CmdState {
+    NeedBuffer = 1,
+    /// RDMA READs of its data or its descriptors are under way.
+    NeedData,
+    /// It has all that LIO needs, and waits for earlier commands or for writes of other channels.
+    NeedTurn,
+    /// LIO is checking it, or answers it itself.
+    Submitted,
+    /// It waits for a thread of the backend pool.
+    NeedThread,
+    /// Its backend has it.
+    Executing,
+    /// It waits for room in the send queue.
+    Responding,
+}
+
+impl CmdState {
+    /// Their names in debugfs and the log, by their values.
+    pub(crate) const NAMES: [&str; 8] = [
+        "none", "memory", "fetch", "order", "lio", "thread", "backend", "response",
+    ];
 }
 
 /// A request that LIO has not seen.
@@ -31,7 +47,7 @@ pub(crate) enum Stage {
 pub(crate) struct Place {
     pub(crate) lun: u64,
     pub(crate) class: Class,
-    pub(crate) stage: Stage,
+    pub(crate) state: CmdState,
 }
 
 impl Place {
@@ -41,7 +57,7 @@ impl Place {
     /// holds memory while it waits for one that lacks it.
     pub(crate) fn may_take_memory(self, mut earlier: impl Iterator<Item = Self>) -> bool {
         self.class == Class::HeadOfQueue
-            || !earlier.any(|other| other.lun == self.lun && other.stage == Stage::NeedsMemory)
+            || !earlier.any(|other| other.lun == self.lun && other.state == CmdState::NeedBuffer)
     }
 
     /// Whether this may go to LIO, with `earlier` still waiting.
@@ -54,7 +70,7 @@ impl Place {
             (_, Class::Management) => true,
             // It ends the commands that wait, which may be for long. But once it is answered, the
             // initiator may take back the memory that a fetch is reading.
-            (Class::Management, _) => earlier.stage == Stage::Fetching,
+            (Class::Management, _) => earlier.state == CmdState::NeedData,
             (Class::Ordered | Class::InTurn, _) => true,
             (Class::Simple, class) => matches!(class, Class::Ordered | Class::HeadOfQueue),
             (Class::HeadOfQueue, _) => false,

@@ -7,7 +7,10 @@
 use kernel::{
     prelude::*,
     sync::{
-        atomic::Atomic,
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         new_mutex,
         Arc,
         Mutex, //
@@ -15,10 +18,7 @@ use kernel::{
 };
 
 use crate::bindings::{
-    kext::{
-        memory::reserves_first,
-        once::Once, //
-    },
+    kext::memory::reserves_first,
     lio::Tpg, //
 };
 
@@ -31,12 +31,12 @@ pub(crate) struct Count(Atomic<u64>);
 impl Count {
     #[inline(always)]
     pub(crate) fn get(&self) -> u64 {
-        self.0.read_once()
+        self.0.load(Relaxed)
     }
 
     #[inline(always)]
     pub(crate) fn add(&self, amount: u64) {
-        self.0.write_once(self.get().wrapping_add(amount));
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
     }
 }
 
@@ -46,11 +46,24 @@ impl Default for Count {
     }
 }
 
+/// The data of commands that have succeeded.
+#[derive(Default)]
+pub(crate) struct ByteCounts {
+    pub(crate) read: Count,
+    pub(crate) written: Count,
+}
+
+impl ByteCounts {
+    #[inline(always)]
+    pub(crate) fn add(&self, is_read: bool, bytes: u32) {
+        if is_read { &self.read } else { &self.written }.add(bytes.into());
+    }
+}
+
 /// The figures of commands that have ended.
 #[derive(Default)]
 pub(crate) struct IoStats {
-    pub(crate) read_bytes: Count,
-    pub(crate) written_bytes: Count,
+    pub(crate) bytes: ByteCounts,
     pub(crate) failures: Count,
     pub(crate) micros: Count,
     pub(crate) buckets: [Count; BUCKETS],
@@ -68,8 +81,8 @@ impl IoStats {
 
     fn counts(&self) -> impl Iterator<Item = &Count> {
         let sums = [
-            &self.read_bytes,
-            &self.written_bytes,
+            &self.bytes.read,
+            &self.bytes.written,
             &self.failures,
             &self.micros,
         ];
@@ -165,7 +178,7 @@ impl ChannelStats {
 
     /// The sheet of `lun`. Only a LUN that `is_mapped` gets one, and only if memory allows.
     #[inline(always)]
-    pub(crate) fn stats(&mut self, lun: u64, is_mapped: impl FnOnce() -> bool) -> Option<&IoStats> {
+    pub(crate) fn of(&mut self, lun: u64, is_mapped: impl FnOnce() -> bool) -> Option<&IoStats> {
         if self.luns.get(self.last).is_none_or(|last| last.0 != lun) {
             self.select(lun, is_mapped)?;
         }

@@ -10,13 +10,12 @@ pub(crate) use self::{
     inflight::{
         InflightSlot,
         InflightTable,
-        Leg,
-        SlotSet,
         STUCK_SECONDS, //
     },
     lun::{
         AclStats,
         AclStatsMap,
+        ByteCounts,
         ChannelStats,
         Count,
         IoStats, //

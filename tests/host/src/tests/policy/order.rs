@@ -8,7 +8,7 @@ use super::{GIB, KIB, MIB};
 use crate::{
     policy::{
         memory::{Grant, SizeClass, Usage, CHANNEL_BYTES, LUN_BYTES},
-        order::{Class, Place, Stage},
+        order::{Class, CmdState, Place},
     },
     tests::{for_all, pick},
 };
@@ -60,7 +60,7 @@ struct Channel {
 impl Channel {
     fn bytes(&self, select: impl Fn(&Request) -> bool) -> usize {
         let all = self.pending.iter().chain(&self.in_lio);
-        all.filter(|request| request.place.stage != Stage::NeedsMemory && select(request))
+        all.filter(|request| request.place.state != CmdState::NeedBuffer && select(request))
             .map(|request| request.capacity)
             .sum()
     }
@@ -70,11 +70,11 @@ impl Channel {
     }
 
     fn arrive(&mut self, lun: u64, class: Class, len: usize, needs_fetch: bool) -> usize {
-        let (id, stage) = (self.arrivals, Stage::NeedsMemory);
+        let (id, state) = (self.arrivals, CmdState::NeedBuffer);
         self.arrivals += 1;
         self.pending.push(Request {
             id,
-            place: Place { lun, class, stage },
+            place: Place { lun, class, state },
             capacity: SizeClass::of(len, PAGE).capacity * usize::from(len > 0),
             needs_fetch: needs_fetch && len > 0,
         });
@@ -112,10 +112,10 @@ impl Channel {
     }
 
     fn advance(&mut self, index: usize) {
-        if self.pending[index].place.stage == Stage::NeedsMemory {
-            self.pending[index].place.stage = match self.grant(index) {
-                Grant::Allocate if self.pending[index].needs_fetch => Stage::Fetching,
-                Grant::Allocate => Stage::Complete,
+        if self.pending[index].place.state == CmdState::NeedBuffer {
+            self.pending[index].place.state = match self.grant(index) {
+                Grant::Allocate if self.pending[index].needs_fetch => CmdState::NeedData,
+                Grant::Allocate => CmdState::NeedTurn,
                 Grant::Wait => return,
                 Grant::Refuse => {
                     self.pending.remove(index);
@@ -126,7 +126,7 @@ impl Channel {
             };
         }
         let place = self.pending[index].place;
-        if place.stage == Stage::Complete && place.may_submit(self.earlier(index)) {
+        if place.state == CmdState::NeedTurn && place.may_submit(self.earlier(index)) {
             let request = self.pending.remove(index);
             if place.class == Class::Management {
                 self.manage(&request);
@@ -142,7 +142,7 @@ impl Channel {
         self.pending.retain(|other| {
             let is_earlier = other.is_before(request);
             assert!(
-                !is_earlier || other.place.stage != Stage::Fetching,
+                !is_earlier || other.place.state != CmdState::NeedData,
                 "task management while {other:?} reads the initiator's memory"
             );
             !is_earlier || other.id % 4 < request.id % 4
@@ -164,11 +164,11 @@ impl Channel {
 
     /// Completes some fetch, and returns whether there was one.
     fn end_a_fetch(&mut self, rng: &mut Rng) -> bool {
-        let is_fetching = |request: &Request| request.place.stage == Stage::Fetching;
+        let is_fetching = |request: &Request| request.place.state == CmdState::NeedData;
         let Some(index) = choose(rng, &self.pending, is_fetching) else {
             return false;
         };
-        self.pending[index].place.stage = Stage::Complete;
+        self.pending[index].place.state = CmdState::NeedTurn;
         self.needs_review = true;
         self.advance(index);
         self.review();
@@ -294,7 +294,7 @@ fn a_stuck_lun_holds_up_no_other() {
             // Whatever waits has something of its own LUN to wait for.
             for request in &channel.pending {
                 let fetches = channel.pending.iter();
-                let fetches = fetches.filter(|other| other.place.stage == Stage::Fetching);
+                let fetches = fetches.filter(|other| other.place.state == CmdState::NeedData);
                 let mut moving = fetches.chain(&channel.in_lio);
                 assert!(moving.any(|other| other.place.lun == request.place.lun));
             }
@@ -319,12 +319,12 @@ fn a_request_waits_only_for_what_its_class_demands() {
                     let mut others = channel.pending.iter();
                     others.any(|other| other.is_before(request) && select(other.place))
                 };
-                let (kind, has_cause) = match (request.place.class, request.place.stage) {
-                    (Class::Management, _) => (0, follows(|it| it.stage == Stage::Fetching)),
-                    (Class::HeadOfQueue, Stage::Complete) => {
+                let (kind, has_cause) = match (request.place.class, request.place.state) {
+                    (Class::Management, _) => (0, follows(|it| it.state == CmdState::NeedData)),
+                    (Class::HeadOfQueue, CmdState::NeedTurn) => {
                         (1, follows(|it| it.class == Class::Management))
                     }
-                    (Class::Simple, Stage::Complete) => {
+                    (Class::Simple, CmdState::NeedTurn) => {
                         (2, follows(|it| it.class != Class::Simple))
                     }
                     _ => continue,
