@@ -65,7 +65,7 @@ use crate::bindings::{
 };
 
 /// About what a channel takes besides its receive buffers.
-const CHANNEL_BYTES: usize = 256 << 10;
+const CHANNEL_BYTES: usize = 448 << 10;
 
 /// The ACL that a login gets.
 struct Acl {

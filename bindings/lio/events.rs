@@ -116,7 +116,7 @@ impl EventList {
     pub(super) fn new(report: impl Fn(SessionEvent) + Send + Sync + 'static) -> Result<Self> {
         // INVARIANT: It is empty.
         Ok(Self {
-            head: Atomic::new(ARMED),
+            head: Atomic::new(POLLING),
             report: KBox::new(report, GFP_KERNEL)?,
         })
     }

@@ -164,7 +164,7 @@ impl<T, B> ExecutableCmd<T, B> {
 
     /// Enters the backend, unless the command has been aborted. This may block for ever. Returns
     /// whether the backend has taken the command, which for a reservation means that it has succeeded.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run(self) -> bool {
         let Some(execution) = self.execution().filter(|_| !self.is_aborted()) else {
             return false;

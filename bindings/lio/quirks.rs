@@ -51,6 +51,8 @@ pub(super) struct Prepared {
     cmd: *mut raw::se_cmd,
     backend: DeviceId,
     opcode: u8,
+    /// Whether it is a READ or a WRITE of an emulated disk.
+    is_plain_io: bool,
 }
 
 /// One field of a prepared command's `se_cmd`, to read or assign at once. There is never a reference
@@ -78,12 +80,20 @@ impl Prepared {
     #[inline]
     pub(super) unsafe fn new(cmd: *mut raw::se_cmd) -> Self {
         // SAFETY: `target_submit_prep()` has set `se_dev` and `t_task_cdb`.
-        let (backend, opcode) = unsafe { (DeviceId::of((*cmd).se_dev), *(*cmd).t_task_cdb) };
+        let (backend, opcode, flags) = unsafe {
+            (
+                DeviceId::of((*cmd).se_dev),
+                *(*cmd).t_task_cdb,
+                (*cmd).se_cmd_flags,
+            )
+        };
+        let kind = flags & (raw::SCF_SCSI_DATA_CDB | raw::SCF_COMPARE_AND_WRITE);
         // INVARIANT: The caller guarantees them for `cmd`, and `backend` is its `se_dev`.
         Self {
             cmd,
             backend,
             opcode,
+            is_plain_io: kind == raw::SCF_SCSI_DATA_CDB && !backend.passes_through,
         }
     }
 
@@ -184,14 +194,22 @@ impl Prepared {
         }
 
         // `sbc_get_size()`, emulated disks: the product of a 32-bit count of blocks can wrap.
-        if cdb::long_count(self.cdb())
-            .checked_mul(device!(self.dev_attrib.block_size))
-            .is_none()
+        let count = cdb::long_count(self.cdb());
+        if count > 0
+            && count
+                .checked_mul(device!(self.dev_attrib.block_size))
+                .is_none()
         {
             return Err(raw::TCM_INVALID_CDB_FIELD);
         }
         match device!(self.dev_attrib.pi_prot_type) {
-            raw::TARGET_DIF_TYPE0_PROT => Ok(()),
+            raw::TARGET_DIF_TYPE0_PROT => {
+                // Spares `transport_free_pages()` a walk over an empty list.
+                if se_cmd!(self.prot_op) == raw::TARGET_PROT_NORMAL {
+                    se_cmd!(self.se_cmd_flags) |= raw::SCF_PASSTHROUGH_PROT_SG_TO_MEM_NOALLOC;
+                }
+                Ok(())
+            }
             kind => self.check_protected(kind, len),
         }
     }
@@ -318,14 +336,7 @@ impl Prepared {
         }
         // SAFETY: A contiguous list has one entry.
         let offset = unsafe { (*list.first).offset };
-        self.is_plain_io() && offset & device!(self.dev_attrib.hw_block_size).wrapping_sub(1) == 0
-    }
-
-    #[inline]
-    fn is_plain_io(&self) -> bool {
-        let kind =
-            se_cmd!(self.se_cmd_flags) & (raw::SCF_SCSI_DATA_CDB | raw::SCF_COMPARE_AND_WRITE);
-        kind == raw::SCF_SCSI_DATA_CDB && !self.backend.passes_through
+        self.is_plain_io && offset & device!(self.dev_attrib.hw_block_size).wrapping_sub(1) == 0
     }
 
     /// Gives LIO `list`, and clears what the command may show or use of it without having filled it.
@@ -336,7 +347,7 @@ impl Prepared {
     /// until the command is released.
     #[inline(always)]
     pub(super) unsafe fn set_list(&mut self, list: SgList) {
-        if !self.is_plain_io() && list.entries > 0 {
+        if !self.is_plain_io && list.entries > 0 {
             // SAFETY: The caller's guarantees and this condition are what `zero_pages` requires.
             unsafe { self.zero_pages(list) }
         }
@@ -379,7 +390,7 @@ impl Prepared {
     /// Before the command is submitted, the caller stores the result in its [`Header::execution`].
     ///
     /// [`Header::execution`]: super::header::Header::execution
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn intercept(&mut self) -> Option<Execute> {
         let is_from_memory = !self.has(raw::SCF_SCSI_DATA_CDB)
             && (self.opcode == cdb::REPORT_LUNS
@@ -399,7 +410,7 @@ impl Prepared {
     /// How the command is executed, and what has to be corrected in its answer.
     #[inline(always)]
     pub(super) fn classify(&self, is_read_only_member: bool) -> (Kind, Fixup) {
-        match self.is_plain_io() {
+        match self.is_plain_io {
             true => (Kind::Plain, Fixup::None),
             false => self.classify_other(is_read_only_member),
         }

@@ -247,6 +247,7 @@ impl<T, B> Session<T, B> {
         self.outstanding
     }
 
+    #[inline]
     pub(crate) fn is_idle(&self) -> bool {
         self.outstanding == 0
     }
@@ -254,6 +255,9 @@ impl<T, B> Session<T, B> {
     /// The oldest delivery. Until the next [`Session::arm`], none is reported.
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Option<CmdEvent<T, B>> {
+        if self.is_idle() {
+            return None;
+        }
         if self.taken.is_empty() {
             // INVARIANT: The links come from the inbox.
             self.taken = self.events.take();
@@ -274,10 +278,11 @@ impl<T, B> Session<T, B> {
         Some(CmdEvent::Released(unsafe { SeCmd::from_raw(header) }))
     }
 
-    /// Asks for a [`SessionEvent::Cmd`]. False if there is one to take already.
+    /// Asks for a [`SessionEvent::Cmd`] for the commands that have been submitted so far. False if there
+    /// is one to take already.
     #[inline]
     pub(crate) fn arm(&mut self) -> bool {
-        self.taken.is_empty() && self.events.arm()
+        self.is_idle() || self.taken.is_empty() && self.events.arm()
     }
 }
 

@@ -230,11 +230,16 @@ impl<T> QueuePair<T> {
 /// Posting and polling.
 impl<T> QueuePair<T> {
     /// Posts the receive buffers that are due, and then the work requests that are staged.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn flush(&mut self) -> Result {
-        if self.state == State::Failed {
-            return Err(EIO);
+        match self.state {
+            State::Failed => Err(EIO),
+            _ if self.receive.is_flushed() && self.send.is_flushed() => Ok(()),
+            _ => self.post(),
         }
+    }
+
+    fn post(&mut self) -> Result {
         // SAFETY: By the invariants, and `drop` destroys the queue pair or calls both `leak`s.
         let result = unsafe {
             self.receive
@@ -344,10 +349,11 @@ impl<T> QueuePair<T> {
     /// Lets the send queue stage a work request, unless the queue pair has failed.
     #[inline]
     fn prepare(&mut self) -> Result {
-        if self.send.needs_flush() || self.state == State::Failed {
-            self.flush()?;
+        match self.state {
+            State::Failed => Err(EIO),
+            _ if self.send.needs_flush() => self.post(),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Whether [`QueuePair::begin`] would succeed.

@@ -123,10 +123,16 @@ impl ReceiveQueue {
     }
 
     /// Takes over `index`.
-    #[inline]
+    #[inline(always)]
     fn vacate(&mut self, index: u32) {
         // INVARIANT: Each caller gives up an index of our ring.
         let _ = self.vacant.push_within_capacity(index);
+    }
+
+    /// Whether too few buffers are vacant for [`ReceiveQueue::flush`] to post them.
+    #[inline]
+    pub(super) fn is_flushed(&self) -> bool {
+        self.vacant.len() <= self.spare
     }
 
     /// Posts the vacant buffers, if there are enough of them.
@@ -137,7 +143,7 @@ impl ReceiveQueue {
     /// destroyed or [`ReceiveQueue::leak`] is called.
     #[inline]
     pub(super) unsafe fn flush(&mut self, qp: *mut raw::ib_qp) -> Result {
-        if self.vacant.len() <= self.spare {
+        if self.is_flushed() {
             return Ok(());
         }
         let post = |chain| {

@@ -160,6 +160,11 @@ impl<T> SendQueue<T> {
         self.chain.is_full()
     }
 
+    #[inline]
+    pub(super) fn is_flushed(&self) -> bool {
+        self.chain.is_empty()
+    }
+
     pub(super) fn is_starved(&self) -> bool {
         self.bounce_maps
             .as_ref()

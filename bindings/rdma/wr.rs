@@ -77,7 +77,7 @@ pub(super) struct Staged {
 
 impl Staged {
     /// Starts over, with no SGE.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(&mut self, opcode: raw::ib_wr_opcode, wr_id: WrId, signal: bool) {
         let request = &mut self.request.wr;
         request.opcode = opcode;

@@ -134,6 +134,8 @@ pub(crate) fn may_have_data(sense: &[u8]) -> bool {
 
 /// Turns an eight-byte LUN into Linux's number for it, as `scsilun_to_int()` does.
 pub(crate) fn unpack_lun(lun: [u8; 8]) -> u64 {
-    let [a, b, c, d, e, f, g, h] = lun;
-    u64::from_le_bytes([b, a, d, c, f, e, h, g])
+    const LOW_BYTES: u64 = 0x00ff_00ff_00ff_00ff;
+
+    let levels = u64::from_le_bytes(lun);
+    ((levels & LOW_BYTES) << 8) | ((levels >> 8) & LOW_BYTES)
 }

@@ -147,18 +147,15 @@ impl Poller {
             };
         }
 
-        if self.info.is(State::Connecting) {
-            let may_sleep = queue!().poll_connecting()?;
-            return Ok(if may_sleep { Next::Sleep } else { Next::Again });
+        if !self.info.is(State::Live) {
+            let again = !self.info.is(State::Closing) && !queue!().poll_connecting()?;
+            return Ok(if again { Next::Again } else { Next::Sleep });
         }
         queue!().begin_poll()?;
 
         let mut permit = None;
         let mut next = Next::Again;
         for _ in 0..POLL_BUDGET {
-            if self.info.is(State::Closing) {
-                return Ok(Next::Sleep);
-            }
             let mut more = queue!().receive()?;
             // A backend may be slow without sleeping, so the burst also ends with the timer tick.
             let (start, mut burst, mut last) = (jiffies(), 0u32, None);
@@ -195,6 +192,9 @@ impl Poller {
             if !more && queue.arm() {
                 next = Next::Sleep;
                 break;
+            }
+            if self.info.is(State::Closing) {
+                return Ok(Next::Sleep);
             }
         }
         queue!().end_poll();

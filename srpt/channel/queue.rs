@@ -31,6 +31,7 @@ use super::{
 use crate::{
     bindings::{
         kext::work::OwnedDelayedWork,
+        lio::Task,
         module::{
             log::Log,
             trace, //
@@ -211,7 +212,7 @@ impl Queue {
     }
 
     /// Publishes what the poll has changed in the [`ChannelInfo`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_poll(&mut self) {
         if self.buffers.has_idle_buffers() {
             self.info.note_idle_buffers();
@@ -229,7 +230,7 @@ impl Queue {
 
     /// Arms the CQ before `io_work` calls into a backend. Returns `false` if the queue has other work;
     /// the caller must then queue `backup_work`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn arm_if_idle(&mut self) -> bool {
         self.is_armed = self.qp.backlog() == 0
             && self.wait_list.is_empty()
@@ -316,10 +317,17 @@ impl Queue {
             Request::Logout => return Err(CloseReason::Logout),
             Request::Runt => return Err(CloseReason::Runt),
         };
-        let (lun, len, direction) = (request.lun, request.data.len(), request.data.direction());
-        if direction.is_some_and(|it| self.session.is_wrong_direction(lun, request.cdb, it)) {
+        let (lun, len) = (request.lun, request.data.len());
+        let data = request.data.direction().map(|direction| (direction, len));
+        if data.is_some_and(|(it, _)| self.session.is_wrong_direction(lun, request.cdb, it)) {
             return self.reject(tag, ParseError::WrongDirection, ShortRsp::BadCommand);
         }
+        let task = Task {
+            tag,
+            lun,
+            attribute: request.attribute,
+            data,
+        };
         trace::command(self.info.id, tag, lun, request.opcode(), len);
         self.info.counters.commands.add(1);
 
@@ -328,7 +336,7 @@ impl Queue {
             _ => None,
         };
         let buffers = in_place.is_none().then_some(&mut self.buffers);
-        let Some(mut ioctx) = self.cmds.get_command(tag, &request, buffers, self.now) else {
+        let Some(mut ioctx) = self.cmds.get_command(task, &request, buffers, self.now) else {
             self.qp.release_message();
             self.respond_busy(tag)?;
             return Ok(Step::Done);
@@ -374,7 +382,7 @@ impl Queue {
                     None => continue,
                 }
             }
-            if data_in_len(&ioctx).is_none() {
+            if data_in_len(&ioctx) == 0 {
                 let is_plain = ioctx.is_plain_success();
                 if !is_plain {
                     if let CmdKind::Aborted(_) = ioctx.kind {

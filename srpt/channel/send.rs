@@ -78,7 +78,10 @@ impl SendWork {
                 return Some((Op::Read, buffer.take()?, ioctx.table_len()))
             }
             Self::ReadData(ioctx) => (Op::Read, ioctx.len(), ioctx),
-            Self::Respond(ioctx) => (Op::Write, data_in_len(ioctx)?, ioctx),
+            Self::Respond(ioctx) => match data_in_len(ioctx) {
+                0 => return None,
+                len => (Op::Write, len, ioctx),
+            },
             Self::Short(..) => return None,
         };
         Some((op, ioctx.buffer().take_pages()?, len))

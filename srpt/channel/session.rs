@@ -242,11 +242,12 @@ impl ChannelSession {
     /// Notes which device a command may change, before it can reach its backend.
     #[inline]
     pub(super) fn track_write(&mut self, cmd: &ExecutableCmd) {
-        if let Some(Some(entry)) = self.submitted.get_mut(cmd.index as usize) {
-            let backend = cmd.backend();
-            entry.dirty_device = cmd
-                .access()
-                .dirty_device(backend.id as u64, backend.passes_through);
+        let backend = cmd.backend();
+        let device = cmd
+            .access()
+            .dirty_device(backend.id as u64, backend.passes_through);
+        if let (Some(_), Some(Some(entry))) = (device, self.submitted.get_mut(cmd.index as usize)) {
+            entry.dirty_device = device;
         }
     }
 
@@ -299,9 +300,8 @@ impl ChannelSession {
             return;
         }
         let (is_read, bytes) = match data_in_len(ioctx) {
-            Some(len) => (true, len),
-            None if ioctx.is_write() && ioctx.status() == scsi::GOOD => (false, ioctx.len()),
-            None => (false, 0),
+            0 if ioctx.is_write() && ioctx.status() == scsi::GOOD => (false, ioctx.len()),
+            len => (true, len),
         };
         let lun = ioctx.task.lun;
         self.info.counters.bytes.add(is_read, bytes);

@@ -257,17 +257,16 @@ impl BufferPool {
                 return self.uncharge(capacity);
             }
         }
-        let class = self
-            .classes
-            .get_mut(SizeClass::of(capacity, PAGE_SIZE).index);
-        let is_kept = class.is_some_and(|Class { idle, .. }| {
-            (idle.len() < idle.capacity() || idle.reserve(1, reserves_first()).is_ok())
-                && idle.push_within_capacity(buffer).is_ok()
-        });
-        match is_kept {
-            true => self.idle = self.idle.wrapping_add(1),
-            false => self.uncharge(capacity),
+        let index = SizeClass::of(capacity, PAGE_SIZE).index;
+        let Some(Class { idle, .. }) = self.classes.get_mut(index) else {
+            return self.uncharge(capacity);
+        };
+        if let Err(full) = idle.push_within_capacity(buffer) {
+            if idle.push(full.0, reserves_first()).is_err() {
+                return self.uncharge(capacity);
+            }
         }
+        self.idle = self.idle.wrapping_add(1);
     }
 
     /// Frees the buffers that have been idle ever since the last trim. Returns their bytes.

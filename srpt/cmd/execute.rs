@@ -51,9 +51,12 @@ pub(crate) fn execute_cmd(cmd: ExecutableCmd) {
     let is_plain = match cmd.block.operation {
         _ if backend.passes_through => false,
         Operation::Other => cmd.access() != Access::Reserve && cmd.binding.allows(backend),
-        Operation::Write if cmd.range.is_queued() => cmd.range.backstore().is_some_and(|it| {
-            it.is(backend) && WritePlan::is_plain_write(it, cmd.block.fua, || cmd.has_write_cache())
-        }),
+        Operation::Write if cmd.range.is_queued() => match cmd.range.backstore() {
+            Some(it) if it.is(backend) => {
+                WritePlan::is_plain_write(it, cmd.block.fua, || cmd.has_write_cache())
+            }
+            _ => false,
+        },
         _ => false,
     };
     match is_plain {

@@ -158,15 +158,14 @@ pub(crate) fn srp_response(command: &Ioctx) -> Response<'_> {
     }
 }
 
-/// How many bytes a finished command has for the initiator, if any. That can be fewer than its
+/// How many bytes a command that LIO has released has for the initiator. That can be fewer than its
 /// buffer holds, and the rest must not leave the target.
 #[inline]
-pub(crate) fn data_in_len(command: &Ioctx) -> Option<u32> {
-    match command.outcome() {
-        Outcome::DataIn(len) if !command.is_write() => Some(len.min(command.len())),
-        _ => None,
+pub(crate) fn data_in_len(ioctx: &Ioctx) -> u32 {
+    match (ioctx.outcome(), ioctx.task.data) {
+        (Outcome::DataIn(len), Some((Direction::In, room))) => len.min(room),
+        _ => 0,
     }
-    .filter(|&len| len > 0)
 }
 
 /// The capacity of the buffer that a request has from the pool.

@@ -93,22 +93,13 @@ impl CmdPool {
     #[inline(always)]
     pub(crate) fn get_command(
         &mut self,
-        tag: Tag,
+        task: Task,
         request: &Command<'_>,
         buffers: Option<&mut BufferPool>,
         now: u64,
     ) -> Option<Ioctx> {
-        let direction = request.data.direction();
-        let task = Task {
-            tag,
-            lun: request.lun,
-            attribute: request.attribute,
-            data: direction.map(|direction| (direction, request.data.len())),
-        };
-        let kind = CmdKind::Scsi(Access::of(
-            request.opcode(),
-            direction == Some(Direction::Out),
-        ));
+        let has_data_out = matches!(task.data, Some((Direction::Out, _)));
+        let kind = CmdKind::Scsi(Access::of(request.opcode(), has_data_out));
         let mut ioctx = self.get(task, kind, BlockCommand::parse(request.cdb), now)?;
         ioctx.set_cdb(request.cdb);
 

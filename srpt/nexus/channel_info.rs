@@ -237,7 +237,7 @@ impl ChannelInfo {
     }
 
     /// Asks housekeeping for a [`Chore::TrimUnused`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn note_idle_buffers(&self) {
         if !self.has_idle_buffers.load(Relaxed) {
             self.has_idle_buffers.store(true, Relaxed);

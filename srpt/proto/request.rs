@@ -4,7 +4,9 @@
 
 use zerocopy::{
     byteorder::big_endian::U32,
-    FromBytes, //
+    FromBytes,
+    Immutable,
+    KnownLayout, //
 };
 
 use super::{
@@ -40,6 +42,7 @@ const FORMAT_IMMEDIATE: u8 = 3;
 /// An IU from the initiator.
 #[allow(clippy::enum_variant_names)]
 #[derive(Debug, Eq, PartialEq)]
+#[repr(u8)]
 pub(crate) enum Request<'a> {
     Command(Tag, Command<'a>),
     TaskManagement(Tag, TaskManagement),
@@ -63,6 +66,7 @@ pub(crate) struct Command<'a> {
 
 /// Where a command's data is. A buffer of no bytes is [`Data::None`].
 #[derive(Debug, Eq, PartialEq)]
+#[repr(u8)]
 pub(crate) enum Data<'a> {
     None,
     /// Data-out, in the request itself at `offset`.
@@ -80,6 +84,7 @@ pub(crate) enum Data<'a> {
 
 /// Where a command's descriptors are.
 #[derive(Debug, Eq, PartialEq)]
+#[repr(u8)]
 pub(crate) enum Table<'a> {
     /// In the request. They have passed [`check_table`].
     Inline(&'a [u8]),
@@ -99,7 +104,7 @@ impl<'a> Request<'a> {
     /// Reads the bytes of one IU. `immediate_offset` is what the login agreed on.
     #[inline(always)]
     pub(crate) fn parse(iu: &'a [u8], immediate_offset: Option<u16>) -> Self {
-        let Ok((header, _)) = wire::Header::read_from_prefix(iu) else {
+        let Ok((header, _)) = wire::Header::ref_from_prefix(iu) else {
             return Self::Runt;
         };
         let tag = Tag::from_ne_bytes(header.tag);
@@ -121,8 +126,8 @@ impl<'a> Request<'a> {
 
 /// Splits a `T` off the front of `bytes`.
 #[inline]
-fn take<T: FromBytes>(bytes: &[u8]) -> Result<(T, &[u8]), ParseError> {
-    T::read_from_prefix(bytes).map_err(|_| ParseError::Truncated)
+fn take<T: FromBytes + Immutable + KnownLayout>(bytes: &[u8]) -> Result<(&T, &[u8]), ParseError> {
+    T::ref_from_prefix(bytes).map_err(|_| ParseError::Truncated)
 }
 
 impl TaskManagement {
@@ -238,7 +243,7 @@ impl<'a> Data<'a> {
                 let (buf, list) = take::<wire::IndirectBuf>(rest)?;
                 match buf.total_len.get() {
                     0 => return Ok(Self::None),
-                    len => (len, Table::parse(&buf, list, listed)?),
+                    len => (len, Table::parse(buf, list, listed)?),
                 }
             }
             _ => return Err(ParseError::UnknownFormat(format)),

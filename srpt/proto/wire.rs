@@ -33,7 +33,7 @@ pub(super) const BUFFER_FORMATS: u16 = 0x0006;
 pub(crate) type Tag = u64;
 
 /// What every IU starts with.
-#[derive(FromBytes)]
+#[derive(FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub(super) struct Header {
     pub(super) opcode: u8,
@@ -101,7 +101,7 @@ pub(crate) struct LoginRej {
 }
 
 /// `SRP_TSK_MGMT`.
-#[derive(FromBytes)]
+#[derive(FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub(super) struct TskMgmt {
     _header: Header,
@@ -115,7 +115,7 @@ pub(super) struct TskMgmt {
 }
 
 /// `SRP_CMD` up to its CDB.
-#[derive(FromBytes)]
+#[derive(FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub(super) struct Cmd {
     _opcode: u8,
@@ -144,7 +144,7 @@ pub(super) struct DirectBuf {
 }
 
 /// An indirect data buffer descriptor, up to its partial list.
-#[derive(FromBytes)]
+#[derive(FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub(super) struct IndirectBuf {
     pub(super) table: DirectBuf,
