@@ -12,7 +12,6 @@ use kernel::{
     error::from_err_ptr,
     prelude::*,
     str::{
-        BStr,
         CString, //
     },
     sync::{
@@ -232,7 +231,7 @@ mod tests {
     fn a_name_keeps_its_slash() -> Result {
         let name = |len| {
             let stem = KVec::from_elem(b'x', len - 1, GFP_KERNEL)?;
-            CString::try_from_fmt(fmt!("{}/", BStr::from_bytes(&stem)))
+            CString::try_from_fmt(fmt!("{}/", kernel::str::BStr::from_bytes(&stem)))
         };
         let longest = raw::TRANSPORT_IQN_LEN as usize - 1;
         assert!(is_dynamic(&name(longest)?));
