@@ -45,8 +45,9 @@ run_checks() {
 
 # expect STATUS PATTERN COMMAND...
 # Expects COMMAND to end with STATUS, and to print something that matches the regular expression.
+# Sets $text to that.
 expect() {
-	local status=0 text
+	local status=0
 
 	text=$("${@:3}" 2>&1) || status=$?
 	[[ $status == "$1" && $text =~ $2 ]] ||
