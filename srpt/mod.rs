@@ -2,8 +2,8 @@
 
 //! The driver.
 //!
-//! Imports point down this list: `admin`, `driver`, `login`, `device`, `channel`, `shared`,
-//! `backstore`, `usage`, `counter`, and the two that need no kernel, `policy` and `proto`.
+//! Imports point down this list: `admin`, `driver`, `login`, `device`, `channel`, `cmd`, `nexus`,
+//! `shared`, `backstore`, `stats`, and the two that need no kernel, `policy` and `proto`.
 
 #![forbid(unsafe_code)]
 #![deny(

@@ -42,9 +42,9 @@ pub(crate) struct Shared {
     pub(super) sizes: Sizes,
     /// Every receive buffer comes from here.
     pub(super) request_cache: Arc<SlabCache>,
-    /// Runs the channels.
+    /// Runs `io_work` and `backup_work`.
     pub(super) io_queue: OwnedQueue,
-    /// Follows their connections, and takes them apart.
+    /// Runs `release_work`.
     pub(super) release_queue: Arc<OwnedQueue>,
     pub(super) next_channel_id: Atomic<u32>,
     /// What the queues and receive buffers of all channels take.
@@ -78,17 +78,17 @@ impl Shared {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// Sets what a round of housekeeping does, and waits for the one that is being replaced.
-    pub(super) fn set_housekeeping(&self, round: Option<OwnedDelayedWork>) {
-        // A round takes the lock, so the old one is dropped after it.
-        let old = core::mem::replace(&mut *self.housekeeping.lock(), round);
+    /// Sets the housekeeping work, and waits for the one that it replaces.
+    pub(super) fn set_housekeeping(&self, work: Option<OwnedDelayedWork>) {
+        // The work takes the lock, so the old one is dropped after the unlock.
+        let old = core::mem::replace(&mut *self.housekeeping.lock(), work);
         drop(old);
     }
 
-    /// Makes sure that a round of housekeeping follows within its period.
+    /// Makes sure that the housekeeping work runs within its period.
     pub(super) fn schedule_housekeeping(&self) {
-        if let Some(round) = &*self.housekeeping.lock() {
-            round.schedule(msecs_to_jiffies(HOUSEKEEPING_MS));
+        if let Some(work) = &*self.housekeeping.lock() {
+            work.schedule(msecs_to_jiffies(HOUSEKEEPING_MS));
         }
     }
 }

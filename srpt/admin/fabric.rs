@@ -132,7 +132,7 @@ fn check_spelling(what: &str, text: &CStr, instead: PortId, caveat: &str) {
 }
 
 impl Target {
-    /// Its port, or the one that stands in for that.
+    /// Its port, or the placeholder for that.
     pub(super) fn port(&self) -> Result<TargetPort<'_>> {
         self.driver.devices.port_of(self.name)
     }

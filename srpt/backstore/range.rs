@@ -39,7 +39,7 @@ enum State {
     Free,
     /// The write waits on its channel, and so perhaps for its peer. Others do not wait for it.
     Held,
-    /// The same, and a later write of another task set has gone ahead. This one must not land.
+    /// Held, but a later write of another task set has gone ahead. This one must not land.
     Overtaken,
     /// The write waits for nothing but earlier ones, and the disk.
     Queued,

@@ -65,7 +65,7 @@ struct Entry {
 /// The backstores that have a LUN of this fabric, by their IDs.
 #[pin_data]
 pub(crate) struct Backstores {
-    /// Workers take this lock, so nothing waits for I/O under it.
+    /// `io_work` takes this lock, so nothing waits for I/O under it.
     #[pin]
     list: Mutex<KVVec<Entry>>,
 }

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The shared face of an RDMA channel: its life from login to release, and its work items.
+//! An RDMA channel from login to release, as `struct srpt_rdma_ch` is for `ib_srpt`.
 //!
-//! Callbacks, from any context, only change the state and queue work. The worker and its stand-by
-//! serve requests. The steward follows the connection manager, and takes the channel apart.
+//! Callbacks, from any context, only change the state and queue one of three work items. `io_work`
+//! polls the channel, and `backup_work` does while that sleeps in a backend. `release_work` acts on
+//! the events of the connection manager, and disconnects and frees a channel that is closing.
 
 use core::ops::Deref;
 
@@ -118,18 +119,18 @@ pub(crate) struct Channel {
     info: Arc<ChannelInfo>,
     pub(crate) nexus: Arc<Nexus>,
     backend_pool: Arc<BackendPool>,
-    /// Where the last completion interrupt came in. The worker runs there, whoever wakes it.
+    /// Where the last completion interrupt came in. `io_work` runs there, whoever queues it.
     cpu: WorkCpu,
     /// Takes the channel off its port's list.
     on_release: KBox<dyn Fn(&Channel) + Send + Sync>,
-    /// The connection is in one of these three, in this order.
+    /// Has the [`Queue`] from the accept until `release_work` moves it to `poller`.
     cm: Arc<CmConnection<KBox<Queue>>>,
     #[pin]
     poller: Poller,
-    /// Only the steward locks this.
+    /// What is left once `release_work`, which alone locks this, has taken the queue from `poller`.
     #[pin]
     draining: Mutex<Option<Draining>>,
-    /// Only housekeeping locks this.
+    /// Only [`Channel::tick`] locks this.
     #[pin]
     keep_alive: Mutex<KeepAlive>,
     #[pin]
@@ -182,7 +183,7 @@ impl Channel {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// Sets up all but the connection itself. Fails with `EACCES` if the channel's ACL is gone.
+    /// Creates the queue pair and the session. Fails with `EACCES` if the channel's ACL is gone.
     pub(crate) fn prepare(
         self: &Arc<Self>,
         device: &Device,
@@ -284,7 +285,7 @@ impl Channel {
         Ok(())
     }
 
-    /// Makes the worker run, or its stand-by. For any context.
+    /// Queues `io_work`, and `backup_work` if that is armed. For any context.
     #[inline]
     fn wake(self: ArcBorrow<'_, Self>) {
         let queue = &self.shared.io_queue;
@@ -307,8 +308,10 @@ impl Channel {
         self.wake();
     }
 
-    /// Cuts the channel: from here on, none of its requests enters a backend. Returns whether it
-    /// had not been cut. For any context.
+    /// Moves to [`State::Closing`], in which [`execute_cmd`] calls no backend, and queues
+    /// `release_work`. Returns `false` if the channel was closing already. For any context.
+    ///
+    /// [`execute_cmd`]: crate::srpt::cmd::execute_cmd
     pub(crate) fn close(self: ArcBorrow<'_, Self>, reason: CloseReason) -> bool {
         let first = self.advance(State::Closing);
         if first {
@@ -321,6 +324,7 @@ impl Channel {
         first
     }
 
+    /// Has `io_work` free idle buffers, if there are any.
     pub(crate) fn trim(self: ArcBorrow<'_, Self>, trim: Chore) {
         if self.has_idle_buffers.xchg(false, Full) {
             self.ask_for(trim);
@@ -328,7 +332,7 @@ impl Channel {
         }
     }
 
-    /// This channel's part of a housekeeping round.
+    /// The periodic work: trims buffers, reports stuck commands, and checks the initiator.
     pub(crate) fn tick(self: ArcBorrow<'_, Self>) {
         self.trim(Chore::TrimUnused);
         if self.identity.net.as_ref().is_some_and(Net::is_abandoned) {
@@ -358,7 +362,7 @@ impl Channel {
     }
 
     fn watch_initiator(self: ArcBorrow<'_, Self>, now: u64) {
-        // A worker that has not run says nothing about the initiator.
+        // While `io_work` has not sent the last ping or probe, silence says nothing.
         if self.owes_keep_alive() {
             return;
         }
@@ -399,8 +403,8 @@ impl Channel {
         }
     }
 
-    /// Disconnects, and releases the channel once LIO has none of its requests. Until then, each
-    /// delivery calls the steward again. So no thread waits for a backend.
+    /// Disconnects, and releases the channel once LIO has none of its commands. Until then, each
+    /// [`SessionEvent::Cmd`] queues `release_work` again. So no thread waits for a backend.
     fn release(&self) {
         let mut draining = self.draining.lock();
         if let Some(queue) = self.poller.replace(None) {
@@ -429,7 +433,7 @@ impl WorkItem<IO_WORK> for Channel {
                 .enqueue::<Arc<Self>, BACKUP_WORK>(this.clone())
         };
         let _no_io = NoIo::enter();
-        // Only a turn that ends the channel leaves the plug started, and the cut does not wait for it.
+        // Only a poll that fails leaves the plug started, and `close` must not wait for its finish.
         Plug::scope(|plug| {
             let inline = InlineCtx {
                 queue_backup: &queue_backup,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The threads that enter backends on behalf of channels, and the commands that wait for them.
+//! The threads that call backends when `io_work` cannot, and the commands that wait for them.
 
 use kernel::{
     alloc::flags::__GFP_NOWARN,
@@ -48,10 +48,10 @@ use crate::{
     }, //
 };
 
-/// A device that has a thread.
+/// The commands that wait for one device. It exists while the device has a thread.
 struct DeviceQueue {
     backend: DeviceId,
-    /// Never zero once the lock is free, so a command that waits always gets its turn.
+    /// Never zero once `BackendPool::queues` is unlocked, so a command that waits always gets its turn.
     threads: u32,
     waiting: ExecutableList,
 }
@@ -86,7 +86,7 @@ impl DeviceQueues {
         })
     }
 
-    /// The lane with the fewest threads, of those that could use another.
+    /// The queue with the fewest threads, of those that could use another.
     fn least_served(&self) -> Option<usize> {
         let queues = self.list.iter().enumerate();
         let needy =
@@ -105,11 +105,11 @@ impl DeviceQueues {
     }
 }
 
-/// How many channel workers of one CPU may be inside a backend.
+/// How many runs of `io_work` on one CPU have an [`InlinePermit`].
 #[repr(align(64))]
 struct Inline(Atomic<u32>);
 
-/// The right of a channel's worker to enter backends itself.
+/// Allows one run of `io_work` to call backends directly.
 pub(crate) struct InlinePermit<'a>(&'a Atomic<u32>);
 
 impl Drop for InlinePermit<'_> {
@@ -121,7 +121,7 @@ impl Drop for InlinePermit<'_> {
 
 #[pin_data]
 pub(crate) struct BackendPool {
-    queue: OwnedQueue,
+    workqueue: OwnedQueue,
     inline: KVVec<Inline>,
     #[pin]
     queues: Mutex<DeviceQueues>,
@@ -134,7 +134,7 @@ impl BackendPool {
             inline.push_within_capacity(Inline(Atomic::new(0)))?;
         }
         let init = try_pin_init!(Self {
-            queue: OwnedQueue::for_blocking(c"srpt_backend")?,
+            workqueue: OwnedQueue::for_blocking(c"srpt_backend")?,
             inline,
             queues <- new_mutex!(DeviceQueues { list: KVec::new(), threads: 0 }),
         });
@@ -143,10 +143,10 @@ impl BackendPool {
 
     /// Waits for the threads that have been started so far.
     pub(crate) fn flush(&self) {
-        self.queue.flush();
+        self.workqueue.flush();
     }
 
-    /// For a worker that is bound to its CPU.
+    /// Fails if [`INLINE_PER_CPU`] are out on this CPU.
     #[inline]
     pub(crate) fn inline_permit(&self) -> Option<InlinePermit<'_>> {
         let count = &self.inline.get(CpuId::current().as_u32() as usize)?.0;
@@ -197,8 +197,8 @@ impl BackendPool {
         drop(stranded);
     }
 
-    /// Starts a thread for a lane that needs one and may have it. A lane without any is closed, and
-    /// returned to be dropped after the lock.
+    /// Starts a thread for a queue that needs one and may have it. A queue without any is removed,
+    /// and returned to be dropped after the unlock.
     fn spawn_worker(
         self: &Arc<Self>,
         queues: &mut DeviceQueues,
@@ -208,7 +208,11 @@ impl BackendPool {
         if !queue.waiting.is_empty() && queues.load(index)?.may_add() {
             let (this, backend) = (self.clone(), queue.backend);
             let work = move || this.work(backend);
-            if self.queue.spawn(GFP_ATOMIC | __GFP_NOWARN, work).is_ok() {
+            if self
+                .workqueue
+                .spawn(GFP_ATOMIC | __GFP_NOWARN, work)
+                .is_ok()
+            {
                 queues.count(index, 1);
             }
         }
@@ -232,7 +236,7 @@ impl BackendPool {
         let queue = queues.list.get_mut(index)?;
         let cmd = may_stay.then(|| queue.waiting.pop()).flatten();
         if cmd.is_none() {
-            // The last thread may always stay, so nothing waits in a lane that is removed.
+            // The last thread may always stay, so nothing waits in a queue that is removed.
             let is_last = queue.threads == 1;
             queues.count(index, -1);
             if is_last {
@@ -264,7 +268,7 @@ impl BackendPool {
         drop(self.withdraw(|cmd| cmd.is_aborted()));
         let mut queues = self.queues.lock();
         for index in 0..queues.list.len() {
-            // Every lane has a thread, so none is closed.
+            // Every queue has a thread, so none is removed.
             self.spawn_worker(&mut queues, index);
         }
         queues.list.iter().any(|queue| !queue.waiting.is_empty())

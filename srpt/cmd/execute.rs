@@ -40,7 +40,8 @@ use crate::{
     }, //
 };
 
-/// Enters the backend, unless the command's channel has been cut. This may block for ever.
+/// Calls the backend, unless the command's channel is closing: dropping `cmd` then fails it. This may
+/// block for ever.
 #[inline(always)]
 pub(crate) fn execute_cmd(cmd: ExecutableCmd) {
     if cmd.info.is(State::Closing) {

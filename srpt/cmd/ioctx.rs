@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the driver keeps for one request, from its arrival until its response.
+//! What the driver keeps for one command or task management request, from its arrival until its
+//! response.
 
 use kernel::{
     page::PAGE_SIZE,
@@ -59,8 +60,8 @@ use crate::{
     }, //
 };
 
-/// A [`SrptSendIoctx`] together with its `se_cmd`, its sense data and its data buffer. Whoever has
-/// this value has the request.
+/// A [`SrptSendIoctx`] together with its `se_cmd`, its sense data and its data buffer. It moves
+/// from one owner to the next.
 pub(crate) type Ioctx = SeCmd<SrptSendIoctx, Payload>;
 /// An [`Ioctx`] while LIO has it, and waits for the driver to call the backend.
 pub(crate) type ExecutableCmd = lio::ExecutableCmd<SrptSendIoctx, Payload>;

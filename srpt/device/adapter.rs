@@ -53,7 +53,7 @@ pub(crate) struct SrptDevice {
     /// `None` while the adapter is gone.
     #[pin]
     hca: Mutex<Option<Hca>>,
-    /// Whether it only stands in for an adapter that has not been seen, with one port.
+    /// Whether it only holds the targets of one port that has not been seen.
     pub(crate) is_placeholder: bool,
     logins: Atomic<u32>,
 }
@@ -168,7 +168,7 @@ impl SrptDevice {
         }
     }
 
-    /// Spreads channels, and so their workers, over the completion vectors.
+    /// Spreads channels, and so their `io_work`, over the completion vectors.
     pub(crate) fn next_vector(&self, hca: &Hca) -> u32 {
         let vectors = hca.device.completion_vectors().min(nr_cpu_ids());
         self.logins

@@ -60,7 +60,7 @@ fn find(list: &[DeviceRef], select: impl Fn(&PortRef) -> bool) -> Option<PortRef
     find_map(list, &mut |port| select(&port).then_some(port))
 }
 
-/// The devices that are present, and those that are gone or awaited but have a target directory.
+/// The devices that are present, and those that are gone or placeholders but have a target directory.
 #[pin_data]
 pub(crate) struct Devices {
     pub(crate) shared: Arc<Shared>,
@@ -110,7 +110,7 @@ impl Devices {
         })
     }
 
-    /// The port that a new directory `name` belongs to. If there is none, one stands in for it.
+    /// The port that a new directory `name` belongs to. If there is none, a placeholder is made.
     pub(crate) fn port_for(&self, name: TargetName) -> Result<TargetPort<'_>> {
         let mut list = self.list.lock();
         let is_named = |port: &PortRef| name.names(port.lock().gid);

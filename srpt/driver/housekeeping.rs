@@ -22,16 +22,16 @@ use crate::{
     }, //
 };
 
-/// Sets up a periodic round of all channels, which runs only while there is something to watch.
+/// Sets up [`tick`], which runs every two seconds while there is a channel or other work for it.
 pub(super) fn start(driver: &Arc<Driver>) -> Result {
     let context = driver.clone();
     driver
         .shared
-        .set_housekeeping(Some(OwnedDelayedWork::new(move || round(&context))?));
+        .set_housekeeping(Some(OwnedDelayedWork::new(move || tick(&context))?));
     Ok(())
 }
 
-fn round(driver: &Driver) {
+fn tick(driver: &Driver) {
     let mut again = driver.rdma_cm.watch_namespace();
     again |= driver.devices.backend_pool.tick();
     driver.devices.for_each_port(|port| {
@@ -45,7 +45,7 @@ fn round(driver: &Driver) {
     }
 }
 
-/// Makes the channels free their idle buffers when memory runs short. Only a channel's own worker
+/// Makes the channels free their idle buffers when memory runs short. Only a channel's own `io_work`
 /// may touch those, so reclaim cannot do it itself.
 pub(super) struct Reclaim {
     shared: Arc<Shared>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What anybody may know of a channel: who it is, its state and its counters.
+//! What any thread may read of a channel without a lock: who it is, its state and its counters.
 
 use kernel::{
     fmt,
@@ -129,7 +129,7 @@ pub(crate) struct Identity {
     pub(crate) net: Option<Net>,
 }
 
-/// A channel's statistics. Whoever has its requests writes them.
+/// A channel's statistics. Only the owner of its `ChannelSession` writes them.
 #[derive(Default)]
 pub(crate) struct Counters {
     pub(crate) commands: Count,
@@ -160,7 +160,6 @@ impl Chore {
     }
 }
 
-/// What any thread may read of a channel, without a lock.
 pub(crate) struct ChannelInfo {
     pub(crate) id: u32,
     pub(crate) identity: Identity,
@@ -172,11 +171,11 @@ pub(crate) struct ChannelInfo {
     state: Atomic<u32>,
     /// A set of [`Chore`]s.
     chores: Atomic<u32>,
-    /// Whether the worker has idle buffers for housekeeping to remind it of.
+    /// Whether the `BufferPool` has idle buffers, so that a trim is worth queuing `io_work` for.
     pub(crate) has_idle_buffers: Atomic<bool>,
     /// Whether a message is known to have arrived.
     pub(crate) heard_from_peer: Atomic<bool>,
-    /// Changes with each sign of life.
+    /// `QueuePair::completions`, which `KeepAlive` takes for a sign of life.
     pub(crate) completions: Atomic<usize>,
     pub(crate) inflight: InflightTable,
     pub(crate) counters: Counters,
@@ -213,7 +212,7 @@ impl ChannelInfo {
         (self.born.elapsed().as_nanos() as u64) / 1000
     }
 
-    /// The same as comparing [`ChannelInfo::state`], but it orders nothing.
+    /// Compares [`ChannelInfo::state`], without its ordering.
     #[inline(always)]
     pub(crate) fn is(&self, state: State) -> bool {
         self.state.load(Relaxed) == state as u32

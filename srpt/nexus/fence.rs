@@ -31,7 +31,7 @@ struct Entry {
 
 #[pin_data]
 pub(crate) struct Nexus {
-    /// Oldest first. Workers take this lock, so nothing waits for I/O under it.
+    /// Oldest first. `io_work` takes this lock, so nothing waits for I/O under it.
     #[pin]
     entries: Mutex<KVVec<Entry>>,
 }
@@ -62,7 +62,8 @@ impl Nexus {
     }
 }
 
-/// A channel's membership of its [`Nexus`], until its last command has ended.
+/// A channel's entry in its [`Nexus`], until its last command has ended. It holds the channel's
+/// commands back while an older, closing channel may still write to their device.
 pub(crate) struct Fence {
     nexus: Arc<Nexus>,
     id: u32,

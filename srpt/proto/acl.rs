@@ -60,7 +60,7 @@ pub(crate) enum Match {
     ExactGuid,
     /// Under a GID name: the port ID as `0x` and 32 lower-case digits.
     ExactPortId,
-    /// The same without `0x`.
+    /// A port ID without `0x`.
     ExactBarePortId,
     /// The port ID in any spelling, under either name.
     PortId,

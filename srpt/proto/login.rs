@@ -39,7 +39,7 @@ pub(crate) struct LoginRequest {
     pub(crate) initiator: PortId,
 }
 
-/// What the target port has to offer.
+/// The target port's side of the negotiation.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct PortParams {
     pub(crate) enabled: bool,

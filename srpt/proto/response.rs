@@ -53,7 +53,7 @@ pub(crate) enum ResponseCode {
 }
 
 impl Response<'_> {
-    /// To a command that was not executed because of a flaw in the request.
+    /// To a command that was not executed because the request is malformed.
     pub(crate) const BAD_COMMAND: Self = Self::Status {
         status: scsi::CHECK_CONDITION,
         sense: &scsi::fixed(scsi::INVALID_FIELD_IN_COMMAND_IU),

@@ -2,7 +2,7 @@
 
 //! What the initiators of an ACL have asked of each LUN, and how that went.
 //!
-//! Each channel counts on sheets of its own, so that CPUs share no cache line. A reader adds them up.
+//! Each channel has [`IoStats`] of its own, so that CPUs share no cache line. A reader adds them up.
 
 use kernel::{
     prelude::*,
@@ -96,7 +96,7 @@ impl IoStats {
     }
 }
 
-/// The sheets of one LUN.
+/// The statistics of one LUN of an ACL.
 struct LunStats {
     lun: u64,
     /// The sum of the channels that are gone.
@@ -104,10 +104,10 @@ struct LunStats {
     open: KVVec<Arc<IoStats>>,
 }
 
-/// The sheets of one ACL.
+/// The statistics of one ACL.
 #[pin_data]
 pub(crate) struct AclStats {
-    /// Workers take this lock, so nothing waits for I/O under it.
+    /// `io_work` takes this lock, so nothing waits for I/O under it.
     #[pin]
     luns: Mutex<KVVec<LunStats>>,
 }
@@ -118,7 +118,7 @@ impl AclStats {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// Calls `visit` with each LUN that has had a command, and the sum of its sheets.
+    /// Calls `visit` with each LUN that has had a command, and the sum over all channels.
     pub(crate) fn read<E>(
         &self,
         mut visit: impl FnMut(u64, &IoStats) -> Result<(), E>,
@@ -158,7 +158,7 @@ impl AclStats {
     }
 }
 
-/// The sheets of one channel.
+/// One channel's part of an [`AclStats`].
 pub(crate) struct ChannelStats {
     acl_stats: Arc<AclStats>,
     /// In the order of their LUNs.
@@ -176,7 +176,7 @@ impl ChannelStats {
         }
     }
 
-    /// The sheet of `lun`. Only a LUN that `is_mapped` gets one, and only if memory allows.
+    /// The counters of `lun`. Only a LUN that `is_mapped` gets any, and only if memory allows.
     #[inline(always)]
     pub(crate) fn of(&mut self, lun: u64, is_mapped: impl FnOnce() -> bool) -> Option<&IoStats> {
         if self.luns.get(self.last).is_none_or(|last| last.0 != lun) {
@@ -205,18 +205,17 @@ impl Drop for ChannelStats {
     }
 }
 
-/// A book for each ACL that has had a login, with its serial number.
+/// The statistics of each of a port's ACLs that has had a login, by `NodeAcl::serial`.
 #[derive(Default)]
 pub(crate) struct AclStatsMap(KVVec<(u32, Arc<AclStats>)>);
 
 impl AclStatsMap {
     pub(crate) fn get(&self, serial: u32) -> Option<&Arc<AclStats>> {
-        let acl_stats = self.0.iter().find(|acl_stats| acl_stats.0 == serial);
-        acl_stats.map(|acl_stats| &acl_stats.1)
+        self.0.iter().find(|it| it.0 == serial).map(|it| &it.1)
     }
 
-    /// The book of an ACL of one of the port's `tpgs`. LIO does not tell when an ACL is removed, so
-    /// a new book is the occasion to let go of theirs.
+    /// The statistics of an ACL of one of the port's `tpgs`. LIO does not tell when an ACL is removed,
+    /// so adding an entry also drops those of ACLs that are gone.
     pub(crate) fn open<'a>(
         &mut self,
         serial: u32,
