@@ -1,6 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Other initiators than ib_srp, as their source code shows them.
+//! Other initiators than ib_srp, as their source code shows them: login fields, IU sizes,
+//! descriptors and tags. RDMA READ depths apply only over RDMA/CM, and timeouts and retry counts are
+//! the test initiator's own. Neither sends SRP_I_LOGOUT.
+//!
+//! - iPXE: `ipxe/ipxe` at 0ab2277c40f1 (`srp.c`, `scsi.c`, `ib_srp.c`, `ib_cmrc.c`, `ib_cm.c`).
+//! - WinOF: `lucasz93/WinOFED` at 913bc0ce42fa (`ulp/srp/kernel/`). Its IU length is 4196, or
+//!   `srp_max_req_size` if that is less.
+//!
+//! SCST's target (`SCST-project/scst` at aa5cc2dd70f9, `srpt/src/ib_srpt.c`) was read for what it
+//! tolerates. Like it, the driver takes the descriptor count from either field, ignores a partial entry
+//! at the end of a table, and uses only the total length of a table that describes more.
 
 use crate::{
     channel::{describe, Channel},
