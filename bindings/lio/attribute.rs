@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The files that a fabric adds to LIO's configfs tree.
+//!
+//! C header: [`include/linux/configfs.h`](srctree/include/linux/configfs.h)
 
 use core::{
     marker::PhantomData,
@@ -38,11 +40,11 @@ pub(crate) mod place {
     pub(crate) enum Discovery {}
     /// A TPG's directory.
     pub(crate) enum Tpg {}
-    /// `attrib` in that.
+    /// `attrib` in a TPG's directory.
     pub(crate) enum Attrib {}
     /// An ACL's directory.
     pub(crate) enum Acl {}
-    /// `auth` in that.
+    /// `auth` in an ACL's directory.
     pub(crate) enum AclAuth {}
 }
 
@@ -57,7 +59,7 @@ const MAX_LEN: usize = 4096;
 /// [`Place::owner`] is sound for the directories whose attributes LIO takes from list
 /// [`Place::LIST`], as [`Attributes::install`] assigns them.
 pub(crate) unsafe trait Place<F: Fabric> {
-    /// What an attribute there gets to see.
+    /// The argument of an attribute in such a directory.
     type Owner<'a>;
     const LIST: usize;
 
@@ -70,15 +72,16 @@ pub(crate) unsafe trait Place<F: Fabric> {
 /// Implements [`Place`]. `$owner` may assume what [`Place::owner`] requires.
 macro_rules! place {
     ($place:ident, $list:literal, $type:ty, |$group:pat_param| $owner:expr) => {
-        // SAFETY: Each use names the `config_group` that LIO gives the list's attributes to.
+        // SAFETY: Each use names the `config_group` that gets the attributes of list `$list`.
         unsafe impl<F: Fabric> Place<F> for place::$place {
             type Owner<'a> = $type;
             const LIST: usize = $list;
 
             unsafe fn owner<'a>(item: *mut c_void) -> Self::Owner<'a> {
                 let $group = item.cast::<raw::config_group>();
-                // SAFETY: An item is at the start of its group, which is a field of a struct that
-                // outlives it. configfs removes a directory only after those below it.
+                // SAFETY: The caller keeps `item`, which is `cg_item`, the first field of its
+                // `config_group`. That is in the struct that `$owner` names, and configfs removes
+                // children before their parent.
                 unsafe { $owner }
             }
         }
@@ -103,6 +106,26 @@ place!(AclAuth, 5, &'a F::Wwn, |group| {
 });
 
 /// A file in the directories of kind `P`.
+///
+/// # Examples
+///
+/// ```
+/// use crate::bindings::lio::{place, Attribute, Attributes, Fabric};
+///
+/// struct Version;
+///
+/// impl<F: Fabric> Attribute<F, place::Tpg> for Version {
+///     const NAME: &'static CStr = c"version";
+///
+///     fn show(_: &F::Wwn, out: &mut dyn kernel::fmt::Write) -> Result {
+///         Ok(writeln!(out, "1.0")?)
+///     }
+/// }
+///
+/// fn attributes<F: Fabric>() -> Result<Attributes<F>> {
+///     Attributes::new().with::<place::Tpg, Version>()
+/// }
+/// ```
 pub(crate) trait Attribute<F: Fabric, P: Place<F>> {
     const NAME: &'static CStr;
     const WRITABLE: bool = false;
@@ -129,7 +152,7 @@ pub(crate) struct Attributes<F> {
 
 impl<F: Fabric> Attributes<F> {
     pub(crate) fn new() -> Self {
-        // INVARIANT: All lists are empty.
+        // INVARIANT: All `lists` are empty.
         Self {
             lists: Default::default(),
             storage: KVec::new(),
@@ -149,7 +172,7 @@ impl<F: Fabric> Attributes<F> {
         };
         let attribute = KBox::new(Opaque::new(attribute), GFP_KERNEL)?;
         let list = self.lists.get_mut(P::LIST).ok_or(EINVAL)?;
-        // INVARIANT: After a failure, `self` is dropped.
+        // INVARIANT: `list` gets its null pointer back, or `self` is dropped with the error.
         list.pop();
         list.extend_from_slice(&[attribute.get(), ptr::null_mut()], GFP_KERNEL)?;
         self.storage.push(attribute, GFP_KERNEL)?;
@@ -178,9 +201,9 @@ impl<F: Fabric> Attributes<F> {
         item: *mut raw::config_item,
         page: *mut c_char,
     ) -> isize {
-        // SAFETY: configfs keeps the directory for the length of the call.
+        // SAFETY: configfs keeps `item`, a directory with list `P::LIST`, during the call.
         let owner = unsafe { P::owner(item.cast()) };
-        // SAFETY: configfs passes at least that many bytes, which need not be initialised.
+        // SAFETY: `fill_read_buffer()` passes a page, which has at least `MAX_LEN` bytes.
         let page = unsafe {
             page.write_bytes(0, MAX_LEN);
             core::slice::from_raw_parts_mut(page, MAX_LEN)
@@ -205,7 +228,7 @@ impl<F: Fabric> Attributes<F> {
         text: *const c_char,
         len: usize,
     ) -> isize {
-        // SAFETY: configfs passes `len` bytes, and keeps the directory for the length of the call.
+        // SAFETY: configfs passes `len` bytes at `text`, and keeps `item` during the call.
         let (owner, text) = unsafe {
             (
                 P::owner(item.cast()),

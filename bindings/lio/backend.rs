@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What a fabric may need to know of the device behind a LUN.
+//!
+//! C header: [`include/target/target_core_base.h`](srctree/include/target/target_core_base.h)
 
 use kernel::sync::rcu;
 
 use crate::bindings::raw;
 
-/// Tells one `struct se_device` from all others, also from those that have gone, whichever LUNs lead
-/// to it.
+/// Identifies a `struct se_device`, whichever LUNs lead to it, also after it has been freed.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct DeviceId {
     /// Never zero.
@@ -29,7 +30,7 @@ impl DeviceId {
     /// `device` is valid.
     #[inline]
     pub(super) unsafe fn of(device: *const raw::se_device) -> Self {
-        // SAFETY: By the function's requirements, and neither the index nor this bit changes.
+        // SAFETY: The caller keeps `device`, whose `dev_index` and passthrough bit are constant.
         let (index, flags) = unsafe { ((*device).dev_index, u32::from((*device).transport_flags)) };
         Self {
             id: Self::id_of(index),
@@ -54,17 +55,17 @@ impl LunInfo {
     #[inline(always)]
     pub(super) unsafe fn find(acl: *mut raw::se_node_acl, lun: u64) -> Option<Self> {
         let _rcu = rcu::read_lock();
-        // SAFETY: By the function's requirements, and we are in a read-side section.
+        // SAFETY: The caller guarantees that `acl` is valid, and `_rcu` protects its entries.
         let entry = unsafe { raw::target_nacl_find_deve(acl, lun) };
         if entry.is_null() {
             return None;
         }
-        // SAFETY: An entry has its LUN from the start, and both are freed after a grace period.
+        // SAFETY: `se_lun` is set before `entry` is listed, and `_rcu` keeps both from being freed.
         let device = unsafe { (&raw const (*(*entry).se_lun).lun_se_dev).read_volatile() };
         if device.is_null() {
             return None;
         }
-        // SAFETY: Every backend frees its devices after a grace period.
+        // SAFETY: `_rcu` keeps `device`, since each backend's `free_device()` uses `call_rcu()`.
         let (backend, ended, is_resetting) = unsafe {
             (
                 DeviceId::of(device),

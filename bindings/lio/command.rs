@@ -4,6 +4,8 @@
 //!
 //! Submitting a command moves it into LIO together with its data, and its session hands it back
 //! when LIO has released it.
+//!
+//! C header: [`include/target/target_core_fabric.h`](srctree/include/target/target_core_fabric.h)
 
 use core::{
     mem::ManuallyDrop,
@@ -76,8 +78,7 @@ pub(super) struct CmdEntry<T, B> {
     table: Arc<CmdTable<T, B>>,
 }
 
-/// A command that LIO does not have, with a buffer `B` and the driver's `T`. It can be used again
-/// and again.
+/// A reusable command that LIO does not have, with a buffer `B` and the driver's `T`.
 ///
 /// # Invariants
 ///
@@ -93,10 +94,21 @@ pub(super) struct CmdEntry<T, B> {
 /// cmd.set_cdb(&[0; 16]);
 /// assert_eq!(*cmd, 127);
 /// ```
+///
+/// A command cannot be used between its submission and its `CmdEvent::Released`:
+///
+/// ```compile_fail,E0382
+/// use crate::bindings::{lio::{SeCmd, Session, Task}, rdma::Payload};
+///
+/// fn submit(session: &mut Session<u32, Payload>, cmd: SeCmd<u32, Payload>) -> u32 {
+///     let _ = session.submit(cmd, &Task::without_data(1, 0));
+///     *cmd
+/// }
+/// ```
 pub(crate) struct SeCmd<T, B>(NonNull<CmdEntry<T, B>>);
 
-// SAFETY: By the type invariants, this value owns its `T` and its `B`. The pointers in `header` are not
-// followed while LIO does not have the command, and `table` gives no access to other entries.
+// SAFETY: By the type invariants, this value owns its `T` and its `B`. The pointers in `header` are
+// not followed while LIO does not have the command, and `table` gives no access to other entries.
 unsafe impl<T: Send, B: Send> Send for SeCmd<T, B> {}
 
 impl<T, B> Deref for SeCmd<T, B> {
@@ -118,8 +130,8 @@ impl<T, B> DerefMut for SeCmd<T, B> {
 impl<T, B> Drop for SeCmd<T, B> {
     fn drop(&mut self) {
         let _table = self.entry().table.clone();
-        // SAFETY: By the type invariants the entry is initialised and ours. `_table` keeps its memory
-        // until this has returned.
+        // SAFETY: By the type invariants, `self.0` is initialised and ours. `_table` keeps its
+        // memory until this has returned.
         unsafe { self.0.drop_in_place() };
     }
 }
@@ -129,14 +141,14 @@ impl<T, B: Default> SeCmd<T, B> {
     /// the index of each.
     pub(crate) fn table(count: usize, data: impl Fn(usize) -> Result<T>) -> Result<KVVec<Self>> {
         let mut table = CmdTable::<T, B>::with_capacity(count, GFP_KERNEL)?;
-        // SAFETY: There is room for `count` entries, and an `Opaque` need not be initialised.
+        // SAFETY: `table` has capacity for `count` entries, and an `Opaque` may be uninitialised.
         unsafe { table.inc_len(count) };
         let table = Arc::new(table, GFP_KERNEL)?;
         let mut cmds = KVVec::with_capacity(count, GFP_KERNEL)?;
         for (index, place) in table.iter().enumerate() {
             let (data, buffer, entry) = (data(index)?, B::default(), place.get());
-            // SAFETY: `entry` is a place in `table` that nothing else uses, and these are all its fields.
-            // INVARIANT: So it is initialised, and `table` is its own.
+            // SAFETY: Nothing else uses `entry`, which is an element of `table`.
+            // INVARIANT: These are all the fields of `entry`, and `table` is its own.
             let cmd = unsafe {
                 Header::init(&raw mut (*entry).header);
                 (&raw mut (*entry).buffer).write(buffer);
@@ -153,7 +165,7 @@ impl<T, B: Default> SeCmd<T, B> {
 /// Reads one field of the `se_cmd` of a [`SeCmd`].
 macro_rules! se_cmd {
     ($this:ident . $field:ident) => {
-        // SAFETY: By the type invariants of `SeCmd`, `header.cmd` is initialised and LIO does not use it.
+        // SAFETY: By the invariants of `SeCmd`, `header.cmd` is initialised and not LIO's.
         unsafe { (*$this.entry().header.cmd.get()).$field }
     };
 }
@@ -161,13 +173,13 @@ macro_rules! se_cmd {
 impl<T, B> SeCmd<T, B> {
     #[inline(always)]
     fn entry(&self) -> &CmdEntry<T, B> {
-        // SAFETY: By the type invariants, the entry is initialised and only `self` uses it.
+        // SAFETY: By the type invariants, `self.0` is initialised and only `self` uses it.
         unsafe { self.0.as_ref() }
     }
 
     #[inline(always)]
     fn entry_mut(&mut self) -> &mut CmdEntry<T, B> {
-        // SAFETY: By the type invariants, the entry is initialised and only `self` uses it. What LIO
+        // SAFETY: By the type invariants, `self.0` is initialised and only `self` uses it. What LIO
         // left in `header.cmd` is not used again, so it need not stay pinned.
         unsafe { self.0.as_mut() }
     }
@@ -254,7 +266,7 @@ impl<T, B> SeCmd<T, B> {
         if has_sense {
             header.sense = [0; SENSE_LEN];
         }
-        // SAFETY: By the type invariants LIO does not use `header.cmd`, and all zeroes is a `se_cmd`.
+        // SAFETY: By the type invariants `header.cmd` is ours, and all zeroes is a valid `se_cmd`.
         unsafe {
             header.cmd.get().write_bytes(0, 1);
             (*header.cmd.get()).tag = tag;
@@ -272,16 +284,16 @@ impl<T, B> SeCmd<T, B> {
     /// `header` comes from [`SeCmd::into_raw`] of this type, and LIO does not have the command.
     #[inline]
     pub(super) unsafe fn from_raw(header: *mut Header) -> Self {
-        // SAFETY: `into_raw` returned this address, since `header` is the first field of `CmdEntry`.
-        // INVARIANT: They held then, and the caller guarantees that LIO is done with the entry.
+        // SAFETY: `header` is the first field of the non-null `CmdEntry` that `into_raw` returned.
+        // INVARIANT: The caller guarantees that LIO is done with that `CmdEntry`.
         Self(unsafe { NonNull::new_unchecked(header.cast()) })
     }
 
-    /// Executes a task management function. Unless this fails, the command turns up in `events`.
+    /// Starts a task management function. Unless this fails, the command is pushed to `events`.
     ///
     /// # Safety
     ///
-    /// As for [`SeCmd::submit`].
+    /// `session` and `events` meet the requirements of [`SeCmd::submit`].
     pub(super) unsafe fn submit_tmf(
         self,
         session: *mut raw::se_session,
@@ -298,14 +310,15 @@ impl<T, B> SeCmd<T, B> {
         };
         let entry = self.into_raw(events, tag);
         let (cmd, function, none) = (entry.cast(), function as u8, ptr::null_mut());
-        // SAFETY: As in `submit`.
+        // SAFETY: The caller keeps `session`. `into_raw` has zeroed `cmd`, which does not move
+        // until its release, and `header.sense` has `TRANSPORT_SENSE_BUFFER` bytes.
         let error = unsafe {
             let sense = (&raw mut (*entry).header.sense).cast();
             raw::target_submit_tmr(cmd, session, sense, lun, none, function, GFP, victim, 0)
         };
         match error {
             0 => Ok(()),
-            // SAFETY: After an error LIO has kept nothing of the command.
+            // SAFETY: When `target_submit_tmr()` fails, LIO keeps no pointer to `entry`.
             _ => Err(unsafe { Self::from_raw(entry.cast()) }),
         }
     }
@@ -323,13 +336,13 @@ impl<T, B: Segments> SeCmd<T, B> {
         })
     }
 
-    /// Starts a SCSI command. Unless this fails, the command turns up in `events`. If LIO clears it
-    /// for its backend at once, its link is returned in place of the first delivery.
+    /// Starts a SCSI command. Unless this fails, the command is pushed to `events`. If LIO calls
+    /// the `execute_cmd` hook during this call, the link is returned in place of the first push.
     ///
     /// # Safety
     ///
-    /// The session of `route` is live and not stopped. `events` is its inbox, takes commands of this type, and
-    /// outlives the wait for the session's commands. Nothing takes from it during the call.
+    /// `route.session` is live and not stopped. `events` holds commands of this type, and outlives
+    /// `target_wait_for_sess_cmds()` on that session. Nothing takes from it during the call.
     #[inline(always)]
     pub(super) unsafe fn submit(
         self,
@@ -346,18 +359,19 @@ impl<T, B: Segments> SeCmd<T, B> {
         let entry = self.into_raw(events, task.tag);
         let cmd = entry.cast::<raw::se_cmd>();
 
-        // SAFETY: The slot is ours, is zeroed, stays where it is, and has room for sense data.
-        // Without `TARGET_SCF_ACK_KREF` the command has one reference, which LIO drops at its end.
+        // SAFETY: The caller keeps `route.session`. `into_raw` has zeroed `cmd`, which does not
+        // move, and `header.sense` has `TRANSPORT_SENSE_BUFFER` bytes. Without
+        // `TARGET_SCF_ACK_KREF` the command has one reference, which `check_stop_free` drops.
         let error = unsafe {
             let sense = (&raw mut (*entry).header.sense).cast();
             let Route { session, lun, .. } = route;
             raw::target_init_cmd(cmd, session, sense, lun, len, attribute, direction, 0)
         };
         if error != 0 {
-            // SAFETY: After an error LIO has kept nothing of the command.
+            // SAFETY: When `target_init_cmd()` fails, LIO keeps no pointer to `entry`.
             return Err(unsafe { Self::from_raw(entry.cast()) });
         }
-        // SAFETY: The command is initialised, and there is room for any CDB.
+        // SAFETY: `target_init_cmd()` has succeeded, and `header.cdb` has room for any CDB.
         let error = unsafe {
             let (cdb, none) = ((&raw mut (*entry).header.cdb).cast(), ptr::null_mut());
             raw::target_submit_prep(cmd, cdb, none, 0, none, 0, none, 0, GFP)
@@ -366,15 +380,15 @@ impl<T, B: Segments> SeCmd<T, B> {
             // LIO has ended the command.
             return Ok(None);
         }
-        // SAFETY: The command is prepared.
+        // SAFETY: `target_submit_prep()` has succeeded for `entry`, which is not submitted yet.
         if let Err(reason) = unsafe { Self::prepare(entry, len, route.admission) } {
-            // SAFETY: It still is.
+            // SAFETY: `cmd` has passed `target_submit_prep()`, and is not submitted.
             unsafe { raw::transport_generic_request_failure(cmd, reason) };
             return Ok(None);
         }
 
-        // SAFETY: Only the session's owner, which is busy here, can free the slot. So these fields
-        // stay ours to use, whatever becomes of the command.
+        // SAFETY: `entry` is valid. It stays so until we return, even if LIO releases it, since the
+        // caller guarantees that nothing takes from `events`.
         let (submitter, is_ours, link) = unsafe {
             let header = &raw mut (*entry).header;
             (
@@ -383,17 +397,17 @@ impl<T, B: Segments> SeCmd<T, B> {
                 &raw mut (*header).link,
             )
         };
-        // SAFETY: The command is prepared and equipped, and only we write to that field.
+        // SAFETY: `prepare` has succeeded for `cmd`, and only this thread writes to `submitter`.
         unsafe {
             submitter.write_volatile(this_thread());
             raw::target_submit(cmd);
             submitter.write_volatile(ptr::null_mut());
         }
-        // SAFETY: No other thread uses this field.
+        // SAFETY: `entry` is still valid, and only this thread uses `is_with_submitter`.
         Ok(NonNull::new(link).filter(|_| unsafe { is_ours.replace(false) }))
     }
 
-    /// Gives LIO the buffer, and has it deliver the command in place of executing it.
+    /// Gives LIO the buffer, and installs the `execute_cmd` hook in place of the backend.
     ///
     /// `target_submit_prep()` could take the buffer, but backends go by the list, and only
     /// afterwards is it known how long that has to be.
@@ -407,8 +421,8 @@ impl<T, B: Segments> SeCmd<T, B> {
         len: u32,
         admission: Admission,
     ) -> Result<(), SenseReason> {
-        // SAFETY: By the function's requirements. The other fields are apart from the `se_cmd`, and
-        // the buffer is not touched again until the release.
+        // SAFETY: The caller's guarantees are the invariants of `Prepared`. The references are to
+        // distinct fields outside the `se_cmd`, which nothing else uses before `target_submit()`.
         let (mut prepared, buffer, to_copy, execution, fixup) = unsafe {
             (
                 Prepared::new(entry.cast()),
@@ -419,16 +433,16 @@ impl<T, B: Segments> SeCmd<T, B> {
             )
         };
         prepared.drop_stage_callback();
-        let is_read_only_member = match admission {
+        let is_shared_ro = match admission {
             Admission::ByLio => false,
             Admission::OutOfMemory => return Err(raw::TCM_LUN_BUSY),
-            // The LUN has been replaced since.
-            Admission::Member { backend, .. } if backend != prepared.backend() => {
+            // The LUN has been replaced since `DynamicSession::route`.
+            Admission::Dynamic { backend, .. } if backend != prepared.backend() => {
                 return Err(raw::TCM_NON_EXISTENT_LUN)
             }
-            Admission::Member { is_read_only, .. } => is_read_only,
+            Admission::Dynamic { is_read_only, .. } => is_read_only,
         };
-        if is_read_only_member && prepared.is_data_out() {
+        if is_shared_ro && prepared.is_data_out() {
             return Err(raw::TCM_WRITE_PROTECTED);
         }
         prepared.check(len)?;
@@ -436,13 +450,13 @@ impl<T, B: Segments> SeCmd<T, B> {
         let list = buffer
             .segments(prepared.list_len(len))
             .ok_or(raw::TCM_INVALID_CDB_FIELD)?;
-        if let Admission::Member { .. } = admission {
-            // SAFETY: The list is from the command's buffer.
-            unsafe { prepared.check_for_member(list) }?;
+        if let Admission::Dynamic { .. } = admission {
+            // SAFETY: `list` comes from the command's `buffer`.
+            unsafe { prepared.check_for_dynamic_acl(list) }?;
         }
         if prepared.can_use(list) {
-            // SAFETY: By the contract of `Segments`, `list` has `list_len` bytes, and stays valid since
-            // `buffer` is not used until the release. `can_use` holds for it.
+            // SAFETY: By the contract of `Segments`, `list` has `list_len` bytes, and stays valid
+            // since `buffer` is not used until the release. `can_use` holds for it.
             unsafe { prepared.set_list(list) };
         } else if prepared.is_data_out() {
             // Without a list, LIO allocates pages.
@@ -452,12 +466,12 @@ impl<T, B: Segments> SeCmd<T, B> {
         }
 
         let kind;
-        (kind, *fixup) = prepared.classify(is_read_only_member);
+        (kind, *fixup) = prepared.classify(is_shared_ro);
         // SAFETY: The result goes into `execution` below.
         if let Some(backend) = unsafe { prepared.intercept() } {
-            let is_read_only = prepared.backend().passes_through
-                && (is_read_only_member || prepared.is_read_only());
-            // INVARIANT: If the command gets to the inbox with this, then from `execute_cmd`.
+            let is_read_only =
+                prepared.backend().passes_through && (is_shared_ro || prepared.is_read_only());
+            // INVARIANT: Only the `execute_cmd` hook pushes the command while this is set.
             *execution = Some(Execution {
                 backend,
                 kind,

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The device behind a LUN, for as long as the driver needs it.
+//!
+//! C header: [`include/target/target_core_backend.h`](srctree/include/target/target_core_backend.h)
 
 use core::{
     mem::offset_of,
@@ -26,7 +28,7 @@ use crate::bindings::raw;
 /// What a backend does with the data of a write, as far as it differs from what SBC asks.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Caching {
-    /// Nothing that a fabric could mend: it has no cache, or passes commands through.
+    /// Nothing that a fabric could correct: it has no cache, or passes commands through.
     None,
     /// iblock. `iblock_execute_rw()` drops FUA unless the disk has it.
     Block { has_fua: bool },
@@ -59,8 +61,8 @@ pub(crate) struct Disk(NonNull<raw::se_lun>);
 /// Reads an attribute of a disk's device.
 macro_rules! attribute {
     ($disk:ident . $field:ident) => {
-        // SAFETY: By the type invariants, the device is valid. An admin may change the attribute
-        // meanwhile, and any value does.
+        // SAFETY: By the invariants of `Disk`, `device()` is valid. An admin may change the
+        // attribute meanwhile, and any value does.
         unsafe { (&raw const (*$disk.device()).dev_attrib.$field).read_volatile() }
     };
 }
@@ -69,7 +71,7 @@ macro_rules! attribute {
 ///
 /// `device` is valid.
 pub(super) unsafe fn is_backend(device: *mut raw::se_device, name: &CStr) -> bool {
-    // SAFETY: A device keeps its backend's module, where `name` is a constant C string.
+    // SAFETY: `device` keeps the module of its `transport`, whose `name` is a constant C string.
     name == unsafe { CStr::from_char_ptr((*(*device).transport).name.as_ptr()) }
 }
 
@@ -78,8 +80,7 @@ impl Disk {
     ///
     /// The caller has a count of the `lun_ref` of `lun`, or is in a callback for its link.
     pub(super) unsafe fn get(lun: *mut raw::se_lun) -> Self {
-        // SAFETY: By the function's requirements, `lun` is valid and its count is not zero.
-        // INVARIANT: `percpu_ref_get()` adds our count.
+        // SAFETY: The caller guarantees that `lun` is valid, and that `lun_ref` is not zero.
         unsafe {
             raw::percpu_ref_get(&raw mut (*lun).lun_ref);
             Self(NonNull::new_unchecked(lun))
@@ -92,7 +93,7 @@ impl Disk {
     ///
     /// `lun` is that of an entry which the caller has found in its present RCU read-side section.
     pub(super) unsafe fn try_get(lun: *mut raw::se_lun) -> Option<Self> {
-        // SAFETY: `target_fabric_port_release()` frees a LUN after a grace period.
+        // SAFETY: The caller is under RCU, and `target_fabric_port_release()` uses `call_rcu()`.
         let is_live = unsafe { raw::percpu_ref_tryget_live(&raw mut (*lun).lun_ref) };
         // INVARIANT: `percpu_ref_tryget_live()` has added our count.
         NonNull::new(lun).filter(|_| is_live).map(Self)
@@ -108,17 +109,17 @@ impl Disk {
         select: &dyn Fn(&MappedLun<'_>) -> bool,
     ) -> Option<Self> {
         let rcu = rcu::read_lock();
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that `acl` is valid during the call.
         let mut entries = unsafe { mapping::entries(acl, &rcu) };
         entries.find_map(|entry| {
-            // SAFETY: `entry` was found under `rcu`. An admin may change the flag meanwhile.
+            // SAFETY: `rcu` keeps `entry`. An admin may change `lun_access_ro` meanwhile.
             let (disk, is_read_only) = unsafe {
                 (
                     Self::try_get((*entry).se_lun)?,
                     (&raw const (*entry).lun_access_ro).read_volatile(),
                 )
             };
-            // SAFETY: `disk` keeps the device. configfs refuses to change these while it has a LUN.
+            // SAFETY: `disk` keeps the device, whose `export_count` makes configfs refuse a change.
             let (company_id, serial) = unsafe {
                 let wwn = &raw const (*disk.device()).t10_wwn;
                 ((*wwn).company_id, (*wwn).unit_serial)
@@ -144,7 +145,7 @@ impl Disk {
     }
 
     pub(crate) fn backend(&self) -> DeviceId {
-        // SAFETY: By the type invariants, the device is valid.
+        // SAFETY: By the type invariants, `self.device()` is valid.
         unsafe { DeviceId::of(self.device()) }
     }
 
@@ -164,7 +165,7 @@ impl Disk {
 
     /// The peripheral device type.
     pub(crate) fn device_type(&self) -> Option<u32> {
-        // SAFETY: By the type invariants the device is configured, as `get_device_type()` needs.
+        // SAFETY: By the type invariants, `self.device()` is valid, and linked, so configured.
         unsafe {
             Some((*(*self.device()).transport).get_device_type?(
                 self.device(),
@@ -174,22 +175,22 @@ impl Disk {
 
     /// Whether hosts are told that there is a write cache.
     pub(crate) fn has_write_cache(&self) -> bool {
-        // SAFETY: By the type invariants, the device is valid.
+        // SAFETY: By the type invariants, `self.device()` is valid, and linked, so configured.
         unsafe { has_write_cache(self.device()) }
     }
 
-    /// A backend's own state is private, so this reads its `info` file, as rtslib does. It may sleep
-    /// for as long as opening the disk does.
+    /// A backend's own state is private, so this reads its `info` file, as rtslib does. It may
+    /// sleep for as long as opening the disk does.
     pub(super) fn caching(&self) -> Result<Caching> {
         let device = self.device();
-        // SAFETY: By the type invariants, the device is valid.
+        // SAFETY: By the type invariants, `device` is valid.
         let (is_file, is_block) =
             unsafe { (is_backend(device, c"fileio"), is_backend(device, c"iblock")) };
         if !is_file && !is_block {
             return Ok(Caching::None);
         }
         let mut page = KVec::from_elem(0u8, PAGE_SIZE, GFP_KERNEL)?;
-        // SAFETY: The device is configured, and `show_configfs_dev_params()` writes at most a page.
+        // SAFETY: `device` is configured, and `show_configfs_dev_params()` writes at most a page.
         let len = unsafe {
             let show = (*(*device).transport).show_configfs_dev_params;
             show.ok_or(EINVAL)?(device, page.as_mut_ptr())
@@ -216,7 +217,7 @@ impl Disk {
 
     /// Keeps out the COMPARE AND WRITE commands of other fabrics while `work` runs.
     pub(crate) fn with_caw_semaphore<R>(&self, work: impl FnOnce() -> R) -> R {
-        // SAFETY: By the type invariants, the device is valid.
+        // SAFETY: By the type invariants, `self.device()` is valid.
         let semaphore = unsafe { &raw mut (*self.device()).caw_sem };
         // SAFETY: `target_alloc_device()` has initialised `caw_sem`.
         unsafe { raw::down(semaphore) };
@@ -231,9 +232,9 @@ impl Disk {
     pub(super) fn for_each_saved(&self, mut visit: impl FnMut(*mut raw::t10_pr_registration)) {
         const LINK: usize = offset_of!(raw::t10_pr_registration, pr_reg_aptpl_list);
 
-        // SAFETY: By the type invariants, the device is valid.
+        // SAFETY: By the type invariants, `self.device()` is valid.
         let state = unsafe { &raw mut (*self.device()).t10_pr };
-        // SAFETY: LIO takes `aptpl_reg_lock` in process context only.
+        // SAFETY: `self` keeps `state`, and LIO takes `aptpl_reg_lock` in process context only.
         let _guard = unsafe { lock(&raw mut (*state).aptpl_reg_lock) };
         // SAFETY: `aptpl_reg_lock` protects `aptpl_reg_list` while the device has a LUN.
         let saved = unsafe {
@@ -247,8 +248,8 @@ impl Disk {
     /// whenever its LUN gets mapped, whatever has happened since. This keeps it from restoring a
     /// reservation, and with `keys` any registration.
     pub(crate) fn forget_saved_reservation(&self, keys: bool) {
-        // SAFETY: `for_each_saved` holds the lock under which LIO compares `pr_iport` with the
-        // names of ACLs, none of which is empty.
+        // SAFETY: `for_each_saved` holds `aptpl_reg_lock`, under which LIO compares `pr_iport` with
+        // the names of ACLs, none of which is empty.
         self.for_each_saved(|saved| unsafe {
             if keys || (*saved).pr_res_holder != 0 {
                 (*saved).pr_iport[0] = 0;
@@ -259,7 +260,7 @@ impl Disk {
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        // SAFETY: By the type invariants, the count is ours.
+        // SAFETY: By the type invariants, `self` owns a count of `lun_ref`.
         unsafe { raw::percpu_ref_put(&raw mut (*self.lun()).lun_ref) }
     }
 }
@@ -271,7 +272,7 @@ impl Drop for Disk {
 /// `device` is valid and configured.
 #[inline]
 pub(super) unsafe fn has_write_cache(device: *mut raw::se_device) -> bool {
-    // SAFETY: By the function's requirements. An admin may change the attribute meanwhile.
+    // SAFETY: The caller keeps `device` configured. An admin may change `emulate_write_cache`.
     unsafe {
         match (*(*device).transport).get_write_cache {
             Some(ask) => ask(device),

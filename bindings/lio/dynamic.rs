@@ -2,9 +2,11 @@
 
 //! Initiators that share the LUNs of an ACL, but not its identity.
 //!
-//! LIO keeps reservations and unit attentions by ACL. So each member has a session under a dynamic
-//! ACL of its own, which gets a LUN when the member first uses it. The shared ACL decides for each
-//! command which LUN it means, and whether that can be written.
+//! LIO keeps reservations and unit attentions by ACL. So each such initiator has a session under a
+//! dynamic ACL of its own, which gets a LUN when the initiator first uses it. The shared ACL
+//! decides for each command which LUN it means, and whether that can be written.
+//!
+//! C header: [`include/target/target_core_fabric.h`](srctree/include/target/target_core_fabric.h)
 
 use core::ptr;
 
@@ -39,12 +41,12 @@ fn is_dynamic(name: &CStr) -> bool {
     name.to_bytes().contains(&b'/') && name.count_bytes() < raw::TRANSPORT_IQN_LEN as usize
 }
 
-/// The session of one member.
+/// A session under a dynamic ACL.
 ///
 /// # Invariants
 ///
-/// `session` is ours, is not stopped, and is under a dynamic ACL of `tpg`. That is registered, since
-/// the session of the shared ACL outlives this value.
+/// `session` is ours, is not stopped, and is under a dynamic ACL of `tpg`. That is registered,
+/// since the session of the shared ACL outlives this value.
 pub(super) struct DynamicSession {
     session: *mut raw::se_session,
     tpg: Arc<Tpg>,
@@ -61,7 +63,7 @@ impl DynamicSession {
             return Err(EINVAL);
         }
         let (name, protection) = (name.as_char_ptr(), raw::TARGET_PROT_NORMAL);
-        // SAFETY: `Tpg::during_login` keeps the group registered.
+        // SAFETY: `Tpg::during_login` keeps `raw_tpg` registered, and `name` is a C string.
         let open = |raw_tpg| unsafe {
             let none = ptr::null_mut();
             from_err_ptr(raw::target_setup_session(
@@ -69,7 +71,7 @@ impl DynamicSession {
             ))
         };
         let session = tpg.during_login(true, open).unwrap_or(Err(EACCES))?;
-        // SAFETY: The session is new and has no commands, so it is ours to remove. It keeps its ACL,
+        // SAFETY: `session` is new and has no commands, so it is ours to remove. It keeps its ACL,
         // whose `dynamic_node_acl` changes only if a directory of that name is made.
         unsafe {
             if !(*(*session).se_node_acl).dynamic_node_acl {
@@ -77,7 +79,7 @@ impl DynamicSession {
                 return Err(EACCES);
             }
         }
-        // INVARIANT: The session is new, and its ACL is dynamic.
+        // INVARIANT: `session` is new, its ACL is dynamic, and the caller keeps `tpg` registered.
         Ok(Self {
             session,
             tpg: tpg.clone(),
@@ -94,7 +96,7 @@ impl DynamicSession {
             }
         });
         if let Some(name) = unused {
-            // SAFETY: It is dropped before `self` is.
+            // SAFETY: The result is dropped at once, and the shared ACL's session outlives `self`.
             drop(unsafe { Self::open(&self.tpg, &name) });
         }
     }
@@ -103,7 +105,7 @@ impl DynamicSession {
     ///
     /// # Safety
     ///
-    /// `shared` is a live session of the same group.
+    /// `shared` is a live session of the same TPG.
     #[inline(never)]
     pub(super) unsafe fn route(
         &self,
@@ -119,7 +121,7 @@ impl DynamicSession {
         let nowhere = route(self.session, u64::MAX, Admission::ByLio);
 
         let rcu = rcu::read_lock();
-        // SAFETY: A session holds on to its ACL, and we are in a read-side section.
+        // SAFETY: `shared` is live, and so is its `se_node_acl`. `rcu` protects the entries.
         let mapped = unsafe { raw::target_nacl_find_deve((*shared).se_node_acl, lun) };
         match opcode {
             Some(cdb::REPORT_LUNS) => return route(shared, lun, Admission::ByLio),
@@ -128,7 +130,7 @@ impl DynamicSession {
             _ if mapped.is_null() => return route(shared, lun, Admission::ByLio),
             _ => (),
         }
-        // SAFETY: `mapped` was found under `rcu`. An admin may change the flag meanwhile.
+        // SAFETY: `rcu` keeps `mapped`. An admin may change `lun_access_ro` meanwhile.
         let (disk, is_read_only) = unsafe {
             (
                 Disk::try_get((*mapped).se_lun),
@@ -138,8 +140,8 @@ impl DynamicSession {
         drop(rcu);
         let Some(disk) = disk else { return nowhere };
 
-        // SAFETY: By the type invariants, `session` keeps its dynamic ACL on the group's list. `disk`
-        // is a count of `lun_ref`.
+        // SAFETY: By the type invariants, `session` keeps its dynamic ACL on `acl_node_list`.
+        // `disk` is a count of `lun_ref`.
         let (number, added) = unsafe {
             let (acl, number) = ((*self.session).se_node_acl, (*disk.lun()).unpacked_lun);
             let is_new = mapping::lun_of(acl, number).is_null();
@@ -148,7 +150,7 @@ impl DynamicSession {
         if let Some(Err(_)) = added {
             return route(shared, lun, Admission::OutOfMemory);
         }
-        let admission = Admission::Member {
+        let admission = Admission::Dynamic {
             backend: disk.backend(),
             is_read_only,
         };
@@ -159,15 +161,15 @@ impl DynamicSession {
 impl Drop for DynamicSession {
     /// Waits for the session's commands. The ACL goes with its last session, unless it has a key.
     fn drop(&mut self) {
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `self.session` is ours and not stopped.
         unsafe {
             raw::target_stop_session(self.session);
             raw::target_wait_for_sess_cmds(self.session);
         }
         // The lock also keeps LIO from freeing the ACL twice, or under a session that is being set
         // up: `transport_free_session()` goes by a list that such sessions are not on.
-        // SAFETY: By the type invariants the session is ours, and it has no commands. The sessions of
-        // a dynamic ACL come and go only under this lock, so `acl_sess_list` does not change.
+        // SAFETY: By the type invariants `self.session` is ours, and it has no commands. A dynamic
+        // ACL's sessions come and go only under `registered`, so `acl_sess_list` does not change.
         self.tpg.while_registered(|_| unsafe {
             let acl = (*self.session).se_node_acl;
             let is_last = (*acl).acl_sess_list.next == (*acl).acl_sess_list.prev;
@@ -181,14 +183,14 @@ impl Drop for DynamicSession {
     }
 }
 
-/// Makes the ACLs of the members that have saved registrations for a new LUN of `tpg`, for which LIO
-/// then restores those. So they are in force before any host can use the LUN, and no login restores
-/// one later. Members that have an ACL already got the LUN from `core_dev_add_lun()`.
+/// Makes the dynamic ACLs that have saved registrations for a new LUN of `tpg`, for which LIO then
+/// restores those. So they are in force before any host can use the LUN, and no login restores one
+/// later. Dynamic ACLs that exist already got the LUN from `core_dev_add_lun()`.
 pub(super) fn restore(tpg: &Tpg, disk: &Disk) -> Result {
     let mut names = KVec::new();
     let mut result = Ok(());
     disk.for_each_saved(|saved| {
-        // SAFETY: `for_each_saved` keeps the registration, whose names `snprintf()` has written.
+        // SAFETY: `for_each_saved` keeps `saved`, whose names `snprintf()` has terminated.
         let (name, port) = unsafe {
             (
                 CStr::from_char_ptr((&raw const (*saved).pr_iport).cast()),
@@ -209,8 +211,8 @@ pub(super) fn restore(tpg: &Tpg, disk: &Disk) -> Result {
             if tpg.is_removing_a_lun() {
                 return Err(EBUSY);
             }
-            // SAFETY: The group is registered, and `name` is a C string. The ACL is dynamic, and has
-            // a reference for the group's list beside the one that is put here.
+            // SAFETY: `while_registered` keeps `raw_tpg`, and `name` is a C string. `acl` has a
+            // reference for `acl_node_list` beside the one that is put here.
             unsafe {
                 let acl = raw::core_tpg_check_initiator_node_acl(raw_tpg, name.as_mut_ptr());
                 (!acl.is_null())

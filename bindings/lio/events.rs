@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! How commands get from LIO's callbacks, in any context, to the owner of their session.
+//!
+//! C header: [`include/target/target_core_fabric.h`](srctree/include/target/target_core_fabric.h)
 
 use core::ptr::{
     self,
@@ -19,8 +21,7 @@ use kernel::{
 /// Why a session's owner is called.
 #[derive(Clone, Copy)]
 pub(crate) enum SessionEvent {
-    /// There is a delivery, as `Session::arm` asked to be told. This may come in interrupt
-    /// context.
+    /// `Session::take` has a `CmdEvent`, after `Session::arm`. This may come in interrupt context.
     Cmd,
     /// The ACL is being removed, which waits until the session is dropped. The callback must not
     /// do that itself.
@@ -34,8 +35,7 @@ pub(super) struct Link(*mut Link);
 ///
 /// # Invariants
 ///
-/// The links from `first` on are the chain's, and end in a null pointer. If there are any, `last`
-/// is the one that has it.
+/// The list owns the links from `first` on. If there are any, `last` ends them with null.
 pub(super) struct LinkList {
     first: *mut Link,
     last: *mut Link,
@@ -43,7 +43,7 @@ pub(super) struct LinkList {
 
 impl LinkList {
     pub(super) const fn new() -> Self {
-        // INVARIANT: There are no links.
+        // INVARIANT: `first` is null, so there are no links.
         Self {
             first: ptr::null_mut(),
             last: ptr::null_mut(),
@@ -63,34 +63,34 @@ impl LinkList {
         if self.is_empty() {
             self.last = link.as_ptr();
         }
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller gives up `link`, which is valid.
         unsafe { link.write(Link(self.first)) };
-        // INVARIANT: The new link leads to the old ones.
+        // INVARIANT: `link` leads to the old links, or is `last`.
         self.first = link.as_ptr();
     }
 
     /// # Safety
     ///
-    /// As for [`LinkList::push_front`].
+    /// The caller gives up `link`, which stays valid until it is popped.
     #[inline]
     pub(super) unsafe fn push_back(&mut self, link: NonNull<Link>) {
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller gives up `link`, which is valid.
         unsafe { link.write(Link(ptr::null_mut())) };
         if self.is_empty() {
             self.first = link.as_ptr();
         } else {
-            // SAFETY: By the invariants.
+            // SAFETY: The list is not empty, so by the type invariants it owns `self.last`.
             unsafe { self.last.write(Link(link.as_ptr())) };
         }
-        // INVARIANT: The new link ends the chain.
+        // INVARIANT: `link` is the final one, and holds a null pointer.
         self.last = link.as_ptr();
     }
 
     #[inline]
     pub(super) fn pop(&mut self) -> Option<NonNull<Link>> {
         let link = NonNull::new(self.first)?;
-        // SAFETY: By the invariants.
-        // INVARIANT: The rest of the chain is as it was.
+        // SAFETY: By the type invariants, the list owns `link`, which is `self.first`.
+        // INVARIANT: The links after `link` are unchanged.
         self.first = unsafe { link.read().0 };
         Some(link)
     }
@@ -100,8 +100,8 @@ impl LinkList {
 ///
 /// # Invariants
 ///
-/// `head` is [`ARMED`], [`POLLING`], or a link that is the inbox's. Each of those leads to the one
-/// before it, and the oldest to one of the two constants.
+/// `head` is [`ARMED`], [`POLLING`], or a link that the list owns. Each link leads to the one
+/// pushed before it, and the oldest to one of the two constants.
 pub(super) struct EventList {
     head: Atomic<*mut Link>,
     report: KBox<dyn Fn(SessionEvent) + Send + Sync>,
@@ -114,7 +114,7 @@ const POLLING: *mut Link = ptr::dangling_mut();
 
 impl EventList {
     pub(super) fn new(report: impl Fn(SessionEvent) + Send + Sync + 'static) -> Result<Self> {
-        // INVARIANT: It is empty.
+        // INVARIANT: `head` is `POLLING`.
         Ok(Self {
             head: Atomic::new(POLLING),
             report: KBox::new(report, GFP_KERNEL)?,
@@ -132,9 +132,9 @@ impl EventList {
     pub(super) unsafe fn push(&self, link: *mut Link) {
         let mut head = self.head.load(Relaxed);
         loop {
-            // SAFETY: The link is ours until the exchange succeeds.
+            // SAFETY: `link` is valid, and the caller's until `cmpxchg` succeeds.
             unsafe { link.write(Link(head)) };
-            // INVARIANT: The new head leads to the one that it replaces.
+            // INVARIANT: `link` leads to the `head` that it replaces.
             match self.head.cmpxchg(head, link, Full) {
                 Ok(_) => break,
                 Err(current) => head = current,
@@ -148,25 +148,25 @@ impl EventList {
     /// Takes all links, oldest first. Until the next [`EventList::arm`], nothing is reported.
     #[inline]
     pub(super) fn take(&self) -> LinkList {
-        let mut chain = LinkList::new();
+        let mut list = LinkList::new();
         if self.head.load(Relaxed) != POLLING {
-            // INVARIANT: It is empty.
+            // INVARIANT: `head` becomes `POLLING`.
             let mut newest = self.head.xchg(POLLING, Full);
             while let Some(link) = NonNull::new(newest).filter(|link| link.as_ptr() != POLLING) {
-                // SAFETY: By the invariants, the exchange made these links ours.
+                // SAFETY: By the type invariants, the list owned `link`, and `xchg` made it ours.
                 unsafe {
                     newest = link.read().0;
-                    chain.push_front(link);
+                    list.push_front(link);
                 }
             }
         }
-        chain
+        list
     }
 
     /// Asks for a [`SessionEvent::Cmd`]. False if there is something to take already.
     #[inline]
     pub(super) fn arm(&self) -> bool {
-        // INVARIANT: It stays empty.
+        // INVARIANT: `head` only changes from `POLLING` to `ARMED`.
         matches!(self.head.cmpxchg(POLLING, ARMED, Full), Ok(_) | Err(ARMED))
     }
 }

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Commands that LIO has cleared for their backend.
+//! Commands that have passed LIO's checks, and wait for their backend.
 //!
 //! A backend may block for any length of time, so the driver chooses the thread that enters it.
 //! Meanwhile the command is in LIO's task set, where task management sees it.
+//!
+//! C header: [`include/target/target_core_backend.h`](srctree/include/target/target_core_backend.h)
 
 use core::{
     marker::PhantomData,
@@ -51,35 +53,59 @@ use crate::bindings::{
     scsi::cdb, //
 };
 
-/// A command that is waiting for [`ExecutableCmd::run`]. Dropping it ends it with BUSY, or as aborted if it
-/// has been. Either way it comes back through its session, which cannot end before that.
+/// A command that waits for [`ExecutableCmd::run`]. Dropping it ends it with BUSY, or as aborted if
+/// it has been. Either way it comes back through its session, which cannot end before that.
 ///
 /// # Invariants
 ///
-/// LIO has delivered the command for its execution, and waits for this value to complete or fail
-/// it. So it holds on to its session and its device, and its link and its `T` are ours.
+/// LIO has called the `execute_cmd` hook, and waits for this value to complete or fail the command.
+/// So it keeps its `se_sess`, `se_lun` and `se_dev`, and its `link` and `data` are ours.
+///
+/// # Examples
+///
+/// ```
+/// use crate::bindings::lio::{ExecutableCmd, Failure};
+///
+/// fn execute<T, B>(cmd: ExecutableCmd<T, B>) {
+///     match cmd.backend().passes_through {
+///         true => cmd.complete(Err(Failure::IO)),
+///         false => _ = cmd.run(),
+///     }
+/// }
+/// ```
+///
+/// The session gets `T` back under its original type, so a lifetime in `T` cannot be shortened:
+///
+/// ```compile_fail
+/// // error: lifetime may not live long enough
+/// use crate::bindings::lio::ExecutableCmd;
+///
+/// fn shorten<'a, B>(cmd: ExecutableCmd<&'static u32, B>) -> ExecutableCmd<&'a u32, B> {
+///     cmd
+/// }
+/// ```
 pub(crate) struct ExecutableCmd<T, B>(NonNull<CmdEntry<T, B>>, PhantomData<*mut T>);
 
-// SAFETY: A backend can be entered from any thread.
+// SAFETY: `T` and `B` are `Send`, and any thread may call a backend's `execute_cmd`.
 unsafe impl<T: Send, B: Send> Send for ExecutableCmd<T, B> {}
 
 impl<T, B> ExecutableCmd<T, B> {
     /// # Safety
     ///
-    /// `link` is that of a `CmdEntry<T, B>` for which the invariants hold, and the caller gives it up.
+    /// The caller gives up `link`, which is in a `CmdEntry<T, B>` that meets the type invariants.
     #[inline]
     pub(super) unsafe fn from_link(link: NonNull<Link>) -> Self {
-        // SAFETY: A slot starts with its header, and is not at address zero.
-        let slot = unsafe { NonNull::new_unchecked(Header::of_link(link).cast()) };
-        // INVARIANT: By the function's requirements.
-        Self(slot, PhantomData)
+        // SAFETY: `link` is in the `header` of a `CmdEntry`, which is its first field and not null.
+        let entry = unsafe { NonNull::new_unchecked(Header::of_link(link).cast()) };
+        // INVARIANT: The caller guarantees them for `entry`.
+        Self(entry, PhantomData)
     }
 
     #[inline]
     fn into_link(self) -> NonNull<Link> {
-        let slot = ManuallyDrop::new(self).0.as_ptr();
-        // SAFETY: By the invariants, the slot is valid.
-        unsafe { NonNull::new_unchecked(&raw mut (*slot).header.link) }
+        let entry = ManuallyDrop::new(self).0.as_ptr();
+        // SAFETY: By the type invariants, `entry` is valid, so its `link` is not null.
+        unsafe { NonNull::new_unchecked(&raw mut (*entry).header.link) }
     }
 
     #[inline]
@@ -89,28 +115,27 @@ impl<T, B> ExecutableCmd<T, B> {
 
     #[inline]
     pub(crate) fn backend(&self) -> DeviceId {
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, the command keeps `se_dev`.
         unsafe { DeviceId::of((*self.cmd()).se_dev) }
     }
 
     /// Whether task management is waiting for the command to end.
     #[inline]
     pub(crate) fn is_aborted(&self) -> bool {
-        // SAFETY: By the invariants. LIO too reads this word without its lock.
+        // SAFETY: By the type invariants `cmd` is valid. LIO too reads this without `t_state_lock`.
         let state = unsafe { (&raw const (*self.cmd()).transport_state).read_volatile() };
         state & raw::CMD_T_ABORTED != 0
     }
 
     #[inline]
     fn execution(&self) -> Option<Execution> {
-        // SAFETY: By the type invariants, LIO does not release the command, which is when it changes
-        // the field.
+        // SAFETY: By the type invariants, `release_cmd`, which clears `execution`, cannot run.
         unsafe { (*self.0.as_ptr()).header.execution }
     }
 
     /// The CDB, followed by the remains of earlier ones.
     pub(crate) fn cdb(&self) -> &[u8] {
-        // SAFETY: By the type invariants, the slot is valid. LIO has a copy of the field.
+        // SAFETY: By the type invariants `self.0` is valid, and LIO never writes to `header.cdb`.
         unsafe { &(*self.0.as_ptr()).header.cdb }
     }
 
@@ -119,10 +144,10 @@ impl<T, B> ExecutableCmd<T, B> {
         self.execution().is_some_and(|it| it.is_read_only)
     }
 
-    /// The same as [`Disk::has_write_cache`].
+    /// Whether hosts are told that the command's device has a write cache.
     #[inline]
     pub(crate) fn has_write_cache(&self) -> bool {
-        // SAFETY: By the type invariants, the command keeps its device.
+        // SAFETY: By the type invariants, the command keeps `se_dev`, which is configured.
         unsafe { has_write_cache((*self.cmd()).se_dev) }
     }
 
@@ -133,46 +158,46 @@ impl<T, B> ExecutableCmd<T, B> {
 
     /// The first LUN of the command's session that `select` chooses. `select` must not sleep.
     pub(crate) fn find_disk(&self, select: &dyn Fn(&MappedLun<'_>) -> bool) -> Option<Disk> {
-        // SAFETY: By the type invariants the command keeps its session, and that its ACL.
+        // SAFETY: By the type invariants, the command keeps `se_sess`, and so `se_node_acl`.
         unsafe { Disk::find((*(*self.cmd()).se_sess).se_node_acl, select) }
     }
 
     /// Whether a reservation keeps the command's initiator from reading `disk`, or from writing it.
     pub(crate) fn has_conflict(&self, disk: &Disk, to_write: bool) -> bool {
-        // SAFETY: By the type invariants the command keeps its session, and that its ACL.
+        // SAFETY: By the type invariants, the command keeps `se_sess`, and so `se_node_acl`.
         unsafe { reservation::has_conflict((*(*self.cmd()).se_sess).se_node_acl, disk, to_write) }
     }
 
     /// Copies from `offset` in the command's data, and returns how many bytes it could.
     pub(crate) fn read_data(&self, offset: usize, to: &mut [u8]) -> usize {
         let cmd = self.cmd();
-        // SAFETY: By the type invariants, the command has its list, and `write_pending` has filled one
-        // that LIO allocated.
+        // SAFETY: By the type invariants, the command still has `t_data_sg`. That is its buffer,
+        // which `Segments` guarantees to be initialised, or pages that `write_pending` has filled.
         unsafe { copy_from_list((*cmd).t_data_sg, (*cmd).t_data_nents, offset, to) }
     }
 
-    /// Fails if memory is short.
+    /// Prepares to run internal commands on behalf of this one. Fails if memory is short.
     pub(crate) fn internal(&self) -> Result<InternalCmd<'_>, Failure> {
-        // SAFETY: By the type invariants, the command has a CDB.
+        // SAFETY: By the type invariants, LIO has parsed the command, so `t_task_cdb` is set.
         let is_self_contained = cdb::is_write_or_flush(unsafe { *(*self.cmd()).t_task_cdb });
         let execute = self.execution().map(|it| it.backend);
         let execute = execute.filter(|_| is_self_contained && !self.backend().passes_through);
-        // SAFETY: By the type invariants, the command waits for as long as it is borrowed. What
-        // `sbc_parse_cdb()` chooses for those opcodes uses neither the session nor the LUN.
+        // SAFETY: By the type invariants, the command waits for as long as `self` is borrowed. What
+        // `sbc_parse_cdb()` chooses for those opcodes uses neither `se_sess` nor `se_lun`.
         unsafe { InternalCmd::new(self.cmd(), execute) }
     }
 
     /// Enters the backend, unless the command has been aborted. This may block for ever. Returns
-    /// whether the backend has taken the command, which for a reservation means that it has succeeded.
+    /// whether the backend has taken the command; for a reservation, that it has succeeded.
     #[inline(always)]
     pub(crate) fn run(self) -> bool {
         let Some(execution) = self.execution().filter(|_| !self.is_aborted()) else {
             return false;
         };
         let cmd = ManuallyDrop::new(self).cmd();
-        // SAFETY: By the type invariants, the command is ours to execute, and this is process context.
-        // `backend` is the call that LIO would have made. It completes the command, or returns a
-        // reason and has kept nothing of it.
+        // SAFETY: By the type invariants, `cmd` is ours to execute, and this is process context.
+        // `backend` is the call that `__target_execute_cmd()` would have made. It completes the
+        // command, or returns a reason and has kept nothing of it.
         unsafe {
             let reason = match execution.kind {
                 Kind::Plain => (execution.backend)(cmd),
@@ -189,8 +214,8 @@ impl<T, B> ExecutableCmd<T, B> {
     #[inline(never)]
     pub(crate) fn complete(self, result: Result<(), Failure>) {
         let cmd = ManuallyDrop::new(self).cmd();
-        // SAFETY: By the type invariants, the command is ours to complete or fail, and keeps its
-        // device. `transport_copy_sense_to_cmd()` reads `TRANSPORT_SENSE_BUFFER` bytes.
+        // SAFETY: By the type invariants, `cmd` is ours to complete or fail, and keeps `se_dev`.
+        // `sense` has the `TRANSPORT_SENSE_BUFFER` bytes that these functions use.
         unsafe {
             match result.map_err(|failure| failure.0) {
                 Ok(()) => raw::target_complete_cmd(cmd, raw::SAM_STAT_GOOD as u8),
@@ -234,7 +259,8 @@ impl<T, B> ExecutableCmd<T, B> {
 /// `cmd` is the caller's to execute, in process context, and `execution` is its own.
 #[inline(never)]
 unsafe fn run_other(cmd: *mut raw::se_cmd, execution: Execution) -> raw::sense_reason_t {
-    // SAFETY: By the function's requirements. `backend` is the call that LIO would have made.
+    // SAFETY: `cmd` is the caller's to execute, has its data, and is of the `kind` that each helper
+    // requires. `backend` is the call that `__target_execute_cmd()` would have made.
     unsafe {
         match execution.kind {
             Kind::FullStatus if reservation::complete_full_status(cmd) => raw::TCM_NO_SENSE,
@@ -262,7 +288,7 @@ unsafe fn run_other(cmd: *mut raw::se_cmd, execution: Execution) -> raw::sense_r
 
 impl<T, B> Drop for ExecutableCmd<T, B> {
     fn drop(&mut self) {
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `self.cmd()` is ours to fail.
         unsafe { raw::transport_generic_request_failure(self.cmd(), raw::TCM_LUN_BUSY) }
     }
 }
@@ -272,7 +298,7 @@ impl<T, B> Deref for ExecutableCmd<T, B> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `self.0` is valid and its `data` is ours.
         unsafe { &(*self.0.as_ptr()).data }
     }
 }
@@ -280,24 +306,24 @@ impl<T, B> Deref for ExecutableCmd<T, B> {
 impl<T, B> DerefMut for ExecutableCmd<T, B> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `self.0` is valid and its `data` is ours.
         unsafe { &mut (*self.0.as_ptr()).data }
     }
 }
 
-/// A queue of [`ExecutableCmd`] commands that never allocates. Only its destructor may sleep.
+/// A queue of [`ExecutableCmd`]s that never allocates. Only its destructor may sleep.
 ///
 /// # Invariants
 ///
-/// Each link of the chain comes from [`ExecutableCmd::into_link`] of this type.
+/// Each link of the list comes from [`ExecutableCmd::into_link`] of this type.
 pub(crate) struct ExecutableList<T, B>(LinkList, PhantomData<ExecutableCmd<T, B>>);
 
-// SAFETY: It owns nothing but the commands.
+// SAFETY: By the type invariants it owns only `ExecutableCmd<T, B>`s, which are `Send`.
 unsafe impl<T: Send, B: Send> Send for ExecutableList<T, B> {}
 
 impl<T, B> ExecutableList<T, B> {
     pub(crate) const fn new() -> Self {
-        // INVARIANT: It is empty.
+        // INVARIANT: The `LinkList` is empty.
         Self(LinkList::new(), PhantomData)
     }
 
@@ -307,14 +333,14 @@ impl<T, B> ExecutableList<T, B> {
     }
 
     pub(crate) fn push_front(&mut self, cmd: ExecutableCmd<T, B>) {
-        // SAFETY: The command stays until a `ExecutableCmd` ends it.
+        // SAFETY: `into_link` gives up the command, which LIO keeps until `pop` has returned it.
         // INVARIANT: The link comes from `into_link`.
         unsafe { self.0.push_front(cmd.into_link()) }
     }
 
     #[inline]
     pub(crate) fn push_back(&mut self, cmd: ExecutableCmd<T, B>) {
-        // SAFETY: The command stays until a `ExecutableCmd` ends it.
+        // SAFETY: `into_link` gives up the command, which LIO keeps until `pop` has returned it.
         // INVARIANT: The link comes from `into_link`.
         unsafe { self.0.push_back(cmd.into_link()) }
     }
@@ -323,7 +349,7 @@ impl<T, B> ExecutableList<T, B> {
     pub(crate) fn pop(&mut self) -> Option<ExecutableCmd<T, B>> {
         self.0
             .pop()
-            // SAFETY: By the invariants.
+            // SAFETY: By the type invariants, `link` comes from `into_link` of this type.
             .map(|link| unsafe { ExecutableCmd::from_link(link) })
     }
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `struct target_core_fabric_ops`, and the directories that LIO has a fabric make.
+//!
+//! C header: [`include/target/target_core_fabric.h`](srctree/include/target/target_core_fabric.h)
 
 use core::ptr;
 
@@ -111,16 +113,15 @@ struct Registration<F: Fabric> {
     _installed: Installed<F>,
 }
 
-// SAFETY: A fabric can be unregistered by any thread, and `F` is `Send` and `Sync`.
+// SAFETY: Any thread may call `target_unregister_template()`, and `F` is `Send` and `Sync`.
 unsafe impl<F: Fabric> Send for Registration<F> {}
-// SAFETY: There are no methods.
+// SAFETY: `Registration` has no method that takes `&self`.
 unsafe impl<F: Fabric> Sync for Registration<F> {}
 
 impl<F: Fabric> Registration<F> {
     fn new(fabric: Arc<F>, mut attributes: Attributes<F>) -> Result<Self> {
         let installed = FABRIC.install(fabric)?;
-        // SAFETY: Only one caller at a time gets here. A session needs a directory, and there are
-        // none while the fabric is not registered.
+        // SAFETY: `HAS_STARTED` lets only one call get here, and no session precedes the fabric.
         unsafe { session::init() };
 
         let mut ops = raw::target_core_fabric_ops {
@@ -143,14 +144,14 @@ impl<F: Fabric> Registration<F> {
             tpg_check_demo_mode_cache: Some(Self::keeps_dynamic_acl),
             tpg_check_demo_mode_login_only: Some(Self::is_in_login),
             close_session: Some(session::close_session),
-            // SAFETY: All zeroes leaves a callback or a limit to LIO's default.
+            // SAFETY: All zeroes is a valid `target_core_fabric_ops`, and means LIO's defaults.
             ..unsafe { core::mem::zeroed() }
         };
         header::install(&mut ops);
         attributes.install(&mut ops);
         // SAFETY: LIO copies `ops`. What it points to lives until `drop` has unregistered it.
         to_result(unsafe { raw::target_register_template(&ops) })?;
-        // INVARIANT: It was just registered, with those attributes.
+        // INVARIANT: `ops` has just been registered, with `attributes`.
         Ok(Self {
             ops,
             _attributes: attributes,
@@ -160,13 +161,13 @@ impl<F: Fabric> Registration<F> {
 
     /// # Safety
     ///
-    /// Only LIO calls this, as the operation of that name.
+    /// Only LIO calls this, as the `fabric_make_wwn` operation of `F`.
     unsafe extern "C" fn make_wwn(
         _: *mut raw::target_fabric_configfs,
         _: *mut raw::config_group,
         name: *const c_char,
     ) -> *mut raw::se_wwn {
-        // SAFETY: The fabric is registered, and `name` is a C string.
+        // SAFETY: This is a callback of the registered fabric `F`, and `name` is a C string.
         let (fabric, name) = unsafe { (instance::<F>(), CStr::from_char_ptr(name)) };
         let entry = F::make_wwn(fabric, name).and_then(|data| {
             let wwn = Opaque::zeroed();
@@ -179,7 +180,7 @@ impl<F: Fabric> Registration<F> {
     ///
     /// Only LIO calls this, once for each directory that `make_wwn` made.
     unsafe extern "C" fn drop_wwn(wwn: *mut raw::se_wwn) {
-        // SAFETY: `make_wwn` made the pointer from such a box.
+        // SAFETY: `make_wwn` made `wwn` with `KBox::into_raw`, and LIO drops it only once.
         drop(unsafe { KBox::from_raw(wwn.cast::<WwnEntry<F>>()) });
     }
 
@@ -190,13 +191,13 @@ impl<F: Fabric> Registration<F> {
         wwn: *mut raw::se_wwn,
         _: *const c_char,
     ) -> *mut raw::se_portal_group {
-        // SAFETY: By the function's requirements.
+        // SAFETY: `make_wwn` made `wwn` from a `WwnEntry<F>`, which configfs keeps during the call.
         let parent = unsafe { &(*wwn.cast::<WwnEntry<F>>()).data };
         let made = parent.port_name().and_then(|name| {
-            // SAFETY: configfs drops a group before its parent. It is deregistered there, or below.
+            // SAFETY: configfs keeps `wwn` until `drop_tpg`, and that or we call `deregister`.
             let tpg = unsafe { Tpg::register(wwn, name, F::PROTOCOL.into(), F::describe) }?;
             if let Err(error) = parent.add_tpg(tpg.clone()) {
-                // SAFETY: The group never got a directory.
+                // SAFETY: `tpg` never got a directory, so it has no ACLs.
                 unsafe { tpg.deregister() };
                 return Err(error);
             }
@@ -207,9 +208,10 @@ impl<F: Fabric> Registration<F> {
 
     /// # Safety
     ///
-    /// Only LIO calls this, once for each group that `make_tpg` made.
+    /// Only LIO calls this, once for each TPG that `make_tpg` made.
     unsafe extern "C" fn drop_tpg(tpg: *mut raw::se_portal_group) {
-        // SAFETY: `make_tpg` made the pointer from such an `Arc`, and the parent is still there.
+        // SAFETY: `make_tpg` made `tpg` with `Arc::into_raw`. configfs has removed its ACLs, and
+        // still has its `se_tpg_wwn`.
         unsafe {
             let this = Arc::from_raw(tpg.cast::<Tpg>());
             wwn_of::<F>(tpg).remove_tpg(&this);
@@ -219,9 +221,9 @@ impl<F: Fabric> Registration<F> {
 
     /// # Safety
     ///
-    /// Only LIO calls this, with a group of this fabric.
+    /// Only LIO calls this, with a TPG of this fabric.
     unsafe extern "C" fn enable_tpg(tpg: *mut raw::se_portal_group, enable: bool) -> c_int {
-        // SAFETY: By the function's requirements.
+        // SAFETY: `tpg` is of `F`, and configfs keeps its directory while `enable` is written.
         unsafe { wwn_of::<F>(tpg) }.enable(enable);
         0
     }
@@ -230,14 +232,14 @@ impl<F: Fabric> Registration<F> {
     ///
     /// Only LIO calls this, with a new ACL of this fabric and its name.
     unsafe extern "C" fn init_acl(acl: *mut raw::se_node_acl, _: *const c_char) -> c_int {
-        // SAFETY: By the function's requirements.
+        // SAFETY: `target_fabric_make_nodeacl()` keeps `acl` during this call.
         let (tpg, name) = unsafe { ((*acl).se_tpg, acl_name(acl)) };
-        // SAFETY: An ACL's directory keeps that of its group.
+        // SAFETY: `tpg` is of `F`, and configfs keeps its directory during the `mkdir` of `acl`.
         let (wwn, tpg) = unsafe { (wwn_of::<F>(tpg), Tpg::from_raw(tpg)) };
-        // SAFETY: By the function's requirements.
+        // SAFETY: This is the `fabric_init_nodeacl` operation for `acl`.
         let result = unsafe { mapping::init(acl) }.and_then(|()| wwn.check_acl(tpg, name));
         if result.is_err() {
-            // SAFETY: By the function's requirements.
+            // SAFETY: This is the `fabric_init_nodeacl` operation for `acl`.
             unsafe { quirks::free_acl_name(acl) };
         }
         from_result(|| result.map(|()| 0))
@@ -245,41 +247,41 @@ impl<F: Fabric> Registration<F> {
 
     /// # Safety
     ///
-    /// Only LIO calls this, with a group of this fabric. It does not write to the result.
+    /// Only LIO calls this, with a TPG of this fabric. It does not write to the result.
     unsafe extern "C" fn tpg_wwn(tpg: *mut raw::se_portal_group) -> *mut c_char {
-        // SAFETY: By the function's requirements.
+        // SAFETY: LIO passes a `tpg` from `make_tpg`, and keeps it during the call.
         unsafe { Tpg::from_raw(tpg) }.wwn().as_char_ptr().cast_mut()
     }
 
     /// # Safety
     ///
-    /// Only LIO calls this, with a group of this fabric.
+    /// Only LIO calls this, with a TPG of this fabric.
     unsafe extern "C" fn has_dynamic_acls(tpg: *mut raw::se_portal_group) -> c_int {
-        // SAFETY: By the function's requirements.
+        // SAFETY: LIO passes a `tpg` from `make_tpg`, and keeps it during the call.
         unsafe { Tpg::from_raw(tpg) }.has_dynamic_acls().into()
     }
 
     /// # Safety
     ///
-    /// Only LIO calls this, with a group of this fabric.
+    /// Only LIO calls this, with a TPG of this fabric.
     unsafe extern "C" fn keeps_dynamic_acl(tpg: *mut raw::se_portal_group) -> c_int {
-        // SAFETY: By the function's requirements.
+        // SAFETY: LIO passes a `tpg` from `make_tpg`, and keeps it during the call.
         unsafe { Tpg::from_raw(tpg) }.keeps_dynamic_acl().into()
     }
 
     /// # Safety
     ///
-    /// Only LIO calls this, with a group of this fabric.
+    /// Only LIO calls this, with a TPG of this fabric.
     unsafe extern "C" fn is_in_login(tpg: *mut raw::se_portal_group) -> c_int {
-        // SAFETY: By the function's requirements.
+        // SAFETY: LIO passes a `tpg` from `make_tpg`, and keeps it during the call.
         unsafe { Tpg::from_raw(tpg) }.is_in_login().into()
     }
 
     /// # Safety
     ///
-    /// Only LIO calls this, with a group of this fabric and a LUN that has just been linked.
+    /// Only LIO calls this, with a TPG of this fabric and a LUN that has just been linked.
     unsafe extern "C" fn add_lun(tpg: *mut raw::se_portal_group, lun: *mut raw::se_lun) -> c_int {
-        // SAFETY: By the function's requirements, and the fabric is registered.
+        // SAFETY: This is `fabric_post_link` of `F`, so configfs keeps `tpg` and the link of `lun`.
         let (fabric, tpg, disk) = unsafe { (instance::<F>(), Tpg::from_raw(tpg), Disk::get(lun)) };
         let caching = disk.caching();
         let added = caching.and_then(|it| fabric.add_lun(lun.addr(), disk.backend(), it));
@@ -291,18 +293,18 @@ impl<F: Fabric> Registration<F> {
 
     /// # Safety
     ///
-    /// Only LIO calls this, with a group of this fabric and a LUN that it is about to unlink.
+    /// Only LIO calls this, with a TPG of this fabric and a LUN that it is about to unlink.
     unsafe extern "C" fn begin_lun_removal(tpg: *mut raw::se_portal_group, lun: *mut raw::se_lun) {
-        // SAFETY: By the function's requirements.
+        // SAFETY: This is `fabric_pre_unlink` for `lun`, and LIO passes its `lun_tpg` as `tpg`.
         unsafe { Tpg::from_raw(tpg).begin_lun_removal(lun) };
     }
 
     /// # Safety
     ///
-    /// Only LIO calls this, with a group of this fabric and a LUN that it has just unlinked.
+    /// Only LIO calls this, with a TPG of this fabric and a LUN that it has just unlinked.
     unsafe extern "C" fn end_lun_removal(tpg: *mut raw::se_portal_group, lun: *mut raw::se_lun) {
-        // SAFETY: By the function's requirements, and the fabric is registered. `lun_index` is still
-        // the `dev_index` of the device.
+        // SAFETY: This is `fabric_post_unlink` of `F`, so configfs keeps `tpg` and `lun`, whose
+        // `lun_index` is still the `dev_index` of the device.
         let (fabric, tpg, index) =
             unsafe { (instance::<F>(), Tpg::from_raw(tpg), (*lun).lun_index) };
         tpg.end_lun_removal();
@@ -316,7 +318,7 @@ impl<F: Fabric> Registration<F> {
 
 impl<F: Fabric> Drop for Registration<F> {
     fn drop(&mut self) {
-        // SAFETY: By the invariants. LIO looks the fabric up by its name.
+        // SAFETY: By the type invariants, `ops` is registered. LIO finds it by `fabric_name`.
         unsafe { raw::target_unregister_template(&self.ops) }
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Workarounds for LIO that correct the answer to a command with data-in.
+//!
+//! C header: [`include/target/target_core_backend.h`](srctree/include/target/target_core_backend.h)
 
 use super::task::Outcome;
 use crate::bindings::{
@@ -16,18 +18,18 @@ use crate::bindings::{
 #[derive(Clone, Copy)]
 pub(super) enum Fixup {
     None,
-    /// `spc_emulate_evpd_b0()`, emulated disks: it gives a thin disk a Block Limits page of 40 bytes.
-    /// SBC has 60, and Linux sends no UNMAP after fewer. The initiator has `room` for this many bytes.
+    /// `spc_emulate_evpd_b0()`, emulated disks: it gives a thin disk a Block Limits page of 40
+    /// bytes. SBC has 60, and Linux sends no UNMAP after fewer. The buffer has `room` bytes.
     BlockLimits {
         room: u32,
     },
-    /// `spc_emulate_modesense()` and `pscsi_complete_cmd()`, members: they take the WP bit, which is
-    /// in the byte at `offset`, from the member's own ACL.
+    /// `spc_emulate_modesense()` and `pscsi_complete_cmd()`, a `DynamicSession`: they take the WP
+    /// bit, which is in the byte at `offset`, from the dynamic ACL.
     WriteProtect {
         offset: u8,
     },
     /// `pscsi_complete_cmd()`, pSCSI: with CHECK CONDITION it keeps the data only of a tape's short
-    /// record. So it is told to keep that of every command, and this drops what a failure has none of.
+    /// record. So it is told to keep all data, and this drops it unless `may_have_data` holds.
     DeviceRead,
 }
 
@@ -42,10 +44,10 @@ pub(super) unsafe fn apply_fixup(cmd: *mut raw::se_cmd, fixup: Fixup) -> Outcome
     const FULL_LEN: u8 = 60;
     const WP: u8 = 0x80;
 
-    // SAFETY: By the function's requirements, the command has its list.
+    // SAFETY: The caller is `queue_data_in` for `cmd`, which still has `t_data_sg`.
     let (list, entries, len) =
         unsafe { ((*cmd).t_data_sg, (*cmd).t_data_nents, (*cmd).data_length) };
-    // SAFETY: By the function's requirements, and `sense_buffer` is that of the command's header.
+    // SAFETY: The caller keeps `cmd`, whose `sense_buffer` is the `sense` of its `Header`.
     let (status, sense) = unsafe {
         let len = (*cmd)
             .scsi_sense_length
@@ -59,7 +61,7 @@ pub(super) unsafe fn apply_fixup(cmd: *mut raw::se_cmd, fixup: Fixup) -> Outcome
     // Returns whether `change` had a new value for the byte at `offset`.
     let patch = |offset: u8, change: fn(u8) -> Option<u8>| {
         let mut old = [0];
-        // SAFETY: The list bounds both copies, which are safe in any context.
+        // SAFETY: `list` is the command's, is initialised, and bounds both copies.
         unsafe {
             if u32::from(offset) >= len
                 || copy_from_list(list, entries, offset.into(), &mut old) == 0
@@ -75,7 +77,7 @@ pub(super) unsafe fn apply_fixup(cmd: *mut raw::se_cmd, fixup: Fixup) -> Outcome
     match fixup {
         Fixup::BlockLimits { room } if patch(3, |old| (old == THIN_LEN).then_some(FULL_LEN)) => {
             let full = room.min(HEADER_LEN + u32::from(FULL_LEN));
-            // SAFETY: The command is the caller's. `target_set_cmd_data_length()` has moved the
+            // SAFETY: `cmd` is the caller's. `target_set_cmd_data_length()` has moved the
             // difference from `data_length` to `residual_count`.
             unsafe {
                 (*cmd).residual_count = (*cmd)

@@ -2,9 +2,11 @@
 
 //! The part of a command that LIO's callbacks see, and those callbacks.
 //!
-//! They only note what has happened and pass the command to its inbox. So all are safe in interrupt
-//! context, and nothing that LIO holds ever waits for the network: a write is submitted once its
-//! data is here, and a response is sent after the release.
+//! The callbacks only record what has happened and push the command to its `EventList`. So all are
+//! safe in interrupt context, and nothing that LIO holds ever waits for the network: a write is
+//! submitted once its data is here, and a response is sent after the release.
+//!
+//! C header: [`include/target/target_core_fabric.h`](srctree/include/target/target_core_fabric.h)
 
 use core::ptr::NonNull;
 
@@ -40,7 +42,7 @@ const CDB_LEN: usize = 272;
 
 pub(super) type Execute = unsafe extern "C" fn(*mut raw::se_cmd) -> raw::sense_reason_t;
 
-/// What LIO would have done, had it not been told to deliver the command instead.
+/// The call that LIO would have made in place of the [`execute_cmd`] hook.
 #[derive(Clone, Copy)]
 pub(super) struct Execution {
     pub(super) backend: Execute,
@@ -55,7 +57,7 @@ pub(super) enum Kind {
     Plain,
     /// READ FULL STATUS, which `reservation` answers.
     FullStatus,
-    /// It has lost the callback that its backend needs.
+    /// It has lost the `transport_complete_callback` that its backend needs.
     CompareAndWrite,
     /// PREEMPT AND ABORT, which LIO emulates.
     Preempt,
@@ -68,7 +70,7 @@ pub(super) enum Kind {
 /// # Invariants
 ///
 /// - While LIO has the command, `events` is that of its session, or null for an internal command.
-/// - In the inbox, a command that has an `execution` is waiting for it. Any other is released.
+/// - In an [`EventList`], a command with an `execution` is executable. Any other is released.
 #[repr(C)]
 pub(super) struct Header {
     pub(super) cmd: Opaque<raw::se_cmd>,
@@ -77,10 +79,10 @@ pub(super) struct Header {
     pub(super) outcome: Outcome,
     pub(super) execution: Option<Execution>,
     pub(super) fixup: Fixup,
-    /// The thread that is inside `target_submit()`, if any. [`execute_cmd`] leaves the command to that
-    /// thread, without the inbox. Other threads may read this meanwhile, so accesses are volatile.
+    /// The thread that is inside `target_submit()`, if any. [`execute_cmd`] leaves the command to
+    /// it, and does not use `events`. Other threads may read this, so accesses are volatile.
     pub(super) submitter: *mut c_void,
-    /// Set by [`execute_cmd`] in that case. No other thread uses it.
+    /// Set if [`execute_cmd`] ran in the `submitter`. No other thread uses it.
     pub(super) is_with_submitter: bool,
     /// Contiguous data-out that the backend cannot use in place.
     pub(super) to_copy: Option<SgList>,
@@ -95,7 +97,7 @@ impl Header {
     ///
     /// `this` can be written.
     pub(super) unsafe fn init(this: *mut Self) {
-        // SAFETY: All zeroes is valid for each field but those that are then written.
+        // SAFETY: `this` is writable, and all zeroes is valid for each field that is not set here.
         unsafe {
             this.write_bytes(0, 1);
             (&raw mut (*this).outcome).write(Outcome::Aborted);
@@ -107,10 +109,10 @@ impl Header {
 
     /// # Safety
     ///
-    /// `link` is that of a header.
+    /// `link` points to the `link` field of a `Header`.
     #[inline]
     pub(super) unsafe fn of_link(link: NonNull<Link>) -> *mut Self {
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that `link` is that field of a `Header`.
         unsafe { container_of!(link.as_ptr(), Self, link) }
     }
 }
@@ -139,15 +141,15 @@ pub(super) fn install(ops: &mut raw::target_core_fabric_ops) {
 
 /// # Safety
 ///
-/// `cmd` was submitted here, and the caller is one of LIO's callbacks for it, which do not overlap.
+/// `cmd` is in a [`Header`], and the caller is one of LIO's callbacks for it, which do not overlap.
 #[inline]
 unsafe fn conclude(cmd: *mut raw::se_cmd, outcome: Outcome) -> c_int {
-    // SAFETY: By the function's requirements, it is the first field of a header.
+    // SAFETY: `cmd` is the first field of a `Header`, whose `outcome` only the caller uses.
     unsafe { (*cmd.cast::<Header>()).outcome = outcome };
     0
 }
 
-/// Takes the place of the backend, in process context. By now the command is in the task set, and it
+/// Takes the place of the backend, in process context. By now the command is in the task set, and
 /// has passed the checks for unit attentions, ALUA and reservations.
 ///
 /// # Safety
@@ -155,12 +157,12 @@ unsafe fn conclude(cmd: *mut raw::se_cmd, outcome: Outcome) -> c_int {
 /// Only LIO calls this, as the `execute_cmd` of a command whose header has an `execution`.
 pub(super) unsafe extern "C" fn execute_cmd(cmd: *mut raw::se_cmd) -> raw::sense_reason_t {
     let header = cmd.cast::<Header>();
-    // SAFETY: By the function's requirements, and the field is one word.
+    // SAFETY: LIO has `cmd`, the first field of `header`. `submitter` is one aligned word.
     if unsafe { (&raw const (*header).submitter).read_volatile() } == this_thread() {
-        // SAFETY: We are the submitter.
+        // SAFETY: Only the `submitter`, which is this thread, uses `is_with_submitter`.
         unsafe { (*header).is_with_submitter = true };
     } else {
-        // SAFETY: LIO leaves the command alone until it is completed or failed.
+        // SAFETY: This is `execute_cmd`, so LIO waits for `header` to be completed or failed.
         unsafe { push_executable(header) };
     }
     raw::TCM_NO_SENSE
@@ -168,23 +170,24 @@ pub(super) unsafe extern "C" fn execute_cmd(cmd: *mut raw::se_cmd) -> raw::sense
 
 /// # Safety
 ///
-/// The caller is [`execute_cmd`].
+/// The caller is [`execute_cmd`], for the command of `header`.
 #[inline(never)]
 unsafe fn push_executable(header: *mut Header) {
     let _rcu = rcu::read_lock();
-    // SAFETY: The command may end as soon as it is pushed, but the session waits for a grace period
-    // after its last one. So the inbox outlives this call.
+    // SAFETY: By the invariants of `Header`, `events` is the session's, and `link` is ours to give.
+    // `_rcu` keeps `events` after the push, since `Session::drop` waits for a grace period.
     unsafe { (*(*header).events).push(&raw mut (*header).link) };
 }
 
 /// # Safety
 ///
-/// The caller is [`write_pending`].
+/// The caller is [`write_pending`], for `cmd`.
 #[inline(never)]
 unsafe fn copy_data_out(cmd: *mut raw::se_cmd) {
-    // SAFETY: By the function's requirements.
+    // SAFETY: `write_pending` passes the first field of a `Header`, whose `to_copy` is fixed.
     if let Some(from) = unsafe { (*cmd.cast::<Header>()).to_copy } {
-        // SAFETY: LIO has allocated pages for `data_length` bytes, which is what `from` has.
+        // SAFETY: `SeCmd::prepare` made `from` one entry of `data_length` bytes, and
+        // `transport_generic_new_cmd()` has allocated as many for `t_data_sg`.
         unsafe {
             let (bytes, len) = (raw::sg_virt(from.first), (*cmd).data_length as usize);
             raw::sg_copy_from_buffer((*cmd).t_data_sg, (*cmd).t_data_nents, bytes, len);
@@ -194,23 +197,24 @@ unsafe fn copy_data_out(cmd: *mut raw::se_cmd) {
 
 /// # Safety
 ///
-/// Only LIO calls this, for a command that was submitted here.
+/// Only LIO calls this, for the `cmd` of a [`Header`].
 unsafe extern "C" fn write_pending(cmd: *mut raw::se_cmd) -> c_int {
-    // SAFETY: By the function's requirements.
+    // SAFETY: `cmd` is the first field of a `Header`, whose `to_copy` is fixed by now.
     if unsafe { (*cmd.cast::<Header>()).to_copy.is_some() } {
-        // SAFETY: The same.
+        // SAFETY: This is `write_pending`, for `cmd`.
         unsafe { copy_data_out(cmd) };
     }
-    // SAFETY: The data is there, and LIO calls this in process context.
+    // SAFETY: `t_data_sg` has the data, and `transport_generic_new_cmd()` is in process context.
     unsafe { raw::target_execute_cmd(cmd) };
     0
 }
 
 /// # Safety
 ///
-/// Only LIO calls this, for a command that was submitted here.
+/// Only LIO calls this, for the `cmd` of a [`Header`].
 unsafe extern "C" fn queue_data_in(cmd: *mut raw::se_cmd) -> c_int {
-    // SAFETY: By the function's requirements, the command has been executed, and is in a header.
+    // SAFETY: This is LIO's `queue_data_in` for the `cmd` of a `Header`. `Prepared::classify` took
+    // `room` from the length of the list, which `Prepared::set_list` zeroed.
     unsafe {
         let outcome = match (*cmd.cast::<Header>()).fixup {
             Fixup::None => Outcome::DataIn((*cmd).data_length),
@@ -222,23 +226,23 @@ unsafe extern "C" fn queue_data_in(cmd: *mut raw::se_cmd) -> c_int {
 
 /// # Safety
 ///
-/// Only LIO calls this, for a command that was submitted here.
+/// Only LIO calls this, for the `cmd` of a [`Header`].
 unsafe extern "C" fn queue_status(cmd: *mut raw::se_cmd) -> c_int {
-    // SAFETY: By the function's requirements.
+    // SAFETY: This is LIO's callback for the `cmd` of a `Header`.
     unsafe { conclude(cmd, Outcome::Status) }
 }
 
 /// # Safety
 ///
-/// Only LIO calls this, for task management that was submitted here.
+/// Only LIO calls this, for the `cmd` of a [`Header`] that went to `target_submit_tmr()`.
 unsafe extern "C" fn queue_tm_rsp(cmd: *mut raw::se_cmd) {
-    // SAFETY: By the function's requirements. The request is freed only at the release.
+    // SAFETY: `target_submit_tmr()` has set `se_tmr_req`, which is freed only at the release.
     let response = match unsafe { (*(*cmd).se_tmr_req).response }.into() {
         raw::TMR_FUNCTION_COMPLETE => TmfResponse::Complete,
         raw::TMR_FUNCTION_REJECTED => TmfResponse::Rejected,
         _ => TmfResponse::Failed,
     };
-    // SAFETY: By the function's requirements.
+    // SAFETY: This is LIO's callback for the `cmd` of a `Header`.
     unsafe { conclude(cmd, Outcome::TaskManagement(response)) };
 }
 
@@ -247,12 +251,13 @@ extern "C" fn aborted_task(_: *mut raw::se_cmd) {}
 
 /// # Safety
 ///
-/// Only LIO calls this, as its last use of a command that was submitted here.
+/// Only LIO calls this, as its last use of the `cmd` of a [`Header`].
 unsafe extern "C" fn release_cmd(cmd: *mut raw::se_cmd) {
     let header = cmd.cast::<Header>();
-    // SAFETY: The session counts the command until this returns, so its inbox is alive.
+    // SAFETY: LIO is done with `header`. By its invariants `events` is null or the session's, which
+    // `target_release_cmd_kref()` keeps by putting `cmd_cnt` only after this call.
     unsafe {
-        // INVARIANT: The command is released, also if it never came to its execution.
+        // INVARIANT: A released command has no `execution`, even if it never ran.
         (*header).execution = None;
         if let Some(events) = (*header).events.as_ref() {
             events.push(&raw mut (*header).link);

@@ -2,9 +2,11 @@
 
 //! Commands that the driver gives to a backend itself, on behalf of an initiator's.
 //!
-//! LIO answers a command as soon as its backend has, and hides the result of one that was aborted. An
-//! internal command is in no task set, and its result goes to the driver, which can then repeat it or
-//! follow it with another before it completes the initiator's.
+//! LIO answers a command as soon as its backend has, and hides the result of one that was aborted.
+//! An internal command is in no task set, and its result goes to the driver, which can then repeat
+//! it or follow it with another before it completes the initiator's.
+//!
+//! C header: [`include/target/target_core_backend.h`](srctree/include/target/target_core_backend.h)
 
 use core::{
     marker::PhantomData,
@@ -41,8 +43,7 @@ pub(crate) struct Blocks {
 ///
 /// # Safety
 ///
-/// `list` has `entries` entries from `target_alloc_sgl()`, whose initialised memory nothing else uses
-/// for `'a`.
+/// `list` has `entries` entries from `target_alloc_sgl()`, initialised and the caller's for `'a`.
 unsafe fn pages<'a>(
     list: *mut raw::scatterlist,
     entries: u32,
@@ -60,23 +61,23 @@ impl Blocks {
         if len == 0 {
             return Err(Failure::BUSY);
         }
-        // SAFETY: `target_alloc_sgl()` only writes to the two variables.
+        // SAFETY: `target_alloc_sgl()` only writes to `list` and `entries`.
         if unsafe { raw::target_alloc_sgl(&mut list, &mut entries, len, true, false) } < 0 {
             return Err(Failure::BUSY);
         }
-        // INVARIANT: `target_alloc_sgl()` has made such a list.
+        // INVARIANT: `target_alloc_sgl()` has made `list`, with zeroed pages for `len` bytes.
         Ok(Self { list, entries, len })
     }
 
     pub(crate) fn pages(&mut self) -> impl Iterator<Item = &mut [u8]> {
-        // SAFETY: By the type invariants, and `self` is borrowed mutably.
+        // SAFETY: By the type invariants, `self.list` is ours, and `self` is borrowed mutably.
         unsafe { pages(self.list, self.entries) }
     }
 }
 
 impl Drop for Blocks {
     fn drop(&mut self) {
-        // SAFETY: By the type invariants, the list is ours.
+        // SAFETY: By the type invariants, `self.list` is ours and has `self.entries` entries.
         unsafe { raw::target_free_sgl(self.list, self.entries as c_int) }
     }
 }
@@ -91,8 +92,20 @@ struct Scratch {
 ///
 /// # Invariants
 ///
-/// For `'a`, `parent` is a command that waits for its execution by `execute`, which nothing changes.
-/// LIO does not have `scratch` between two calls.
+/// - For `'a`, `parent` is an executable command, and `execute` is `None` or its backend.
+/// - LIO does not have `scratch` between two calls.
+///
+/// # Examples
+///
+/// ```
+/// use crate::bindings::lio::{ExecutableCmd, Failure};
+///
+/// fn write_and_flush<T, B>(cmd: &ExecutableCmd<T, B>, lba: u64) -> Result<(), Failure> {
+///     let mut internal = cmd.internal()?;
+///     internal.execute_parent()?;
+///     internal.flush(&cmd.disk(), lba, 1)
+/// }
+/// ```
 pub(crate) struct InternalCmd<'a> {
     parent: *mut raw::se_cmd,
     execute: Option<Execute>,
@@ -118,7 +131,7 @@ impl InternalCmd<'_> {
         parent: *mut raw::se_cmd,
         execute: Option<Execute>,
     ) -> Result<Self, Failure> {
-        // INVARIANT: By the function's requirements.
+        // INVARIANT: The caller guarantees them for `parent` and `execute`, and `scratch` is new.
         Ok(Self {
             parent,
             execute,
@@ -131,8 +144,8 @@ impl InternalCmd<'_> {
     ///
     /// # Safety
     ///
-    /// `device` is configured during the call. `start` leaves the command to the backend, or returns a
-    /// reason to fail it.
+    /// `device` is configured during the call. `start` leaves the command to the backend, or
+    /// returns a reason to fail it.
     unsafe fn run(
         &mut self,
         device: *mut raw::se_device,
@@ -141,7 +154,7 @@ impl InternalCmd<'_> {
     ) -> Result<(), Failure> {
         let (scratch, parent) = (self.scratch.as_mut_ptr(), self.parent);
         let cmd = scratch.cast::<raw::se_cmd>();
-        // SAFETY: By the type invariants `scratch` is ours, and `parent` keeps its session. LIO runs
+        // SAFETY: By the type invariants `scratch` is ours, and `parent` keeps `se_sess`. LIO runs
         // the internal commands of EXTENDED COPY on `xcopy_lun` too, which has no statistics.
         // `target_release_cmd_kref()` completes `free_compl` after its last use of the command.
         unsafe {
@@ -165,8 +178,8 @@ impl InternalCmd<'_> {
         }
 
         let reason_to_fail = start(cmd);
-        // SAFETY: By the function's requirements, the command is ours to fail after a refusal. Either
-        // way LIO releases it, and it is ours again after the wait.
+        // SAFETY: The caller guarantees that `cmd` is ours to fail if `start` returns a reason.
+        // Either way LIO releases it, and it is ours again once `released` is complete.
         let (status, reason, pi_error) = unsafe {
             if reason_to_fail != raw::TCM_NO_SENSE {
                 raw::transport_generic_request_failure(cmd, reason_to_fail);
@@ -191,16 +204,15 @@ impl InternalCmd<'_> {
 
         let (parent, execute) = (self.parent, self.execute.ok_or(Failure::IO)?);
         // SAFETY: By the type invariants, `parent` keeps its device, CDB and lists during the call,
-        // and `t_task_cdb` has at least the 32 bytes of `__t_task_cdb`.
-        // The flags keep `transport_free_pages()` from freeing the lists. By the requirements of
-        // `InternalCmd::new`, `execute` finds all that it needs.
+        // and `t_task_cdb` has at least 32 bytes. The `NOALLOC` flags keep `transport_free_pages()`
+        // from freeing the lists. `InternalCmd::new` requires that `execute` needs no more.
         unsafe {
             let data = ((*parent).data_direction, (*parent).data_length);
             self.run((*parent).se_dev, data, |cmd| {
                 macro_rules! inherit {
                     ($($field:ident),*) => { $((*cmd).$field = (*parent).$field;)* };
                 }
-                // A CDB of more than 32 bytes is not in the parent's `__t_task_cdb`. Backends read 32.
+                // A CDB of more than 32 bytes is not in `__t_task_cdb`. Backends read 32.
                 (*cmd).__t_task_cdb = (*parent).t_task_cdb.cast::<[u8; 32]>().read();
                 inherit!(t_task_lba, t_task_nolb, protocol_data);
                 inherit!(t_data_sg, t_data_nents, t_prot_sg, t_prot_nents);
@@ -221,8 +233,8 @@ impl InternalCmd<'_> {
         blocks: Option<&mut Blocks>,
     ) -> Result<(), Failure> {
         let block_size = disk.block_size();
-        // SAFETY: `cmd` is initialised and ours, and `blocks` is borrowed until it has ended. Its
-        // `data_length` is that of `blocks` unless `target_cmd_size_check()` has set a flag.
+        // SAFETY: `run` passes an initialised `cmd`, and `blocks` is borrowed until it has ended.
+        // Its `data_length` is that of `blocks` unless `target_cmd_size_check()` has set a flag.
         let start = |cmd: *mut raw::se_cmd| unsafe {
             let mut reason_to_fail =
                 raw::target_cmd_init_cdb(cmd, cdb.as_mut_ptr(), kernel::bindings::GFP_KERNEL);
@@ -310,19 +322,19 @@ unsafe fn protect(
         return raw::TCM_NO_SENSE;
     }
     if !(1..=kernel::page::PAGE_SIZE).contains(&block_size)
-        // SAFETY: `target_alloc_sgl()` only writes to the fields, and `transport_free_pages()` frees
-        // the list.
+        // SAFETY: `target_alloc_sgl()` only writes to `list` and `entries`, which
+        // `transport_free_pages()` frees.
         || unsafe { raw::target_alloc_sgl(list, entries, len, true, false) } < 0
     {
         return raw::TCM_LOGICAL_UNIT_COMMUNICATION_FAILURE;
     }
     if operation == raw::TARGET_PROT_DOUT_INSERT {
-        // SAFETY: `target_alloc_sgl()` has just made the list, with zeroed pages.
+        // SAFETY: `target_alloc_sgl()` has just made `list`, with zeroed pages.
         let room = unsafe { pages(*list, *entries) };
         let tuples = room.flat_map(|page| page.chunks_exact_mut(TUPLE_LEN));
         let data = blocks.pages().flat_map(|page| page.chunks(block_size));
         for (tuple, block) in tuples.zip(data) {
-            // SAFETY: `crc_t10dif_update()` only reads the slice.
+            // SAFETY: `crc_t10dif_update()` only reads `block`.
             let guard = unsafe { raw::crc_t10dif_update(0, block.as_ptr(), block.len()) };
             tuple[..2].copy_from_slice(&guard.to_be_bytes());
             if kind == raw::TARGET_DIF_TYPE1_PROT {

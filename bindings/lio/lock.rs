@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Guards for locks that belong to LIO.
+//!
+//! C header: [`include/target/target_core_base.h`](srctree/include/target/target_core_base.h)
 
 use kernel::{
     bindings::{
@@ -18,9 +20,9 @@ use crate::bindings::raw;
 ///
 /// # Safety
 ///
-/// `lock` outlives the result, and is never taken in interrupt context.
+/// `lock` is initialised, outlives the result, and is never taken in interrupt context.
 pub(super) unsafe fn lock(lock: *mut raw::spinlock_t) -> impl Sized {
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller guarantees that `lock` is initialised, and that no interrupt takes it.
     unsafe { spin_lock(lock.cast()) };
     // SAFETY: `spin_lock()` above has taken it.
     ScopeGuard::new(move || unsafe { spin_unlock(lock.cast()) })
@@ -32,7 +34,7 @@ pub(super) unsafe fn lock(lock: *mut raw::spinlock_t) -> impl Sized {
 ///
 /// `mutex` is initialised, and outlives the result.
 pub(super) unsafe fn lock_mutex(mutex: *mut raw::mutex) -> impl Sized {
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller guarantees that `mutex` is initialised.
     unsafe { mutex_lock(mutex.cast()) };
     // SAFETY: `mutex_lock()` above has taken it.
     ScopeGuard::new(move || unsafe { mutex_unlock(mutex.cast()) })
@@ -42,9 +44,9 @@ pub(super) unsafe fn lock_mutex(mutex: *mut raw::mutex) -> impl Sized {
 ///
 /// # Safety
 ///
-/// `lock` outlives the result.
+/// `lock` is initialised, and outlives the result.
 pub(super) unsafe fn lock_irqsave(lock: *mut raw::spinlock_t) -> impl Sized {
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller guarantees that `lock` is initialised.
     let flags = unsafe { raw::spin_lock_irqsave(lock) };
     // SAFETY: `spin_lock_irqsave()` above has taken it, and returned `flags`.
     ScopeGuard::new(move || unsafe { raw::spin_unlock_irqrestore(lock, flags) })

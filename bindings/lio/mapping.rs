@@ -6,6 +6,8 @@
 //! removes the entries of any ACL, one by one: `core_free_device_list_for_node()` and
 //! `core_clear_lun_from_tpg()` read an entry's link after `call_rcu()` on it, outside a read-side
 //! section.
+//!
+//! C header: [`include/target/target_core_base.h`](srctree/include/target/target_core_base.h)
 
 use core::{
     iter,
@@ -35,8 +37,8 @@ use super::lock::{
 };
 use crate::bindings::raw;
 
-/// The `configfs_item_operations` of a mapped LUN's directory, once there has been an ACL. They are a
-/// constant of LIO's, and its only way to remove one entry that a module can reach.
+/// The `configfs_item_operations` of a mapped LUN's directory, once there has been an ACL. They are
+/// a constant of LIO's, and its only way to remove one entry that a module can reach.
 static MAPPED_LUN_OPS: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
 
 /// Finds [`MAPPED_LUN_OPS`], by making the directory of a mapped LUN that configfs never sees.
@@ -70,9 +72,9 @@ pub(super) unsafe fn entries<'a>(
     acl: *mut raw::se_node_acl,
     _rcu: &'a rcu::Guard,
 ) -> impl Iterator<Item = *mut raw::se_dev_entry> + 'a {
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller guarantees that `acl` outlives `'a`.
     let mut next = unsafe { &raw mut (*acl).lun_entry_hlist.first };
-    // SAFETY: RCU protects `lun_entry_hlist`, whose entries are linked by `link`.
+    // SAFETY: `_rcu` protects `lun_entry_hlist`, whose entries are linked by `link`.
     iter::from_fn(move || unsafe {
         let link = Some(atomic_load(next, Relaxed)).filter(|link| !link.is_null())?;
         next = &raw mut (*link).next;
@@ -100,7 +102,7 @@ pub(super) fn while_keys_change<R>(change: impl FnOnce() -> R) -> R {
 /// `acl` is valid.
 pub(super) unsafe fn has_key(acl: *mut raw::se_node_acl) -> bool {
     let rcu = rcu::read_lock();
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller guarantees that `acl` is valid during the call.
     let mut entries = unsafe { entries(acl, &rcu) };
     // SAFETY: `entry` was found under `rcu`.
     let has_key = entries.any(|entry| unsafe { is_registered(entry) });
@@ -111,7 +113,7 @@ pub(super) unsafe fn has_key(acl: *mut raw::se_node_acl) -> bool {
 ///
 /// `entry` is valid.
 pub(super) unsafe fn is_registered(entry: *mut raw::se_dev_entry) -> bool {
-    // SAFETY: By the function's requirements. LIO changes `deve_flags` atomically.
+    // SAFETY: The caller guarantees that `entry` is valid. LIO changes `deve_flags` atomically.
     let flags = unsafe { (&raw const (*entry).deve_flags).read_volatile() };
     flags & (1 << raw::DEF_PR_REG_ACTIVE) != 0
 }
@@ -124,7 +126,7 @@ pub(super) unsafe fn is_registered(entry: *mut raw::se_dev_entry) -> bool {
 #[inline]
 pub(super) unsafe fn lun_of(acl: *mut raw::se_node_acl, number: u64) -> *mut raw::se_lun {
     let _rcu = rcu::read_lock();
-    // SAFETY: By the function's requirements, and we are in a read-side section.
+    // SAFETY: The caller guarantees that `acl` is valid, and `_rcu` protects its entries.
     let entry = unsafe { raw::target_nacl_find_deve(acl, number) };
     match entry.is_null() {
         true => ptr::null_mut(),
@@ -140,26 +142,25 @@ pub(super) unsafe fn lun_of(acl: *mut raw::se_node_acl, number: u64) -> *mut raw
 /// `acl` is valid.
 pub(super) unsafe fn is_read_only(acl: *mut raw::se_node_acl, number: u64) -> bool {
     let _rcu = rcu::read_lock();
-    // SAFETY: By the function's requirements. `target_free_dev_entry()` runs after a grace period. An
-    // admin may change the flag meanwhile.
+    // SAFETY: The caller guarantees that `acl` is valid, and `_rcu` keeps `entry`. An admin may
+    // change `lun_access_ro` meanwhile.
     unsafe {
         let entry = raw::target_nacl_find_deve(acl, number);
         !entry.is_null() && (&raw const (*entry).lun_access_ro).read_volatile()
     }
 }
 
-/// Gives `acl` the LUN under its own number, writable, as `core_enable_device_list_for_node()` would.
-/// Does nothing if it has that number, or if the LUN is being removed.
+/// Gives `acl` the LUN under its own number, writable, as `core_enable_device_list_for_node()`
+/// would. Does nothing if it has that number, or if the LUN is being removed.
 ///
 /// # Safety
 ///
-/// `acl` is a dynamic ACL on the list of the LUN's group, and stays there. The caller has a count of
-/// `lun_ref`.
+/// `acl` is a dynamic ACL, and stays on the list of the LUN's TPG. The caller has a `lun_ref`.
 #[cold]
 pub(super) unsafe fn add(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) -> Result {
-    // SAFETY: By the function's requirements, `acl` is valid.
+    // SAFETY: The caller keeps `acl`, whose `lun_entry_mutex` is initialised.
     let _guard = unsafe { lock_mutex(&raw mut (*acl).lun_entry_mutex) };
-    // SAFETY: By the function's requirements. A removal sets `lun_shutdown` before it takes the
+    // SAFETY: The caller keeps `acl` and `lun`. A removal sets `lun_shutdown` before it takes the
     // `lun_entry_mutex` of each ACL, and clears it only when `lun_ref` has reached zero.
     let number = unsafe {
         let number = (*lun).unpacked_lun;
@@ -169,7 +170,7 @@ pub(super) unsafe fn add(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) -> R
         number
     };
 
-    // SAFETY: The allocator has no requirements but a context that may sleep.
+    // SAFETY: `alloc_percpu()` only requires a context that may sleep.
     let stats = unsafe { raw::alloc_dev_entry_stats() };
     let entry = KBox::<raw::se_dev_entry>::new_uninit(GFP_KERNEL | __GFP_ZERO);
     let (Ok(entry), false) = (entry, stats.is_null()) else {
@@ -178,9 +179,8 @@ pub(super) unsafe fn add(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) -> R
         return Err(ENOMEM);
     };
     let entry = KBox::into_raw(entry).cast::<raw::se_dev_entry>();
-    // SAFETY: `entry` is zeroed and ours, and comes from the allocators that `target_free_dev_entry()`
-    // frees to. `lun_entry_mutex` and `lun_deve_lock` protect the two lists, and LIO takes them in this
-    // order.
+    // SAFETY: `entry` is zeroed and ours, and is allocated as `target_free_dev_entry()` expects.
+    // `lun_entry_mutex` and `lun_deve_lock` protect the two lists, and nest in this order.
     unsafe {
         raw::init_dev_entry(entry);
         ((*entry).stats, (*entry).se_lun) = (stats, lun);
@@ -196,7 +196,7 @@ pub(super) unsafe fn add(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) -> R
 ///
 /// # Safety
 ///
-/// `acl` is valid. `lun` has its device, and either `lun_shutdown` is set or nobody else finds `acl`.
+/// `acl` is valid. `lun` has its device. `lun_shutdown` is set, or nobody else finds `acl`.
 pub(super) unsafe fn remove(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) {
     let ops = MAPPED_LUN_OPS
         .load(Relaxed)
@@ -205,8 +205,8 @@ pub(super) unsafe fn remove(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) {
     let Some(drop_link) = unsafe { ops.as_ref() }.and_then(|ops| ops.drop_link) else {
         return;
     };
-    // SAFETY: By the function's requirements, `acl` is valid. Taking `lun_entry_mutex` waits for an `add`
-    // that has not seen `lun_shutdown`.
+    // SAFETY: The caller keeps `acl`, and `rcu` its entries. Taking `lun_entry_mutex` waits for an
+    // `add` that has not seen `lun_shutdown`.
     let next_number = move || unsafe {
         let _guard = lock_mutex(&raw mut (*acl).lun_entry_mutex);
         let rcu = rcu::read_lock();
@@ -214,8 +214,8 @@ pub(super) unsafe fn remove(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) {
         entry.map(|entry| (*entry).mapped_lun)
     };
     while let Some(number) = next_number() {
-        // SAFETY: All zeroes is a valid `se_lun_acl`. `target_fabric_mappedlun_unlink()` reads only
-        // these two fields of it, and keeps nothing. It looks the number up again under
+        // SAFETY: All zeroes is a valid `se_lun_acl`. `target_fabric_mappedlun_unlink()` keeps no
+        // pointer to it, and follows only `se_lun_nacl`. It looks `number` up again under
         // `lun_entry_mutex`, and does nothing if an admin has removed that mapping meanwhile.
         unsafe {
             let mut mapped: raw::se_lun_acl = mem::zeroed();
@@ -226,22 +226,22 @@ pub(super) unsafe fn remove(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) {
     }
 }
 
-/// Takes `acl` off the list of its group, and all its LUNs from it.
+/// Takes `acl` off the list of its TPG, and all its LUNs from it.
 ///
 /// # Safety
 ///
-/// `acl` is a dynamic ACL with no key and no command, whose last session is removed next. The group's
-/// `registered` lock is held, so no LUN of the ACL is being removed.
+/// `acl` is a dynamic ACL with no key and no command, whose last session is removed next. The TPG's
+/// `registered` lock is held, so each LUN of the ACL keeps its device.
 pub(super) unsafe fn remove_all(acl: *mut raw::se_node_acl) {
-    // SAFETY: `acl_node_mutex` protects `acl_list`. `transport_free_session()` would do the same, and
-    // can do it again. From here on, nobody else finds the ACL.
+    // SAFETY: `acl_node_mutex` protects `acl_list`. `transport_free_session()` unlists the ACL
+    // again, which `list_del_init()` allows. From here on, nobody else finds `acl`.
     let head = unsafe {
         let _guard = lock_mutex(&raw mut (*(*acl).se_tpg).acl_node_mutex);
         raw::list_del_init(&raw mut (*acl).acl_list);
         &raw mut (*acl).lun_entry_hlist
     };
     // Each removal gives every other entry a unit attention, so it gets a list of one.
-    // SAFETY: The list is ours alone, and its entries are linked by `link`.
+    // SAFETY: Nobody else finds `acl`, so `head` is ours. Its entries are linked by `link`.
     unsafe {
         let mut link = mem::replace(&mut (*head).first, ptr::null_mut());
         while !link.is_null() {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What a fabric driver implements, and how LIO's callbacks find it.
+//!
+//! C header: [`include/target/target_core_fabric.h`](srctree/include/target/target_core_fabric.h)
 
 use kernel::{
     prelude::*,
@@ -28,7 +30,7 @@ pub(crate) trait Fabric: Send + Sync + Sized + 'static {
     const NAME: &'static CStr;
     /// The protocol identifier that SPC gives its transport.
     const PROTOCOL: u8;
-    /// The tag of all its portal groups, which saved reservations refer to.
+    /// The tag of all its TPGs, which saved reservations refer to.
     const TPG_TAG: u16;
 
     /// Dropped when its directory is removed.
@@ -62,7 +64,7 @@ pub(crate) trait Wwn: Send + Sync + 'static {
     /// Called when the `enable` file of any of its TPGs changes.
     fn enable(&self, enable: bool);
 
-    /// Has a say in the creation of an ACL, which is among those of `tpg` already.
+    /// May refuse a new ACL, which is among those of `tpg` already.
     fn check_acl(&self, tpg: &Tpg, name: &CStr) -> Result;
 }
 
@@ -73,7 +75,7 @@ pub(super) static FABRIC: Singleton = Singleton::new();
 ///
 /// The caller is a callback of the registered fabric `F`, and outlives `'a`.
 pub(super) unsafe fn instance<'a, F: Fabric>() -> &'a Arc<F> {
-    // SAFETY: The fabric is installed for as long as it is registered.
+    // SAFETY: `Registration` keeps an `Installed<F>` of `FABRIC` for as long as `F` is registered.
     unsafe { FABRIC.get() }
 }
 
@@ -85,8 +87,8 @@ pub(super) struct WwnEntry<F: Fabric> {
 
 /// # Safety
 ///
-/// `tpg` is a group of the fabric `F`, and keeps its directory for `'a`.
+/// `tpg` is a TPG of the fabric `F`, and keeps its directory for `'a`.
 pub(super) unsafe fn wwn_of<'a, F: Fabric>(tpg: *mut raw::se_portal_group) -> &'a F::Wwn {
-    // SAFETY: Its parent is the first field of a `WwnEntry<F>`, and outlives it.
+    // SAFETY: `se_tpg_wwn` is the first field of the `WwnEntry<F>` of the parent directory.
     unsafe { &(*(*tpg).se_tpg_wwn.cast::<WwnEntry<F>>()).data }
 }

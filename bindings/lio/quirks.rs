@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Workarounds for LIO, between its parsing of a command and the submission. Each names the function
-//! at fault, and the devices that it applies to.
+//! Workarounds for LIO, between its parsing of a command and the submission. Each names the
+//! function at fault, and the devices that it applies to.
 //!
 //! An opcode means what it means to a disk only on a device that LIO emulates. A command for a
 //! device that passes commands through is never changed.
+//!
+//! C header: [`include/target/target_core_fabric.h`](srctree/include/target/target_core_fabric.h)
 
 use kernel::{
     page::PAGE_SIZE,
@@ -45,8 +47,8 @@ pub(super) type SenseReason = raw::sense_reason_t;
 ///
 /// # Invariants
 ///
-/// `target_submit_prep()` has succeeded for `cmd`, `target_submit()` has not been called, and nothing
-/// else uses it. So it holds references to its session, its LUN and its device, which is `backend`.
+/// `target_submit_prep()` has succeeded for `cmd`, `target_submit()` has not been called, and
+/// nothing else uses it. So it keeps its `se_sess`, `se_lun` and `se_dev`, which is `backend`.
 pub(super) struct Prepared {
     cmd: *mut raw::se_cmd,
     backend: DeviceId,
@@ -55,8 +57,8 @@ pub(super) struct Prepared {
     is_plain_io: bool,
 }
 
-/// One field of a prepared command's `se_cmd`, to read or assign at once. There is never a reference
-/// to the whole struct, which points into itself.
+/// One field of a prepared command's `se_cmd`, to read or assign at once. There is never a
+/// reference to the whole struct, which points into itself.
 macro_rules! se_cmd {
     ($this:ident . $field:ident) => {
         // SAFETY: By the type invariants of `Prepared`, `cmd` is valid and nothing else uses it.
@@ -99,8 +101,8 @@ impl Prepared {
 
     #[inline]
     fn cdb(&self) -> &[u8; 16] {
-        // SAFETY: `target_cmd_init_cdb()` points `t_task_cdb` to at least 32 initialised bytes. By the
-        // type invariants only `self` changes them, which takes `&mut`.
+        // SAFETY: `target_cmd_init_cdb()` points `t_task_cdb` to at least 32 initialised bytes. By
+        // the type invariants only `self` changes them, which takes `&mut`.
         unsafe { &*(*self.cmd).t_task_cdb.cast() }
     }
 
@@ -129,9 +131,9 @@ impl Prepared {
     #[inline(never)]
     pub(super) fn is_read_only(&self) -> bool {
         let _rcu = kernel::sync::rcu::read_lock();
-        // SAFETY: By the type invariants the command keeps its session, and that its ACL. The entry
-        // is freed after a grace period. `core_disable_device_list_for_node()` clears the flag only
-        // after it has unlinked the entry, so the second search tells.
+        // SAFETY: By the type invariants, `cmd` keeps `se_sess`, and so `se_node_acl`. `_rcu` keeps
+        // `entry`. `core_disable_device_list_for_node()` clears `lun_access_ro` only after it has
+        // unlinked the entry, which the second search detects.
         unsafe {
             let (acl, lun) = ((*(*self.cmd).se_sess).se_node_acl, (*self.cmd).orig_fe_lun);
             let entry = raw::target_nacl_find_deve(acl, lun);
@@ -162,7 +164,7 @@ impl Prepared {
 
     #[inline(always)]
     fn check_emulated(&mut self, len: u32) -> Result<(), SenseReason> {
-        // The owner has checked this, but the LUN may have led elsewhere then.
+        // The driver has checked this, but the LUN may have led elsewhere then.
         let is_data = self.has(raw::SCF_SCSI_DATA_CDB);
         let is_wrong = match (is_data, self.is_data_in()) {
             (true, is_data_in) => cdb::is_read(self.opcode) != is_data_in,
@@ -172,22 +174,22 @@ impl Prepared {
             return Err(raw::TCM_INVALID_FIELD_IN_COMMAND_IU);
         }
 
-        // `target_handle_task_attr()`, emulated disks: after one ORDERED command it runs all others one
-        // at a time, it goes on counting those that were aborted, and in Linux 7.2 its lock is not safe
-        // from direct completion. It leaves HEAD OF QUEUE alone, so the session's owner keeps the order.
+        // `target_handle_task_attr()`, emulated disks: after one ORDERED command it runs all others
+        // one at a time, it goes on counting those that were aborted, and in Linux 7.2 its lock is
+        // not safe from direct completion. It skips HEAD OF QUEUE, so the driver keeps the order.
         se_cmd!(self.sam_task_attr) = raw::TCM_HEAD_TAG as c_int;
 
         // `fd_execute_sync_cache()`, emulated disks: with IMMED, it goes on reading the command
         // after it has completed it.
         let is_flush = !is_data && cdb::is_flush(self.opcode);
         if is_flush {
-            // SAFETY: By the type invariants the command is ours, and `t_task_cdb` is its copy of the CDB.
+            // SAFETY: By the type invariants `cmd` is ours, and `t_task_cdb` is its own copy.
             unsafe { *(*self.cmd).t_task_cdb.add(1) &= !cdb::IMMED };
         }
 
-        // `transport_lookup_cmd_lun()`, LUN 0 while it is not mapped: its stand-in reports success
-        // for reads and flushes, so an initiator would take an unfilled buffer for its disk's data.
-        // SAFETY: A session keeps its group, whose virtual LUN never changes.
+        // `transport_lookup_cmd_lun()`, LUN 0 while it is not mapped: `tpg_virt_lun0` lets reads
+        // and flushes succeed, so an initiator would take an unfilled buffer for its disk's data.
+        // SAFETY: By the type invariants `cmd` keeps `se_sess`, and so `se_tpg`.
         let virt_lun0 = unsafe { (*(*(*self.cmd).se_sess).se_tpg).tpg_virt_lun0 };
         if se_cmd!(self.se_lun) == virt_lun0 && (is_data || is_flush) {
             return Err(raw::TCM_NON_EXISTENT_LUN);
@@ -280,7 +282,7 @@ impl Prepared {
         // page buffer of more than one page.
         let is_mode_sense = cdb::write_protect_offset(self.opcode).is_some();
         if is_mode_sense && self.is_data_in() && self.is_read_only() {
-            // SAFETY: By the invariants. It only ever shortens the command.
+            // SAFETY: By the type invariants `cmd` is ours, and this only lowers `data_length`.
             unsafe { raw::target_set_cmd_data_length(self.cmd, PAGE_SIZE as c_int) };
         }
         Ok(())
@@ -288,15 +290,15 @@ impl Prepared {
 
     /// Refuses what LIO gets wrong for a dynamic ACL, on any device.
     ///
-    /// The ACL has only the LUNs that the member has used, whether or not they are still mapped, so
-    /// EXTENDED COPY cannot go by it. `__core_scsi3_alloc_registration()` passes it over for
+    /// The ACL has only the LUNs that its initiator has used, whether or not they are still mapped,
+    /// so EXTENDED COPY cannot go by it. `__core_scsi3_alloc_registration()` passes it over for
     /// ALL_TG_PT, no TransportID can name it, and APTPL would keep it for ever.
     ///
     /// # Safety
     ///
-    /// `list` is the command's.
+    /// `list` describes the command's buffer.
     #[inline(never)]
-    pub(super) unsafe fn check_for_member(&self, list: SgList) -> Result<(), SenseReason> {
+    pub(super) unsafe fn check_for_dynamic_acl(&self, list: SgList) -> Result<(), SenseReason> {
         let read_list = || {
             let mut bytes = [0; cdb::PR_LIST_LEN];
             // SAFETY: The caller guarantees that `list` describes the command's buffer.
@@ -334,17 +336,17 @@ impl Prepared {
         if list.layout == Layout::Pages {
             return true;
         }
-        // SAFETY: A contiguous list has one entry.
+        // SAFETY: `SeCmd::prepare` passes a `list` from `Segments`, so `Contiguous` has one entry.
         let offset = unsafe { (*list.first).offset };
         self.is_plain_io && offset & device!(self.dev_attrib.hw_block_size).wrapping_sub(1) == 0
     }
 
-    /// Gives LIO `list`, and clears what the command may show or use of it without having filled it.
+    /// Gives LIO `list`, and zeroes what the command may return or read of it without filling it.
     ///
     /// # Safety
     ///
-    /// [`Prepared::can_use`] holds for `list`, which has at least `data_length` bytes and stays valid
-    /// until the command is released.
+    /// [`Prepared::can_use`] holds for `list`, which has at least `data_length` bytes and stays
+    /// valid until the command is released.
     #[inline(always)]
     pub(super) unsafe fn set_list(&mut self, list: SgList) {
         if !self.is_plain_io && list.entries > 0 {
@@ -358,19 +360,19 @@ impl Prepared {
 
     /// # Safety
     ///
-    /// As for [`Prepared::set_list`]. The command is not plain I/O, and the list not empty.
+    /// `list` is as [`Prepared::set_list`] requires and not empty, and `is_plain_io` is false.
     #[cold]
     unsafe fn zero_pages(&mut self, list: SgList) {
         if self.is_data_in() {
             // `__target_submit()`, all devices: emulated commands count on zeroes, but it clears
             // only the first entry. A real device may report bytes that it has not written.
             let len = se_cmd!(self.data_length) as usize;
-            // SAFETY: By the function's requirements.
+            // SAFETY: The caller guarantees that `list` is valid, and has `data_length` bytes.
             unsafe { raw::sg_zero_buffer(list.first, list.entries, len, 0) };
         } else if !self.has(raw::SCF_SCSI_DATA_CDB) {
             // `target_emulate_set_target_port_groups()` and `pscsi_complete_cmd()`, all devices:
             // they read past the end of a short parameter list.
-            // SAFETY: The list is of whole pages, since the command is not plain I/O.
+            // SAFETY: Without `is_plain_io`, `can_use` means `Layout::Pages`: the page is ours.
             unsafe {
                 let last = raw::sg_last(list.first, list.entries);
                 let len = (*last).length as usize;
@@ -382,8 +384,8 @@ impl Prepared {
         }
     }
 
-    /// Has LIO call [`execute_cmd`] in place of the backend, whose function is returned. Commands that
-    /// LIO answers from memory are left alone.
+    /// Has LIO call [`execute_cmd`] in place of the backend, whose function is returned. Commands
+    /// that LIO answers from memory are left alone.
     ///
     /// # Safety
     ///
@@ -400,8 +402,8 @@ impl Prepared {
         Some(backend)
     }
 
-    /// `compare_and_write_callback()`, emulated disks: for a command that fails, it warns and releases
-    /// a semaphore that it may not have. So the callback is taken out.
+    /// `compare_and_write_callback()`, emulated disks: for a command that fails, it warns and
+    /// releases a semaphore that it may not have. So the callback is taken out.
     #[inline]
     pub(super) fn drop_stage_callback(&mut self) {
         se_cmd!(self.transport_complete_callback) = None;
@@ -409,19 +411,19 @@ impl Prepared {
 
     /// How the command is executed, and what has to be corrected in its answer.
     #[inline(always)]
-    pub(super) fn classify(&self, is_read_only_member: bool) -> (Kind, Fixup) {
+    pub(super) fn classify(&self, is_shared_ro: bool) -> (Kind, Fixup) {
         match self.is_plain_io {
             true => (Kind::Plain, Fixup::None),
-            false => self.classify_other(is_read_only_member),
+            false => self.classify_other(is_shared_ro),
         }
     }
 
     #[inline(never)]
-    fn classify_other(&self, is_read_only_member: bool) -> (Kind, Fixup) {
+    fn classify_other(&self, is_shared_ro: bool) -> (Kind, Fixup) {
         let emulates_pr =
             u32::from(device!(self.transport_flags)) & raw::TRANSPORT_FLAG_PASSTHROUGH_PGR == 0;
         let is_pscsi = self.backend.passes_through
-            // SAFETY: By the type invariants, the command keeps its device.
+            // SAFETY: By the type invariants, `cmd` keeps `se_dev`.
             && unsafe { is_backend((*self.cmd).se_dev, c"pscsi") };
         let kind = match cdb::pr_out_action(self.cdb()) {
             Some(cdb::PREEMPT_AND_ABORT) if emulates_pr => Kind::Preempt,
@@ -434,7 +436,7 @@ impl Prepared {
             _ => Kind::Plain,
         };
         let fixup = match cdb::write_protect_offset(self.opcode) {
-            Some(offset) if is_read_only_member => Fixup::WriteProtect { offset },
+            Some(offset) if is_shared_ro => Fixup::WriteProtect { offset },
             _ if kind == Kind::DeviceRead => Fixup::DeviceRead,
             _ if cdb::asks_for_block_limits(self.cdb()) && !self.backend.passes_through => {
                 let room = se_cmd!(self.data_length);
@@ -447,16 +449,16 @@ impl Prepared {
 }
 
 /// `core_tmr_lun_reset()`, devices whose reservations LIO emulates: PREEMPT AND ABORT waits for
-/// `lun_reset_mutex`, while a LUN RESET that holds it waits for the command. This keeps task management
-/// from aborting `cmd`, and returns false if it already has.
+/// `lun_reset_mutex`, while a LUN RESET that holds it waits for the command. This keeps task
+/// management from aborting `cmd`, and returns false if it already has.
 ///
 /// # Safety
 ///
 /// `cmd` is a command that is about to be executed.
 #[cold]
 pub(super) unsafe fn forbid_abort(cmd: *mut raw::se_cmd) -> bool {
-    // SAFETY: `t_state_lock` protects `transport_state`. The flag makes `__target_check_io_state()` pass
-    // over the command, and means nothing else without `transport_wait_for_tasks()`.
+    // SAFETY: The caller keeps `cmd`, and `t_state_lock` protects `transport_state`. The flag makes
+    // `__target_check_io_state()` pass over the command, and has no other effect.
     unsafe {
         let _guard = lock_irqsave(&raw mut (*cmd).t_state_lock);
         (*cmd).transport_state |= raw::CMD_T_FABRIC_STOP;
@@ -471,7 +473,7 @@ pub(super) unsafe fn forbid_abort(cmd: *mut raw::se_cmd) -> bool {
 ///
 /// The caller is the `fabric_init_nodeacl` operation for `acl`.
 pub(super) unsafe fn free_acl_name(acl: *mut raw::se_node_acl) {
-    // SAFETY: The item is initialised, and nobody else can see it yet.
+    // SAFETY: `target_fabric_make_nodeacl()` has initialised `acl_group`, which is not linked yet.
     unsafe { raw::config_item_set_name(&raw mut (*acl).acl_group.cg_item, c"-".as_char_ptr()) };
 }
 
@@ -482,6 +484,6 @@ pub(super) unsafe fn free_acl_name(acl: *mut raw::se_node_acl) {
 ///
 /// `tpg` is registered.
 pub(super) unsafe fn acl_is_going(tpg: *mut raw::se_portal_group, acl: &CStr) -> bool {
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller guarantees that `tpg` is registered, and `acl` is a C string.
     !unsafe { raw::target_tpg_has_node_acl(tpg, acl.as_char_ptr()) }
 }

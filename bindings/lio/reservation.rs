@@ -2,6 +2,8 @@
 
 //! What the driver reads of reservations: the answer to READ FULL STATUS, with descriptors that the
 //! fabric writes, and whom they exclude.
+//!
+//! C header: [`include/target/target_core_base.h`](srctree/include/target/target_core_base.h)
 
 use core::mem::offset_of;
 
@@ -41,28 +43,28 @@ const HEADER_LEN: usize = 8;
 
 /// # Invariants
 ///
-/// A reference to this exists only under a lock that keeps the registration on its device. It
-/// leaves before its ACL, and so that ACL's group, is freed.
+/// A reference to this exists only under a lock that keeps the registration on its device. It is
+/// unlisted before its `pr_reg_nacl`, and so that ACL's `se_tpg`, is freed.
 #[repr(transparent)]
 struct PrRegistration(Opaque<raw::t10_pr_registration>);
 
 impl PrRegistration {
     fn scope_and_type(&self) -> u8 {
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, a lock keeps `self.0` valid.
         let (scope, kind) = unsafe { ((*self.0.get()).pr_res_scope, (*self.0.get()).pr_res_type) };
         (scope & 0xf0) as u8 | (kind & 0x0f) as u8
     }
 
     fn protocol(&self) -> c_int {
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `self.0`, its `pr_reg_nacl` and that `se_tpg` are valid.
         unsafe { (*(*(*self.0.get()).pr_reg_nacl).se_tpg).proto_id }
     }
 
     fn registrant(&self, held_by_all: Option<u8>) -> Registrant<'_> {
         let this = self.0.get();
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `this` and its `pr_reg_nacl` outlive `&self`.
         let (acl, key) = unsafe { (acl_name((*this).pr_reg_nacl), (*this).pr_res_key) };
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, a lock keeps `this` valid.
         let (holder, all_ports, port) = unsafe {
             (
                 (*this).pr_res_holder,
@@ -90,7 +92,7 @@ unsafe fn registrations<'a>(
     const LINK: usize = offset_of!(raw::t10_pr_registration, pr_reg_list);
 
     // SAFETY: `registration_lock` protects `registration_list`, which is linked by `pr_reg_list`.
-    // INVARIANT: So it keeps the registrations.
+    // INVARIANT: The caller holds `registration_lock` for `'a`.
     unsafe {
         CList::<PrRegistration, LINK>::from_raw(
             (&raw mut (*device).t10_pr.registration_list).cast(),
@@ -101,8 +103,8 @@ unsafe fn registrations<'a>(
 
 /// The registration of a host that is about to preempt its own key, which holds no reservation.
 ///
-/// `core_scsi3_emulate_pro_preempt()` then uses that after it has freed it, or for PREEMPT AND ABORT
-/// never frees it. So this makes the command the latter, and [`free_preempted`] does the rest.
+/// `core_scsi3_emulate_pro_preempt()` then uses that after it has freed it, or for PREEMPT AND
+/// ABORT never frees it. So this makes the command the latter, and [`free_preempted`] frees it.
 ///
 /// # Safety
 ///
@@ -144,8 +146,8 @@ pub(super) unsafe fn prepare_self_preempt(
 ///
 /// `own` is from [`prepare_self_preempt`], whose command has just succeeded.
 pub(super) unsafe fn free_preempted(own: *mut raw::t10_pr_registration) {
-    // SAFETY: By the function's requirements, LIO has unlisted `own`, put it once too often, and kept
-    // no pointer to it. The count differs if another fabric has made it the holder first.
+    // SAFETY: `core_scsi3_emulate_pro_preempt()` has unlisted `own`, put it once too often, and
+    // kept no pointer to it. The count differs if another fabric has made it the holder first.
     unsafe {
         if (&raw const (*own).pr_res_holders.counter).read_volatile() < 0 {
             kernel::bindings::kfree(own.cast());
@@ -161,16 +163,16 @@ pub(super) unsafe fn free_preempted(own: *mut raw::t10_pr_registration) {
 unsafe fn has_session(acl: *mut raw::se_node_acl, session: *mut raw::se_session) -> bool {
     const LINK: usize = offset_of!(raw::se_session, sess_acl_list);
 
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller keeps `acl`, whose `nacl_sess_lock` is initialised.
     let _guard = unsafe { lock_irqsave(&raw mut (*acl).nacl_sess_lock) };
-    // SAFETY: `nacl_sess_lock` protects `acl_sess_list`, whose sessions are linked by `sess_acl_list`.
+    // SAFETY: `nacl_sess_lock` protects `acl_sess_list`, which is linked by `sess_acl_list`.
     let sessions = unsafe {
         CList::<Opaque<raw::se_session>, LINK>::from_raw((&raw mut (*acl).acl_sess_list).cast())
     };
     sessions.iter().any(|it| it.get() == session)
 }
 
-/// `target_check_reservation()`, which is not exported, for a plain read or write of `acl` to `disk`.
+/// `target_check_reservation()`, which is not exported, for a plain read or write of `disk`.
 ///
 /// # Safety
 ///
@@ -180,7 +182,7 @@ pub(super) unsafe fn has_conflict(acl: *mut raw::se_node_acl, disk: &Disk, to_wr
     const FOR_REGISTRANTS: [u8; 4] = [0x05, 0x06, 0x07, 0x08];
 
     let device = disk.device();
-    // SAFETY: `disk` keeps the device. `dev_reservation_lock` keeps `dev_pr_res_holder`. It does not
+    // SAFETY: `disk` keeps `device`. `dev_reservation_lock` keeps `dev_pr_res_holder`. It does not
     // keep the session in `reservation_holder`, which is only compared.
     let kind = unsafe {
         let _guard = lock(&raw mut (*device).dev_reservation_lock);
@@ -195,7 +197,7 @@ pub(super) unsafe fn has_conflict(acl: *mut raw::se_node_acl, disk: &Disk, to_wr
         (*holder).pr_res_type as u8
     };
     let rcu = rcu::read_lock();
-    // SAFETY: By the function's requirements, and each entry is found under `rcu`.
+    // SAFETY: The caller guarantees that `acl` is valid, and `rcu` keeps each `entry`.
     let is_registered = unsafe {
         entries(acl, &rcu).any(|entry| (*entry).se_lun == disk.lun() && is_registered(entry))
     };
@@ -210,10 +212,10 @@ pub(super) unsafe fn has_conflict(acl: *mut raw::se_node_acl, disk: &Disk, to_wr
 ///
 /// `device` is valid.
 unsafe fn held_by_all(device: *mut raw::se_device) -> Option<Option<u8>> {
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller keeps `device`, and no interrupt takes its `dev_reservation_lock`.
     let _guard = unsafe { lock(&raw mut (*device).dev_reservation_lock) };
-    // SAFETY: The lock protects both fields.
-    // INVARIANT: It also keeps the holder.
+    // SAFETY: `dev_reservation_lock` protects `dev_pr_res_holder` and `dev_reservation_flags`.
+    // INVARIANT: `_guard` keeps `holder` on the device until the function returns.
     let (flags, holder) = unsafe {
         let holder = (*device).dev_pr_res_holder.cast::<PrRegistration>();
         ((*device).dev_reservation_flags, holder.as_ref())
@@ -230,11 +232,11 @@ unsafe fn held_by_all(device: *mut raw::se_device) -> Option<Option<u8>> {
 ///
 /// `cmd` is a command of our fabric that is being executed, in process context.
 unsafe fn write_list(cmd: *mut raw::se_cmd) -> Option<usize> {
-    // SAFETY: The command holds on to its device and its session, and that to its group.
+    // SAFETY: `cmd` keeps `se_dev` and `se_sess`, and so `se_tpg`, which is of our fabric.
     let (device, tpg) = unsafe { ((*cmd).se_dev, Tpg::from_raw((*(*cmd).se_sess).se_tpg)) };
     let put = |offset: usize, bytes: &[u8]| {
         let (from, offset) = (bytes.as_ptr().cast(), offset as raw::off_t);
-        // SAFETY: The command's scatterlist bounds the copy.
+        // SAFETY: `cmd` is the caller's, and its `t_data_sg` bounds the copy.
         unsafe {
             raw::sg_pcopy_from_buffer(
                 (*cmd).t_data_sg,
@@ -246,9 +248,9 @@ unsafe fn write_list(cmd: *mut raw::se_cmd) -> Option<usize> {
         };
     };
 
-    // SAFETY: The device is valid.
+    // SAFETY: `cmd` keeps `device`.
     let held_by_all = unsafe { held_by_all(device) }?;
-    // SAFETY: The device is valid.
+    // SAFETY: `cmd` keeps `device`, and no interrupt takes its `registration_lock`.
     let _guard = unsafe { lock(&raw mut (*device).t10_pr.registration_lock) };
     // SAFETY: `_guard` holds `registration_lock` until the function returns.
     let all = || unsafe { registrations(device) };
@@ -263,7 +265,7 @@ unsafe fn write_list(cmd: *mut raw::se_cmd) -> Option<usize> {
             end += bytes.len();
         });
     }
-    // SAFETY: The device is valid.
+    // SAFETY: `cmd` keeps `device`. LIO too reads `pr_generation` without its lock.
     let generation = unsafe { (*device).t10_pr.pr_generation };
     put(
         0,
@@ -281,16 +283,16 @@ unsafe fn write_list(cmd: *mut raw::se_cmd) -> Option<usize> {
 /// `cmd` is a command of our fabric that is being executed, in process context.
 #[cold]
 pub(super) unsafe fn complete_full_status(cmd: *mut raw::se_cmd) -> bool {
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller is executing `cmd`, so nothing else changes `data_length`.
     if (unsafe { (*cmd).data_length } as usize) < HEADER_LEN {
         return false;
     }
-    // SAFETY: By the function's requirements.
+    // SAFETY: `cmd` is of our fabric, and the caller is executing it in process context.
     let Some(len) = (unsafe { write_list(cmd) }) else {
         return false;
     };
     let len = c_int::try_from(len).unwrap_or(c_int::MAX);
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller is executing `cmd`, so it is ours to complete.
     unsafe { raw::target_complete_cmd_with_length(cmd, raw::SAM_STAT_GOOD as u8, len) };
     true
 }

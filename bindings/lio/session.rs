@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `struct se_session`, through which commands go to LIO and come back.
+//!
+//! C header: [`include/target/target_core_fabric.h`](srctree/include/target/target_core_fabric.h)
 
 use core::{
     marker::PhantomData,
@@ -56,14 +58,13 @@ global_lock! {
 
 /// # Safety
 ///
-/// No session exists or is being opened.
+/// This is called only once, before any session is opened.
 pub(super) unsafe fn init() {
-    // SAFETY: Only sessions use the lock.
+    // SAFETY: The caller guarantees that `SESSIONS` is initialised only once.
     unsafe { SESSIONS.init() }
 }
 
-/// LIO holds nothing that keeps `session` alive during this call, so it is only an address to look
-/// up.
+/// LIO does not keep `session` alive during this call, so it is only an address to look up.
 pub(super) extern "C" fn close_session(session: *mut raw::se_session) {
     let sessions = SESSIONS.lock();
     if let Some((_, events)) = sessions.iter().find(|entry| entry.0 == session.addr()) {
@@ -71,7 +72,7 @@ pub(super) extern "C" fn close_session(session: *mut raw::se_session) {
     }
 }
 
-/// Takes `session` off the list, if it is on it.
+/// Removes `session` from [`SESSIONS`], if it is there.
 fn unlist(session: *mut raw::se_session) {
     let mut sessions = SESSIONS.lock();
     sessions.retain(|entry| entry.0 != session.addr());
@@ -92,13 +93,38 @@ pub(crate) enum CmdEvent<T, B> {
 /// # Invariants
 ///
 /// - `session` is ours, is not stopped, and is listed in [`SESSIONS`].
-/// - `member` is of the same group, and is dropped before `session` is removed. Its commands come
-///   back through `events` too.
+/// - `dynamic` is of the same TPG, is dropped before `session` is removed, and shares `events`.
 /// - The links in `events` and `taken` are those of commands of type `SeCmd<T, B>`.
-/// - `outstanding` commands were submitted, and have not been handed back as finished.
+/// - `outstanding` commands were submitted, and have not been taken as [`CmdEvent::Released`].
+///
+/// # Examples
+///
+/// ```
+/// use crate::bindings::{lio::{CmdEvent, Session}, rdma::Payload};
+///
+/// fn poll(session: &mut Session<u32, Payload>) {
+///     while !session.arm() {
+///         match session.take() {
+///             Some(CmdEvent::Executable(cmd)) => _ = cmd.run(),
+///             Some(CmdEvent::Released(cmd)) => pr_info!("status {}\n", cmd.status()),
+///             None => (),
+///         }
+///     }
+/// }
+/// ```
+///
+/// A session may be leaked while LIO has its commands, so those cannot borrow:
+///
+/// ```compile_fail,E0521
+/// use crate::bindings::{lio::{SeCmd, Session, Task}, rdma::Payload};
+///
+/// fn submit<'a>(session: &mut Session<&'a u32, Payload>, cmd: SeCmd<&'a u32, Payload>) {
+///     let _ = session.submit(cmd, &Task::without_data(1, 0));
+/// }
+/// ```
 pub(crate) struct Session<T, B> {
     session: *mut raw::se_session,
-    member: Option<DynamicSession>,
+    dynamic: Option<DynamicSession>,
     events: Arc<EventList>,
     taken: LinkList,
     outstanding: usize,
@@ -106,20 +132,19 @@ pub(crate) struct Session<T, B> {
     _commands: PhantomData<SeCmd<T, B>>,
 }
 
-// SAFETY: LIO can be called from any thread, and the commands can move between threads.
+// SAFETY: An `se_session` is not tied to a thread, and the commands are `Send` if `T` and `B` are.
 unsafe impl<T: Send, B: Send> Send for Session<T, B> {}
 
-// A session may be leaked while LIO has its commands, so those cannot borrow.
 impl<T: 'static, B: Segments + 'static> Session<T, B> {
-    /// Fails with `EACCES` if `tpg` has no ACL of exactly that name. With a `member`, whose name
-    /// needs a slash, reservations and unit attentions go by that name instead.
+    /// Fails with `EACCES` if `tpg` has no ACL of exactly that name. With a `dynamic_acl`, whose
+    /// name needs a slash, reservations and unit attentions go by that name instead.
     pub(crate) fn open(
         tpg: &Arc<Tpg>,
         acl: &CStr,
-        member: Option<&CStr>,
+        dynamic_acl: Option<&CStr>,
         report: impl Fn(SessionEvent) + Send + Sync + 'static,
     ) -> Result<Self> {
-        // A dynamic ACL would not keep the group.
+        // A dynamic ACL would not keep the TPG.
         if acl.to_bytes().contains(&b'/') {
             return Err(EACCES);
         }
@@ -128,8 +153,8 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
             let mut sessions = SESSIONS.lock();
             sessions.reserve(1, GFP_KERNEL)?;
             let (name, protection) = (acl.as_char_ptr(), raw::TARGET_PROT_NORMAL);
-            // SAFETY: The group is registered. The session holds on to its ACL, and that keeps the
-            // group's directory from being removed.
+            // SAFETY: `during_login` keeps `raw_tpg` registered. After that, the session's
+            // reference to its `se_node_acl` keeps the TPG's directory from being removed.
             let session = from_err_ptr(unsafe {
                 raw::target_setup_session(raw_tpg, 0, 0, protection, name, ptr::null_mut(), None)
             });
@@ -139,48 +164,48 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
             drop(sessions);
             let session = session.inspect_err(|_| unlist(ptr::null_mut()))?;
 
-            // INVARIANT: The session is new and listed, and has no commands.
+            // INVARIANT: `session` is new and in `SESSIONS`, and has no commands.
             let this = Self {
                 session,
-                member: None,
+                dynamic: None,
                 events,
                 taken: LinkList::new(),
                 outstanding: 0,
                 _tpg: tpg.clone(),
                 _commands: PhantomData,
             };
-            // SAFETY: The group is registered.
+            // SAFETY: `during_login` keeps `raw_tpg` registered.
             match unsafe { quirks::acl_is_going(raw_tpg, acl) } {
                 true => Err(EACCES),
                 false => Ok(this),
             }
         };
         let mut this = tpg.during_login(false, open).unwrap_or(Err(EACCES))?;
-        if let Some(name) = member {
-            // SAFETY: By the invariants.
-            let member = unsafe { DynamicSession::open(tpg, name) }?;
-            // INVARIANT: `drop` sees to the order.
-            this.member.insert(member).collect_garbage();
+        if let Some(name) = dynamic_acl {
+            // SAFETY: `this.session` is under an ACL of `tpg`, and outlives `dynamic`.
+            let dynamic = unsafe { DynamicSession::open(tpg, name) }?;
+            // INVARIANT: `dynamic` is of `tpg`, and `drop` clears it first.
+            this.dynamic.insert(dynamic).collect_garbage();
         }
         Ok(this)
     }
 
     #[inline(always)]
     fn route(&self, lun: u64, opcode: Option<u8>) -> Route {
-        match &self.member {
+        match &self.dynamic {
             None => Route {
                 session: self.session,
                 lun,
                 admission: Admission::ByLio,
             },
-            // SAFETY: By the invariants.
-            Some(member) => unsafe { member.route(self.session, lun, opcode) },
+            // SAFETY: By the type invariants, `self.session` is live and of the TPG of `dynamic`.
+            Some(dynamic) => unsafe { dynamic.route(self.session, lun, opcode) },
         }
     }
 
-    /// Starts a SCSI command, whose buffer holds the data if it is a write. This does not wait for a
-    /// backend: a command that needs one comes back as [`ExecutableCmd`], here or in a later delivery. It
-    /// fails only if LIO does not take the command.
+    /// Starts a SCSI command, whose buffer holds the data if it is a write. This does not wait for
+    /// a backend: a command that needs one comes back as an [`ExecutableCmd`], here or in a later
+    /// [`CmdEvent`]. It fails only if LIO does not take the command.
     ///
     /// For an emulated disk, it is the caller that has to keep the order of task attributes.
     #[inline(always)]
@@ -190,11 +215,12 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         task: &Task,
     ) -> Result<Option<ExecutableCmd<T, B>>, SeCmd<T, B>> {
         let route = self.route(task.lun, Some(command.opcode()));
-        // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
+        // SAFETY: By the type invariants, `route.session` is live and `events` is of this type.
+        // `drop` waits for the commands, and `&mut self` excludes `take`.
         let link = unsafe { command.submit(route, &self.events, task) }?;
-        // INVARIANT: It is of our type, and is counted.
+        // INVARIANT: The command is a `SeCmd<T, B>`, and `outstanding` counts it.
         self.outstanding = self.outstanding.wrapping_add(1);
-        // SAFETY: LIO has delivered that command for its execution, to us alone.
+        // SAFETY: `SeCmd::submit` returns `link` only if the `execute_cmd` hook left it to us.
         Ok(link.map(|link| unsafe { ExecutableCmd::from_link(link) }))
     }
 
@@ -214,9 +240,10 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         if let Admission::OutOfMemory = admission {
             return Err(command);
         }
-        // SAFETY: By the invariants, and `drop` waits for the commands before the inbox goes.
+        // SAFETY: By the type invariants, `session` is live and `events` is of this type. `drop`
+        // waits for the commands, and `&mut self` excludes `take`.
         unsafe { command.submit_tmf(session, &self.events, (tag, lun), function) }?;
-        // INVARIANT: It is of our type, and is counted.
+        // INVARIANT: The command is a `SeCmd<T, B>`, and `outstanding` counts it.
         self.outstanding = self.outstanding.wrapping_add(1);
         Ok(())
     }
@@ -226,22 +253,22 @@ impl<T, B> Session<T, B> {
     /// What `lun` leads to now, if it is mapped.
     #[inline(always)]
     pub(crate) fn lun_info(&self, lun: u64) -> Option<LunInfo> {
-        // SAFETY: By the invariants, and a session holds on to its ACL.
+        // SAFETY: By the type invariants, `self.session` is live, and so is its `se_node_acl`.
         unsafe { LunInfo::find((*self.session).se_node_acl, lun) }
     }
 
     pub(crate) fn is_read_only(&self, lun: u64) -> bool {
-        // SAFETY: By the type invariants, and a session holds on to its ACL.
+        // SAFETY: By the type invariants, `self.session` is live, and so is its `se_node_acl`.
         unsafe { super::mapping::is_read_only((*self.session).se_node_acl, lun) }
     }
 
     /// The first of the session's LUNs that `select` chooses. `select` must not sleep.
     pub(crate) fn find_disk(&self, select: &dyn Fn(&MappedLun<'_>) -> bool) -> Option<Disk> {
-        // SAFETY: By the type invariants, and a session holds on to its ACL.
+        // SAFETY: By the type invariants, `self.session` is live, and so is its `se_node_acl`.
         unsafe { Disk::find((*self.session).se_node_acl, select) }
     }
 
-    /// How many commands were submitted, and have not been handed back as finished.
+    /// How many commands were submitted, and have not been taken as [`CmdEvent::Released`].
     #[inline]
     pub(crate) fn outstanding(&self) -> usize {
         self.outstanding
@@ -252,34 +279,34 @@ impl<T, B> Session<T, B> {
         self.outstanding == 0
     }
 
-    /// The oldest delivery. Until the next [`Session::arm`], none is reported.
+    /// The oldest event. Until the next [`Session::arm`], none is reported.
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Option<CmdEvent<T, B>> {
         if self.is_idle() {
             return None;
         }
         if self.taken.is_empty() {
-            // INVARIANT: The links come from the inbox.
+            // INVARIANT: The links come from `events`.
             self.taken = self.events.take();
         }
         let link = self.taken.pop()?;
-        // SAFETY: By the invariants, it is the link of a command of our type, which is now ours.
+        // SAFETY: By the type invariants, a link in `taken` is in the `Header` of a command.
         let header = unsafe { Header::of_link(link) };
-        // SAFETY: The same.
+        // SAFETY: `header` is valid, and nothing writes `execution` once `link` is pushed.
         if unsafe { (*header).execution.is_some() } {
-            // SAFETY: By the header's invariants, the command is waiting for its execution.
+            // SAFETY: By the invariants of `Header`, `link` is executable. It is of our type.
             return Some(CmdEvent::Executable(unsafe {
                 ExecutableCmd::from_link(link)
             }));
         }
-        // INVARIANT: It is handed back.
+        // INVARIANT: `outstanding` no longer counts the command.
         self.outstanding = self.outstanding.wrapping_sub(1);
-        // SAFETY: By the header's invariants, the command is released.
+        // SAFETY: By the invariants of `Header`, LIO has released `header`. It is of our type.
         Some(CmdEvent::Released(unsafe { SeCmd::from_raw(header) }))
     }
 
-    /// Asks for a [`SessionEvent::Cmd`] for the commands that have been submitted so far. False if there
-    /// is one to take already.
+    /// Asks for a [`SessionEvent::Cmd`] for the commands that have been submitted so far. False if
+    /// there is an event to take already.
     #[inline]
     pub(crate) fn arm(&mut self) -> bool {
         self.is_idle() || self.taken.is_empty() && self.events.arm()
@@ -288,22 +315,23 @@ impl<T, B> Session<T, B> {
 
 impl<T, B> Drop for Session<T, B> {
     fn drop(&mut self) {
-        // A command that LIO still delivers has to be ended here, or the wait would never be over.
+        // `target_wait_for_sess_cmds()` would wait for ever for an `ExecutableCmd` in `events`.
         while !self.is_idle() {
             if self.take().is_none() {
                 fsleep(Delta::from_millis(10));
             }
         }
-        self.member = None;
-        // SAFETY: By the invariants. This waits for the last `release_cmd` to return, and for the
-        // grace period of `percpu_ref_kill_and_confirm()`, which covers the last `execute_cmd`.
+        self.dynamic = None;
+        // SAFETY: By the type invariants, `self.session` is ours and not stopped. This waits for
+        // the last `release_cmd` to return, and for the grace period of
+        // `percpu_ref_kill_and_confirm()`, which covers the last `execute_cmd`.
         unsafe {
             raw::target_stop_session(self.session);
             raw::target_wait_for_sess_cmds(self.session);
         }
 
         unlist(self.session);
-        // SAFETY: It has no commands, and is not used again.
+        // SAFETY: `self.session` is ours, has no commands, and is not used again.
         unsafe { raw::target_remove_session(self.session) };
     }
 }

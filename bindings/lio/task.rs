@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What a command asks of LIO, and how it ends.
+//!
+//! C header: [`include/target/target_core_base.h`](srctree/include/target/target_core_base.h)
 
 use kernel::prelude::*;
 
@@ -96,8 +98,8 @@ impl Failure {
 pub(super) enum Admission {
     /// The session's own ACL.
     ByLio,
-    /// The ACL that a member shares, which has decided this.
-    Member {
+    /// The ACL that a `DynamicSession` shares, which has decided this.
+    Dynamic {
         backend: DeviceId,
         is_read_only: bool,
     },

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Target portal groups and their ACLs.
+//! Target portal groups (TPGs) and their ACLs.
+//!
+//! C header: [`include/target/target_core_fabric.h`](srctree/include/target/target_core_fabric.h)
 
 use core::{
     mem::offset_of,
@@ -44,13 +46,13 @@ pub(crate) struct Registrant<'a> {
     pub(crate) target_port: Option<u16>,
 }
 
-/// An ACL of a group.
+/// An ACL of a TPG.
 #[derive(Clone, Copy)]
 pub(crate) struct NodeAcl<'a> {
     pub(crate) name: &'a CStr,
-    /// Tells it from an earlier one of that name.
+    /// `acl_index`, which tells it from an earlier one of that name.
     pub(crate) serial: u32,
-    /// Whether it is a member's, and has no directory.
+    /// Whether it is that of a `DynamicSession`, and has no directory.
     pub(crate) is_dynamic: bool,
     /// Whether such an ACL has neither a session nor a reservation key.
     pub(crate) is_unused: bool,
@@ -73,9 +75,9 @@ pub(crate) struct Tpg {
     registered: Mutex<bool>,
     /// The thread that is setting up a session. Changes under `registered`.
     login_thread: Atomic<*mut c_void>,
-    /// Whether that session is a member's. The same.
-    is_member_login: Atomic<bool>,
-    /// Whether a dynamic ACL outlives the session that is being removed. The same.
+    /// Whether that session is a `DynamicSession`. Changes under `registered`.
+    is_dynamic_login: Atomic<bool>,
+    /// Whether a dynamic ACL outlives the session being removed. Changes under `registered`.
     keeps_dynamic_acl: Atomic<bool>,
     /// How many LUNs are being removed.
     removals: Atomic<u32>,
@@ -85,16 +87,16 @@ pub(crate) struct Tpg {
     describe: Describe,
 }
 
-// SAFETY: LIO uses a portal group from any thread.
+// SAFETY: An `se_portal_group` is not tied to a thread, and `login_thread` is only compared.
 unsafe impl Send for Tpg {}
-// SAFETY: The group is only used under `registered` and LIO's own locks.
+// SAFETY: `tpg` is only used under `registered` and LIO's own locks.
 unsafe impl Sync for Tpg {}
 
 /// # Safety
 ///
 /// `acl` outlives `'a`.
 pub(super) unsafe fn acl_name<'a>(acl: *const raw::se_node_acl) -> &'a CStr {
-    // SAFETY: LIO terminates the name when it creates the ACL, and never changes it.
+    // SAFETY: The caller keeps `acl`, whose `initiatorname` only `target_alloc_node_acl()` writes.
     unsafe { CStr::from_char_ptr((&raw const (*acl).initiatorname).cast()) }
 }
 
@@ -109,12 +111,12 @@ impl Tpg {
         protocol: c_int,
         describe: Describe,
     ) -> Result<Arc<Self>> {
-        // INVARIANT: It does not claim to be registered.
+        // INVARIANT: `registered` is false.
         let init = pin_init!(Self {
             tpg: Opaque::zeroed(),
             registered <- new_mutex!(false),
             login_thread: Atomic::new(ptr::null_mut()),
-            is_member_login: Atomic::new(false),
+            is_dynamic_login: Atomic::new(false),
             keeps_dynamic_acl: Atomic::new(false),
             removals: Atomic::new(0),
             wwn,
@@ -122,20 +124,20 @@ impl Tpg {
             describe,
         });
         let this = Arc::pin_init(init, GFP_KERNEL)?;
-        // SAFETY: The group is zeroed and pinned, and `wwn` is there for LIO to ask for.
+        // SAFETY: The caller keeps `parent`. `tpg` is zeroed and pinned, and `wwn` is set.
         to_result(unsafe { raw::core_tpg_register(parent, this.as_ptr(), protocol) })?;
-        // INVARIANT: Now it is.
+        // INVARIANT: `core_tpg_register()` has succeeded.
         *this.registered.lock() = true;
         Ok(this)
     }
 
     /// # Safety
     ///
-    /// LIO has asked for the group to be dropped, so it has no ACLs and thus no sessions.
+    /// The TPG has no directory any more, or never had one. So it has no sessions.
     pub(super) unsafe fn deregister(&self) {
-        // INVARIANT: The flag goes first.
+        // INVARIANT: `registered` is cleared before `core_tpg_deregister()`.
         if core::mem::take(&mut *self.registered.lock()) {
-            // SAFETY: It was registered, and from now on nothing of ours uses it.
+            // SAFETY: `registered` was true, so by the type invariants `tpg` is registered.
             unsafe { raw::core_tpg_deregister(self.as_ptr()) };
         }
     }
@@ -146,9 +148,9 @@ impl Tpg {
 
     /// # Safety
     ///
-    /// `tpg` is a group of our fabric, and outlives `'a`.
+    /// `tpg` is a TPG of our fabric, and outlives `'a`.
     pub(super) unsafe fn from_raw<'a>(tpg: *mut raw::se_portal_group) -> &'a Self {
-        // SAFETY: Each of those is the first field of a `Tpg`.
+        // SAFETY: Our fabric's TPGs come from `Tpg::register`, and `tpg` is the first field.
         unsafe { &*tpg.cast() }
     }
 
@@ -164,7 +166,7 @@ impl Tpg {
         (self.describe)(registrant, out)
     }
 
-    /// Calls `f` with the group, which stays registered meanwhile.
+    /// Calls `f` with the TPG, if it is registered. It stays so meanwhile.
     pub(super) fn while_registered<R>(
         &self,
         f: impl FnOnce(*mut raw::se_portal_group) -> R,
@@ -173,15 +175,15 @@ impl Tpg {
         registered.then(|| f(self.as_ptr()))
     }
 
-    /// The same for an `f` that sets up a session. Only for a member does LIO make a dynamic ACL, and
-    /// that starts without LUNs.
+    /// [`Tpg::while_registered`] for an `f` that sets up a session. Only with `is_dynamic` does LIO
+    /// make a dynamic ACL, and that starts without LUNs.
     pub(super) fn during_login<R>(
         &self,
-        is_member: bool,
+        is_dynamic: bool,
         f: impl FnOnce(*mut raw::se_portal_group) -> R,
     ) -> Option<R> {
         self.while_registered(|tpg| {
-            self.is_member_login.store(is_member, Relaxed);
+            self.is_dynamic_login.store(is_dynamic, Relaxed);
             self.login_thread.store(Task::current_raw().cast(), Relaxed);
             let result = f(tpg);
             self.login_thread.store(ptr::null_mut(), Relaxed);
@@ -196,7 +198,7 @@ impl Tpg {
 
     /// LIO also asks this before it gives a new LUN to the dynamic ACLs, in the admin's thread.
     pub(super) fn has_dynamic_acls(&self) -> bool {
-        !self.is_in_login() || self.is_member_login.load(Relaxed)
+        !self.is_in_login() || self.is_dynamic_login.load(Relaxed)
     }
 
     /// For use within [`Tpg::while_registered`], before a dynamic ACL's session is removed.
@@ -212,13 +214,13 @@ impl Tpg {
     ///
     /// # Safety
     ///
-    /// The caller is the `fabric_pre_unlink` operation for `lun`, which is of this group.
+    /// The caller is the `fabric_pre_unlink` operation for `lun`, which is of this TPG.
     pub(super) unsafe fn begin_lun_removal(&self, lun: *mut raw::se_lun) {
-        // SAFETY: `core_tpg_remove_lun()` is about to set the flag too, without a lock.
+        // SAFETY: The caller keeps `lun`. `core_tpg_remove_lun()` too sets the flag without a lock.
         unsafe { (&raw mut (*lun).lun_shutdown).write_volatile(true) };
         self.removals.add(1, Relaxed);
-        // SAFETY: `for_each_raw_acl` keeps the ACL, and `lun_shutdown` is set. The LUN has its device
-        // until after this operation.
+        // SAFETY: `for_each_raw_acl` keeps `acl`, and `lun_shutdown` is set. `lun` has its device
+        // until `core_tpg_remove_lun()`, which follows this operation.
         self.for_each_raw_acl(|acl| unsafe { mapping::remove(acl, lun) });
     }
 
@@ -226,8 +228,8 @@ impl Tpg {
         self.removals.fetch_sub(1, Full);
     }
 
-    /// Unless `core_enable_device_list_for_node()` looks at `lun_shutdown`, a dynamic ACL that gets every
-    /// LUN meanwhile points to one that is freed.
+    /// Unless `core_enable_device_list_for_node()` looks at `lun_shutdown`, a dynamic ACL that gets
+    /// every LUN meanwhile points to one that is freed.
     pub(super) fn is_removing_a_lun(&self) -> bool {
         self.removals.load(Acquire) > 0
     }
@@ -237,9 +239,9 @@ impl Tpg {
         const LINK: usize = offset_of!(raw::se_node_acl, acl_list);
 
         self.while_registered(|tpg| {
-            // SAFETY: The group is registered, so `acl_node_mutex` is initialised.
+            // SAFETY: `while_registered` keeps `tpg`, whose `acl_node_mutex` is initialised.
             let _guard = unsafe { lock_mutex(&raw mut (*tpg).acl_node_mutex) };
-            // SAFETY: The mutex protects `acl_node_list`, which an ACL leaves before it is freed.
+            // SAFETY: `_guard` protects `acl_node_list`, which an ACL leaves before it is freed.
             let acls = unsafe {
                 CList::<Opaque<raw::se_node_acl>, LINK>::from_raw(
                     (&raw mut (*tpg).acl_node_list).cast(),
@@ -249,13 +251,13 @@ impl Tpg {
         });
     }
 
-    /// Calls `visit` with each ACL, oldest first. It must not use this group.
+    /// Calls `visit` with each ACL, oldest first. It must not use this TPG.
     pub(crate) fn for_each_acl(&self, mut visit: impl FnMut(NodeAcl<'_>)) {
         self.for_each_raw_acl(|acl| {
-            // SAFETY: `for_each_raw_acl` keeps the ACL, whose fields change under `acl_node_mutex`.
+            // SAFETY: `for_each_raw_acl` keeps `acl`, whose fields change under `acl_node_mutex`.
             let (name, serial, is_dynamic) =
                 unsafe { (acl_name(acl), (*acl).acl_index, (*acl).dynamic_node_acl) };
-            // SAFETY: `for_each_raw_acl` keeps the ACL, and `nacl_sess` is only compared.
+            // SAFETY: `for_each_raw_acl` keeps `acl`, and `nacl_sess` is only compared.
             let is_in_use = || unsafe {
                 !atomic_load(&raw mut (*acl).nacl_sess, Relaxed).is_null() || mapping::has_key(acl)
             };
