@@ -11,8 +11,8 @@ pub mod prelude {
 
     macro_rules! errors {
         ($($name:ident),*) => {$(
-            /// As in C.
-            // SAFETY: An `Error` is a negative errno. Its constructors are private or not constant.
+            /// The C error code of this name.
+            // SAFETY: `Error` wraps a negative errno. It has no public `const` constructor.
             pub const $name: Error =
                 unsafe { core::mem::transmute::<i32, Error>(-(kernel::bindings::$name as i32)) };
         )*};
@@ -31,7 +31,7 @@ pub mod module {
     /// The module that is being built, which outside a kernel tree is always a loadable one.
     #[inline]
     pub fn this_module<M>() -> kernel::ThisModule {
-        // SAFETY: modpost defines the symbol as the module's `struct module`.
+        // SAFETY: modpost defines `__this_module` as the module's `struct module`.
         unsafe { kernel::ThisModule::from_ptr((&raw mut __this_module).cast()) }
     }
 }

@@ -8,10 +8,10 @@ pub use pin_init::*;
 ///
 /// # Safety
 ///
-/// As for [`PinInit::__pinned_init`].
+/// `slot` must meet the requirements of [`PinInit::__pinned_init`].
 #[cfg(lacks_raw_try_init)]
 #[inline]
 pub unsafe fn raw_try_init<T, E>(slot: *mut T, init: impl PinInit<T, E>) -> Result<(), E> {
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller guarantees that `slot` meets the requirements of `__pinned_init`.
     unsafe { init.__pinned_init(slot) }
 }

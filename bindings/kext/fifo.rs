@@ -4,16 +4,16 @@
 
 use kernel::prelude::*;
 
-/// First in, first out, with a fixed capacity.
+/// A first-in, first-out queue with a fixed capacity.
 pub(crate) struct Fifo<T> {
-    /// A power of two of them.
+    /// The length is a power of two.
     slots: KVVec<Option<T>>,
     head: usize,
     len: usize,
 }
 
 impl<T> Fifo<T> {
-    /// A queue for at least `capacity` items.
+    /// Creates a queue for at least `capacity` items.
     pub(crate) fn new(capacity: usize) -> Result<Self> {
         let capacity = capacity.checked_next_power_of_two().ok_or(ENOMEM)?;
         let mut slots = KVVec::with_capacity(capacity, GFP_KERNEL)?;

@@ -30,21 +30,31 @@ struct Inner<H, E> {
     elements: [E; 0],
 }
 
-/// A counted reference to one allocation, which holds a pinned `H` and then an array of pinned
-/// `E`.
+/// A counted reference to one allocation, which holds a pinned `H` and then pinned `E`s.
 ///
 /// # Invariants
 ///
 /// `ptr` comes from [`KVmalloc`] with the layout for `len` elements. The header and that many
 /// elements are initialised, and this value owns one count of `refcount`.
+///
+/// # Examples
+///
+/// ```
+/// use crate::bindings::kext::flex::Flex;
+///
+/// let flex = Flex::<u8, u32>::new(Ok(7), &[1, 2, 3], |_, seed| Ok(seed * 10))?;
+/// let last = flex.reference(2).ok_or(EINVAL)?;
+/// drop(flex);
+/// assert_eq!((**last.owner(), *last), (7, 30));
+/// ```
 pub(crate) struct Flex<H, E> {
     ptr: NonNull<Inner<H, E>>,
     _owns: PhantomData<(H, E)>,
 }
 
-// SAFETY: As with `Arc`: any thread that has a reference can use the contents or drop them.
+// SAFETY: Like an `Arc`, a `Flex` shares `H` and `E` among threads, any of which may drop them.
 unsafe impl<H: Send + Sync, E: Send + Sync> Send for Flex<H, E> {}
-// SAFETY: `&Flex` can be cloned into a `Flex`, so the same conditions apply.
+// SAFETY: `&Flex` can be cloned into a `Flex`, so `Sync` needs the same bounds as `Send`.
 unsafe impl<H: Send + Sync, E: Send + Sync> Sync for Flex<H, E> {}
 
 impl<H, E> Flex<H, E> {
@@ -65,33 +75,32 @@ impl<H, E> Flex<H, E> {
         let ptr = KVmalloc::alloc(layout, GFP_KERNEL, NumaNode::NO_NODE)?.cast::<Inner<H, E>>();
         let inner = ptr.as_ptr();
 
-        // SAFETY: The allocation is fresh, and starts with room for an `Inner`.
+        // SAFETY: `inner` is a new allocation, and `layout` starts with room for an `Inner`.
         unsafe {
             (&raw mut (*inner).refcount).write(Refcount::new(1));
             (&raw mut (*inner).len).write(len);
         }
-        // SAFETY: Likewise, and it never moves.
+        // SAFETY: `header` is uninitialised memory in the new allocation, which never moves.
         let result = unsafe { pin_init::raw_try_init(&raw mut (*inner).header, header) };
         if let Err(error) = result {
-            // SAFETY: It was allocated with `layout`, and nothing in it needs dropping.
+            // SAFETY: `ptr` was allocated with `layout`, and nothing in it needs dropping.
             unsafe { KVmalloc::free(ptr.cast(), layout) };
             return Err(error);
         }
 
         for (index, seed) in seeds.iter().enumerate() {
-            // SAFETY: The layout has room for `len` elements, and this one is uninitialised.
+            // SAFETY: `layout` has room for `len` elements, and element `index` is uninitialised.
             let result = unsafe {
                 pin_init::raw_try_init(Self::first(ptr).add(index), element(index, seed))
             };
             if let Err(error) = result {
-                // SAFETY: The header and `index` elements are initialised, and nobody else has
-                // the pointer.
+                // SAFETY: `len`, `header` and `index` elements are initialised. Only we have `ptr`.
                 unsafe { Self::destroy(ptr, index) };
                 return Err(error);
             }
         }
 
-        // INVARIANT: Everything is initialised, and the count of one is ours.
+        // INVARIANT: `header` and `len` elements are initialised, and we own the one count.
         Ok(Self {
             ptr,
             _owns: PhantomData,
@@ -106,42 +115,42 @@ impl<H, E> Flex<H, E> {
 
     /// # Safety
     ///
-    /// `ptr` was allocated by [`Flex::new`] and is not used again. Its `len`, its header and its
-    /// first `initialised` elements are initialised.
+    /// `ptr` must come from [`Flex::new`] and not be used again. Its `len`, its `header` and its
+    /// first `initialised` elements must be initialised.
     unsafe fn destroy(ptr: NonNull<Inner<H, E>>, initialised: usize) {
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that `len` is initialised.
         let layout = Self::layout(unsafe { (*ptr.as_ptr()).len });
-        // SAFETY: By the function's requirements, these are initialised and not used again.
+        // SAFETY: The caller gives up `header` and `initialised` elements, all of them initialised.
         unsafe {
             ptr::slice_from_raw_parts_mut(Self::first(ptr), initialised).drop_in_place();
             (&raw mut (*ptr.as_ptr()).header).drop_in_place();
         }
         if let Ok(layout) = layout {
-            // SAFETY: `layout` gives what it gave at allocation.
+            // SAFETY: `Flex::new` allocated `ptr` with the `layout` for the same `len`.
             unsafe { KVmalloc::free(ptr.cast(), layout) };
         }
     }
 
     fn inner(&self) -> &Inner<H, E> {
-        // SAFETY: By the invariants, it is initialised and our count keeps it alive.
+        // SAFETY: By the type invariants, `self.ptr` is initialised, and our count keeps it alive.
         unsafe { self.ptr.as_ref() }
     }
 
     pub(crate) fn elements(&self) -> &[E] {
-        // SAFETY: By the invariants, `len` initialised elements follow the header.
+        // SAFETY: By the type invariants, `len` initialised elements follow the header.
         unsafe { core::slice::from_raw_parts(Self::first(self.ptr), self.inner().len) }
     }
 
-    /// A counted reference to one element.
+    /// Returns a counted reference to one element.
     pub(crate) fn reference(&self, index: usize) -> Option<Element<H, E>> {
-        // INVARIANT: It is one of ours.
+        // INVARIANT: `element` is one of `self.elements()`.
         self.elements().get(index).map(|element| Element {
             owner: self.clone(),
             element: element.into(),
         })
     }
 
-    /// The same for each element.
+    /// Returns a counted reference to each element.
     pub(crate) fn references(&self) -> impl Iterator<Item = Element<H, E>> + '_ {
         (0..).map_while(|index| self.reference(index))
     }
@@ -158,7 +167,7 @@ impl<H, E> Deref for Flex<H, E> {
 impl<H, E> Clone for Flex<H, E> {
     fn clone(&self) -> Self {
         self.inner().refcount.inc();
-        // INVARIANT: The new value owns the count just taken.
+        // INVARIANT: The new value owns the count that `inc` took.
         Self {
             ptr: self.ptr,
             _owns: PhantomData,
@@ -170,7 +179,8 @@ impl<H, E> Drop for Flex<H, E> {
     fn drop(&mut self) {
         let len = self.inner().len;
         if self.inner().refcount.dec_and_test() {
-            // SAFETY: That was the last reference, and by the invariants all is initialised.
+            // SAFETY: That was the last count. By the type invariants, `header` and `len` elements
+            // are initialised.
             unsafe { Self::destroy(self.ptr, len) };
         }
     }
@@ -180,15 +190,15 @@ impl<H, E> Drop for Flex<H, E> {
 ///
 /// # Invariants
 ///
-/// `element` is one of the owner's.
+/// `element` points to one of the elements of `owner`.
 pub(crate) struct Element<H, E> {
     owner: Flex<H, E>,
     element: NonNull<E>,
 }
 
-// SAFETY: It gives no more access than its owner does.
+// SAFETY: `element` gives no more access than `owner` does, which is `Send` with these bounds.
 unsafe impl<H: Send + Sync, E: Send + Sync> Send for Element<H, E> {}
-// SAFETY: The same.
+// SAFETY: `element` gives no more access than `owner` does, which is `Sync` with these bounds.
 unsafe impl<H: Send + Sync, E: Send + Sync> Sync for Element<H, E> {}
 
 impl<H, E> Element<H, E> {
@@ -202,14 +212,14 @@ impl<H, E> Deref for Element<H, E> {
 
     #[inline]
     fn deref(&self) -> &E {
-        // SAFETY: By the invariant.
+        // SAFETY: By the type invariants, `element` is in `owner`, which keeps it alive.
         unsafe { self.element.as_ref() }
     }
 }
 
 impl<H, E> Clone for Element<H, E> {
     fn clone(&self) -> Self {
-        // INVARIANT: The owner and the element are the same.
+        // INVARIANT: The clone of `owner` has the same elements.
         Self {
             owner: self.owner.clone(),
             element: self.element,

@@ -26,32 +26,31 @@ pub(crate) struct Hook<F: ?Sized, C = ()> {
     closure: KBox<F>,
 }
 
-// SAFETY: The closure can move between threads. `c` is only handed out as a raw pointer.
+// SAFETY: `F` is `Send`, and `c` is only handed out as a raw pointer.
 unsafe impl<F: ?Sized + Send, C> Send for Hook<F, C> {}
-// SAFETY: The closure can be shared. `c` is only handed out as a raw pointer.
+// SAFETY: `F` is `Sync`, and `c` is only handed out as a raw pointer.
 unsafe impl<F: ?Sized + Sync, C> Sync for Hook<F, C> {}
 
 impl<F: ?Sized, C> Hook<F, C> {
-    /// The C struct starts out zeroed.
+    /// Allocates a hook, with its C struct zeroed.
     pub(crate) fn new(closure: KBox<F>) -> Result<Pin<KBox<Self>>> {
         let c = Opaque::zeroed();
         Ok(KBox::pin(Self { c, closure }, GFP_KERNEL)?)
     }
 
-    /// The C struct, with a pointer that [`Hook::closure`] can turn back into the hook.
+    /// Returns a pointer to the C struct, which [`Hook::closure`] can turn back into the hook.
     pub(crate) fn as_ptr(&self) -> *mut C {
         ptr::from_ref(self).cast_mut().cast()
     }
 
     /// # Safety
     ///
-    /// `ptr` has the address that [`Hook::as_ptr`] gave for a hook of this type, which outlives
-    /// `'a`.
+    /// `ptr` must be the address from [`Hook::as_ptr`] of a hook of this type that outlives `'a`.
     pub(crate) unsafe fn closure<'a, T>(ptr: *mut T) -> &'a F
     where
         C: 'a,
     {
-        // SAFETY: By the function's requirements, and `c` is the first field.
+        // SAFETY: The caller guarantees that `ptr` is the address of a `Self` that outlives `'a`.
         unsafe { &(*ptr.cast::<Self>()).closure }
     }
 }
@@ -63,7 +62,7 @@ pub(crate) struct Singleton(Atomic<*mut c_void>);
 ///
 /// # Invariants
 ///
-/// The singleton points to `context`.
+/// `singleton` points to the `Arc<T>` in `_context`.
 pub(crate) struct Installed<T> {
     singleton: &'static Singleton,
     _context: KBox<Arc<T>>,
@@ -81,7 +80,7 @@ impl Singleton {
         self.0
             .cmpxchg(ptr::null_mut(), ptr, Full)
             .map_err(|_| EBUSY)?;
-        // INVARIANT: The singleton has just been pointed to the content of the box.
+        // INVARIANT: `cmpxchg` has pointed the singleton to the `Arc<T>` in `context`.
         Ok(Installed {
             singleton: self,
             _context: context,
@@ -90,9 +89,9 @@ impl Singleton {
 
     /// # Safety
     ///
-    /// An `Installed<T>` of this singleton outlives `'a`.
+    /// An `Installed<T>` of this singleton must outlive `'a`.
     pub(crate) unsafe fn get<'a, T>(&self) -> &'a Arc<T> {
-        // SAFETY: By the invariant of that `Installed<T>`.
+        // SAFETY: By the invariants of the caller's `Installed<T>`, `self.0` points to an `Arc<T>`.
         unsafe { &*self.0.load(Acquire).cast() }
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How much memory there is, and what an allocation may wait for.
+//! Available memory, NUMA nodes, and allocation scopes.
+//!
+//! C header: [`include/linux/sched/mm.h`](srctree/include/linux/sched/mm.h)
 
 use kernel::{
     alloc::Flags,
@@ -11,24 +13,24 @@ use kernel::{
 
 use crate::bindings::raw;
 
-/// The NUMA node that an allocation prefers. Unlike `kernel::alloc::NumaNode`, it can be given to C.
+/// The NUMA node that an allocation prefers. Unlike `kernel::alloc::NumaNode`, C can be given it.
 ///
 /// # Invariants
 ///
-/// It is a possible node, or `NUMA_NO_NODE`.
+/// `self.0` is a possible node, or `NUMA_NO_NODE`.
 #[derive(Clone, Copy)]
 pub(in crate::bindings) struct Node(c_int);
 
 impl Node {
-    /// That of the CPU which allocates.
-    // INVARIANT: It is `NUMA_NO_NODE`.
+    /// The node of the allocating CPU.
+    // INVARIANT: The value is `NUMA_NO_NODE`.
     pub(in crate::bindings) const LOCAL: Self = Self(kernel::bindings::NUMA_NO_NODE);
 
     /// # Safety
     ///
-    /// The invariant holds for `node`.
+    /// `node` must be a possible node, or `NUMA_NO_NODE`.
     pub(in crate::bindings) unsafe fn from_raw(node: c_int) -> Self {
-        // INVARIANT: By the function's requirements.
+        // INVARIANT: The caller guarantees that `node` is possible or `NUMA_NO_NODE`.
         Self(node)
     }
 
@@ -37,17 +39,16 @@ impl Node {
     }
 }
 
-/// An estimate of the bytes that could be allocated without swapping.
+/// Returns an estimate of the bytes that could be allocated without swapping.
 pub(crate) fn available_bytes() -> usize {
-    // SAFETY: It only reads counters.
+    // SAFETY: `si_mem_available()` only reads counters.
     let pages = unsafe { raw::si_mem_available() };
     usize::try_from(pages)
         .unwrap_or(0)
         .saturating_mul(PAGE_SIZE)
 }
 
-/// For a small allocation that reclaim may be waiting for: it takes from the kernel's reserves
-/// before it reclaims.
+/// Returns flags for a small allocation that reclaim may wait for: use reserves, then reclaim.
 #[inline]
 pub(crate) fn reserves_first() -> Flags {
     // All that `GFP_ATOMIC` adds is `__GFP_HIGH`, which the `kernel` crate does not name.
@@ -60,7 +61,7 @@ pub(crate) struct NoIo(c_uint, NotThreadSafe);
 impl NoIo {
     #[inline]
     pub(crate) fn enter() -> Self {
-        // SAFETY: It only sets a flag of the task.
+        // SAFETY: `memalloc_noio_save()` only sets a flag of the current task.
         Self(unsafe { raw::memalloc_noio_save() }, NotThreadSafe)
     }
 }
@@ -68,7 +69,7 @@ impl NoIo {
 impl Drop for NoIo {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: It only clears the flag, if `enter` set it on this task.
+        // SAFETY: `self.0` came from `memalloc_noio_save()` on this task, as `NoIo` is not `Send`.
         unsafe { raw::memalloc_noio_restore(self.0) }
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Block plugs, which let a disk take several requests with one doorbell.
+//! Block plugs, which submit several requests to a disk as one batch.
+//!
+//! C header: [`include/linux/blkdev.h`](srctree/include/linux/blkdev.h)
 
 use core::cell::Cell;
 
@@ -11,13 +13,24 @@ use kernel::types::{
 
 use crate::bindings::raw;
 
-/// While a plug is started, the block layer collects the requests of its task. It lets them go when
+/// While a plug is started, the block layer collects the requests of its task. It submits them when
 /// the plug is finished, or the task sleeps.
 ///
 /// # Invariants
 ///
-/// The value stays in its place and in its task until [`Plug::scope`] has finished it. The task
-/// points to `plug` only while `is_started`.
+/// The value neither moves nor leaves its task until [`Plug::scope`] has finished it.
+/// `current->plug` points to `plug` only while `is_started`.
+///
+/// # Examples
+///
+/// ```
+/// fn submit_all(requests: &[fn()]) {
+///     crate::bindings::kext::plug::Plug::scope(|plug| {
+///         plug.start();
+///         requests.iter().for_each(|submit| submit());
+///     });
+/// }
+/// ```
 pub(crate) struct Plug {
     plug: Opaque<raw::blk_plug>,
     is_started: Cell<bool>,
@@ -25,10 +38,10 @@ pub(crate) struct Plug {
 }
 
 impl Plug {
-    /// Lends `user` a plug that is not started, and finishes it afterwards.
+    /// Calls `user` with a plug that is not started, and finishes the plug afterwards.
     #[inline(always)]
     pub(crate) fn scope(user: impl FnOnce(&Self)) {
-        // INVARIANT: A shared reference can neither move it nor be sent to another task.
+        // INVARIANT: `user` gets only a `&Plug`, which cannot move it and is not `Send`.
         let this = Self {
             plug: Opaque::uninit(),
             is_started: Cell::new(false),
@@ -46,7 +59,8 @@ impl Plug {
     #[inline]
     pub(crate) fn start(&self) {
         if !self.is_started.replace(true) {
-            // SAFETY: By the invariants. It initialises the plug, unless the task has one already.
+            // SAFETY: By the type invariants, `plug` stays in place until it is finished.
+            // `blk_start_plug()` initialises it, unless the task has a plug already.
             unsafe { raw::blk_start_plug(self.plug.get()) }
         }
     }
@@ -55,8 +69,8 @@ impl Plug {
     #[inline]
     pub(crate) fn finish(&self) {
         if self.is_started.replace(false) {
-            // SAFETY: By the invariants. It does nothing unless the task points to this plug.
-            // INVARIANT: The task no longer does.
+            // SAFETY: `blk_finish_plug()` does nothing unless `plug` is `current->plug`.
+            // INVARIANT: `current->plug` no longer points to `plug`.
             unsafe { raw::blk_finish_plug(self.plug.get()) }
         }
     }

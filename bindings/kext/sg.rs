@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Memory that can be lent out as a scatterlist.
+//! Buffers that describe themselves with a scatterlist.
+//!
+//! C header: [`include/linux/scatterlist.h`](srctree/include/linux/scatterlist.h)
 
 use crate::bindings::raw;
 
@@ -13,7 +15,7 @@ pub(in crate::bindings) enum Layout {
     Contiguous,
 }
 
-/// A scatterlist that belongs to somebody else.
+/// A borrowed scatterlist.
 #[derive(Clone, Copy)]
 pub(crate) struct SgList {
     pub(in crate::bindings) first: *mut raw::scatterlist,
@@ -33,7 +35,7 @@ impl SgList {
 ///
 /// # Safety
 ///
-/// `list` has `entries` entries of initialised memory.
+/// `list` must have `entries` valid entries, which describe initialised memory.
 pub(in crate::bindings) unsafe fn copy_from_list(
     list: *mut raw::scatterlist,
     entries: u32,
@@ -43,7 +45,8 @@ pub(in crate::bindings) unsafe fn copy_from_list(
     let (Ok(offset), 1..) = (raw::off_t::try_from(offset), entries) else {
         return 0;
     };
-    // SAFETY: By the function's requirements. The list and `to` bound `sg_pcopy_to_buffer()`.
+    // SAFETY: The caller guarantees that `list` has `entries` valid entries. `sg_pcopy_to_buffer()`
+    // stays within those and `to`.
     unsafe { raw::sg_pcopy_to_buffer(list, entries, to.as_mut_ptr().cast(), to.len(), offset) }
 }
 
@@ -51,10 +54,10 @@ pub(in crate::bindings) unsafe fn copy_from_list(
 ///
 /// # Safety
 ///
-/// A list from [`Segments::segments`] describes exactly `len` initialised bytes that nothing else
-/// reads or writes, in the [`Layout`] that it names. The list and the bytes stay valid until `self`
-/// is next used, moved or dropped.
+/// A list from [`Segments::segments`] must describe exactly `len` initialised bytes that nothing
+/// else reads or writes, in the [`Layout`] that it names. The list and the bytes must stay valid
+/// until `self` is next used, moved or dropped.
 pub(crate) unsafe trait Segments {
-    /// The first `len` bytes, or `None` if there are not that many.
+    /// Returns a list of the first `len` bytes, or `None` if there are not that many.
     fn segments(&mut self, len: u32) -> Option<SgList>;
 }

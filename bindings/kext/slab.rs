@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Slab caches of plain bytes.
+//!
+//! C header: [`include/linux/slab.h`](srctree/include/linux/slab.h)
 
 use core::ptr::NonNull;
 
@@ -13,27 +15,27 @@ use crate::bindings::raw;
 ///
 /// # Invariants
 ///
-/// `cache` is ours, and its objects have `size` bytes.
+/// `cache` is a live `kmem_cache` that this value owns, and its objects have `size` bytes.
 pub(crate) struct SlabCache {
     cache: NonNull<raw::kmem_cache>,
     size: u32,
 }
 
-// SAFETY: The slab allocator can be used from any thread.
+// SAFETY: Any thread may use a `kmem_cache`, and call `kmem_cache_destroy()`.
 unsafe impl Send for SlabCache {}
-// SAFETY: The slab allocator does its own locking.
+// SAFETY: `kmem_cache_alloc_node()` and `kmem_cache_free()` do their own locking.
 unsafe impl Sync for SlabCache {}
 
 impl SlabCache {
     /// The alignment of every object: a sector.
     pub(crate) const ALIGN: u32 = 512;
 
+    /// Creates a cache. `size` must be in `1..=KMALLOC_MAX_SIZE`, which not every kernel checks.
     pub(crate) fn new(name: &'static CStr, size: u32) -> Result<Self> {
-        // SAFETY: `name` outlives the cache, and the alignment is a power of two. A size that the
-        // allocator cannot serve makes it fail.
+        // SAFETY: `name` is a static C string, and `ALIGN` is a power of two.
         let cache = unsafe { raw::kmem_cache_create(name.as_char_ptr(), size, Self::ALIGN) };
         let cache = NonNull::new(cache).ok_or(ENOMEM)?;
-        // INVARIANT: The cache was just created with that size.
+        // INVARIANT: `cache` was just created with `size`.
         Ok(Self { cache, size })
     }
 
@@ -43,23 +45,23 @@ impl SlabCache {
 
     /// Allocates an uninitialised object.
     pub(in crate::bindings) fn alloc(&self, node: Node) -> Result<NonNull<u8>> {
-        // SAFETY: By the invariants of both.
+        // SAFETY: By their type invariants, `self.cache` is live and `node` is valid.
         let object = unsafe { raw::kmem_cache_alloc_node(self.cache.as_ptr(), node.as_raw()) };
         NonNull::new(object.cast()).ok_or(ENOMEM)
     }
 
     /// # Safety
     ///
-    /// `object` came from [`SlabCache::alloc`] of this cache and is not used again.
+    /// `object` must come from [`SlabCache::alloc`] of this cache, and not be used again.
     pub(in crate::bindings) unsafe fn free(&self, object: NonNull<u8>) {
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller gives up `object`, which came from `self.cache`.
         unsafe { raw::kmem_cache_free(self.cache.as_ptr(), object.as_ptr().cast()) }
     }
 }
 
 impl Drop for SlabCache {
     fn drop(&mut self) {
-        // SAFETY: By the invariants. A cache that still has objects is kept, with a warning.
+        // SAFETY: By the type invariants, we own `self.cache`. If it has objects, it is leaked.
         unsafe { raw::kmem_cache_destroy(self.cache.as_ptr()) }
     }
 }

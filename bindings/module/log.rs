@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Rate-limited and dynamic-debug logging. Usable in any context.
+//!
+//! C header: [`include/linux/printk.h`](srctree/include/linux/printk.h)
 
 use kernel::{
     fmt::{
@@ -41,7 +43,7 @@ impl Log {
         };
         let mut line = [0; MAX_LINE + 1];
         let _ = Formatter::new(&mut line[..MAX_LINE]).write_fmt(args);
-        // SAFETY: Each helper takes a C string, and the last byte is still zero.
+        // SAFETY: Each `print` takes a C string, and the last byte of `line` is still zero.
         unsafe { print(line.as_ptr()) }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What belongs to this module alone: its parameters, its log, its tracepoints and its rival.
+//! What is particular to this module: its parameters, log, tracepoints and load guard.
 
 pub(crate) mod guard;
 pub(crate) mod log;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The module parameters that `param.c` declares. Their values are as the admin gave them.
+//!
+//! C header: [`include/linux/moduleparam.h`](srctree/include/linux/moduleparam.h)
 
 use kernel::{
     prelude::*,
@@ -16,7 +18,7 @@ use crate::bindings::raw;
 macro_rules! parameters {
     ($($name:ident: $type:ty,)*) => {$(
         pub(crate) fn $name() -> $type {
-            // SAFETY: The field is a static scalar, which the kernel changes with single stores
+            // SAFETY: `$name` is a static scalar, which `param_set_*()` changes with single stores
             // of valid values.
             unsafe { (&raw const raw::srpt_rs_parameters.$name).read_volatile() }
         }
@@ -33,8 +35,8 @@ parameters! {
 }
 
 fn guid() -> &'static Atomic<u64> {
-    // SAFETY: The field is static and aligned. C sets it before the module starts, and from then
-    // on only reads it with `READ_ONCE()`.
+    // SAFETY: `srpt_service_guid` is static and aligned. `guid_set()` writes it only before the
+    // module starts, and `guid_get()` reads it with `READ_ONCE()`.
     unsafe { Atomic::from_ptr(&raw mut raw::srpt_rs_parameters.srpt_service_guid) }
 }
 

@@ -1,43 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The accounting of a send queue: what has room, what is signalled, and what is done.
+//! Send queue accounting: how many WRs fit, which are signalled, and which have completed.
 //!
-//! Work requests are numbered from 1. Few are signalled: a completion stands for every request
-//! before it. READs are the exception and are counted one by one, because on iWARP a later request
-//! can complete first.
+//! WRs are numbered from 1. Few are signalled: a completion also completes every WR before it.
+//! READs are counted one by one, because on iWARP a later WR can complete first.
 
 use super::wr::Op;
 
-/// A chain is signalled once this many requests, or bytes of buffers, wait for a completion.
+/// A chain is signalled once this many WRs, or bytes of buffers, wait for a completion.
 const SIGNAL_REQUESTS: u64 = 64;
 const SIGNAL_BYTES: usize = 256 << 10;
 
-/// A READ into a memory region takes two work requests, and a place in the completion queue even
-/// after it has been overtaken.
+/// A READ into an MR takes two WRs, and keeps a CQ entry even after a later WR has completed.
 pub(super) const ROOM_PER_REGION: u32 = 3;
 
 pub(super) struct SqAccounting {
     depth: u64,
-    /// How many memory regions the READs take turns with: a power of two, or zero if they need
-    /// none.
-    regions: u64,
+    /// The number of MRs that READs use in rotation: a power of two, or zero if they need none.
+    mrs: u64,
     issued: u64,
     signalled: u64,
     completed: u64,
-    /// The capacity of the buffers since the last signalled request.
+    /// The capacity of the buffers posted since the last signalled WR.
     unsignalled_bytes: usize,
     reads_issued: u64,
-    /// Completed or failed.
+    /// READs that have completed or failed.
     reads_ended: u64,
-    /// Those before the first that failed.
+    /// READs that completed before the first failure.
     reads_completed: u64,
 }
 
 impl SqAccounting {
-    pub(super) fn new(depth: u32, regions: u32) -> Self {
+    pub(super) fn new(depth: u32, mrs: u32) -> Self {
         Self {
             depth: depth.into(),
-            regions: regions.into(),
+            mrs: mrs.into(),
             issued: 0,
             signalled: 0,
             completed: 0,
@@ -53,34 +50,34 @@ impl SqAccounting {
     }
 
     #[inline]
-    fn regions_in_use(&self) -> u64 {
+    fn mrs_in_use(&self) -> u64 {
         self.reads_issued
             .wrapping_sub(self.reads_ended)
-            .min(self.regions)
+            .min(self.mrs)
     }
 
-    /// How many more requests may be issued.
+    /// Returns how many more WRs may be issued.
     #[inline]
     pub(super) fn room(&self) -> u64 {
         let used = self.issued.wrapping_sub(self.completed);
         self.depth
-            .saturating_sub(used.wrapping_add(self.regions_in_use()))
+            .saturating_sub(used.wrapping_add(self.mrs_in_use()))
     }
 
-    /// The next request's turn among `slots`, which is a power of two. If that is at least the
-    /// depth, and there is room, the request that had the slot before has completed.
+    /// Returns the next WR's index among `slots`, a power of two. If `slots` is at least `depth`,
+    /// and there is room, the previous WR with that index has completed.
     #[inline]
     pub(super) fn next_slot(&self, slots: usize) -> usize {
         self.issued as usize & slots.wrapping_sub(1)
     }
 
-    /// The region for the next READ, if its last READ has ended and there is room for another.
+    /// Returns the MR for the next READ, if that MR's last READ has ended and there is room.
     pub(super) fn next_region(&self) -> Option<usize> {
-        (self.regions_in_use() < self.regions && self.room() >= ROOM_PER_REGION.into())
-            .then(|| (self.reads_issued & (self.regions - 1)) as usize)
+        (self.mrs_in_use() < self.mrs && self.room() >= ROOM_PER_REGION.into())
+            .then(|| (self.reads_issued & (self.mrs - 1)) as usize)
     }
 
-    /// Counts a request other than a READ, and returns its number.
+    /// Counts a WR other than a READ, and returns its number.
     #[inline]
     pub(super) fn issue(&mut self, signalled: bool) -> u64 {
         self.issued = self.issued.wrapping_add(1);
@@ -103,8 +100,8 @@ impl SqAccounting {
         self.unsignalled_bytes = 0;
     }
 
-    /// Notes that the requests so far use a buffer of `capacity` bytes for `op`. Returns a mark
-    /// for [`SqAccounting::is_done`].
+    /// Records that the WRs so far use a buffer of `capacity` bytes for `op`. Returns a mark for
+    /// [`SqAccounting::is_done`].
     #[inline]
     pub(super) fn hold(&mut self, op: Op, capacity: usize) -> u64 {
         if self.signalled != self.issued {
@@ -113,7 +110,7 @@ impl SqAccounting {
         self.mark(op)
     }
 
-    /// The mark of the latest request for `op`.
+    /// Returns the mark of the latest WR for `op`.
     #[inline]
     pub(super) fn mark(&self, op: Op) -> u64 {
         match op {
@@ -122,7 +119,7 @@ impl SqAccounting {
         }
     }
 
-    /// Whether the latest request has to be signalled. If so, it counts as that.
+    /// Returns whether the latest WR has to be signalled, and if so counts it as signalled.
     #[inline]
     pub(super) fn take_signal(&mut self) -> bool {
         let unsignalled = self.issued.wrapping_sub(self.signalled);
@@ -134,18 +131,18 @@ impl SqAccounting {
         due
     }
 
-    /// Notes that request `number` has completed, and with it all before it that are not READs.
+    /// Records that WR `number` has completed, and with it all earlier WRs but READs.
     #[inline]
     pub(super) fn complete(&mut self, number: u64) {
         self.completed = self.completed.max(number);
     }
 
-    /// Notes the end of the oldest READ, which is request `number`.
+    /// Records the end of the oldest READ, which is WR `number`.
     #[inline]
     pub(super) fn end_read(&mut self, number: u64, success: bool) {
         if success {
             self.complete(number);
-            // After a READ that failed, no buffer may pass for filled.
+            // After a failed READ, no later buffer may count as filled.
             if self.reads_completed == self.reads_ended {
                 self.reads_completed = self.reads_completed.wrapping_add(1);
             }
@@ -153,7 +150,7 @@ impl SqAccounting {
         self.reads_ended = self.reads_ended.wrapping_add(1);
     }
 
-    /// Whether the requests for `op` have completed, up to the one with `mark`.
+    /// Returns whether the WRs for `op` have completed, up to the one with `mark`.
     #[inline]
     pub(super) fn is_done(&self, op: Op, mark: u64) -> bool {
         match op {
@@ -170,19 +167,19 @@ mod tests {
 
     const PAGE: usize = 4096;
 
-    /// Issues `count` requests that are not signalled, and returns the last one's number.
+    /// Issues `count` unsignalled WRs, and returns the last one's number.
     fn issue(accounting: &mut SqAccounting, count: u64) -> u64 {
         (0..count).fold(0, |_, _| accounting.issue(false))
     }
 
-    /// Issues a READ into a region. Returns its number and its buffer's mark.
+    /// Issues a READ into an MR. Returns its number and its buffer's mark.
     fn registered_read(accounting: &mut SqAccounting) -> (u64, u64) {
         accounting.issue(false);
         (accounting.issue_read(), accounting.hold(Op::Read, PAGE))
     }
 
     /// An idle queue that has served `count` READs.
-    fn after(count: u64, depth: u32, regions: u32) -> SqAccounting {
+    fn after(count: u64, depth: u32, mrs: u32) -> SqAccounting {
         SqAccounting {
             issued: count,
             signalled: count,
@@ -190,7 +187,7 @@ mod tests {
             reads_issued: count,
             reads_ended: count,
             reads_completed: count,
-            ..SqAccounting::new(depth, regions)
+            ..SqAccounting::new(depth, mrs)
         }
     }
 
@@ -227,7 +224,7 @@ mod tests {
             assert_eq!(accounting.take_signal(), due);
         }
 
-        // A buffer whose own request is signalled waits for no other.
+        // A buffer whose own WR is signalled waits for no other.
         accounting.issue(true);
         accounting.hold(Op::Write, 1 << 20);
         accounting.issue(false);
@@ -308,7 +305,7 @@ mod tests {
         }
         let done = reads.map(|(_, mark)| accounting.is_done(Op::Read, mark));
         assert_eq!(done, [true, false, false]);
-        assert_eq!(accounting.regions_in_use(), 0);
+        assert_eq!(accounting.mrs_in_use(), 0);
     }
 
     #[test]

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ways in which a peer can name a port: LIDs, GIDs, partitions and IP addresses.
+//! Port addresses: LIDs, GIDs, P_Keys and IP addresses.
+//!
+//! C header: [`include/rdma/ib_cache.h`](srctree/include/rdma/ib_cache.h)
 
 use core::net::Ipv6Addr;
 
@@ -15,10 +17,10 @@ use crate::bindings::{
     raw, //
 };
 
-/// An IPoIB link address: flags and a queue pair's number, the subnet prefix, and the port's GUID.
+/// An IPoIB link address: flags and a QP number, the subnet prefix, and the port's GUID.
 type LinkAddress = [u8; 20];
 
-/// What identifies a port on its fabric.
+/// The addresses of a port on its fabric.
 #[derive(Clone, Copy)]
 pub(crate) struct PortAddress {
     pub(crate) lid: u32,
@@ -28,24 +30,24 @@ pub(crate) struct PortAddress {
 
 /// # Safety
 ///
-/// `visit` is an `F` that nothing else uses. `link` has 20 bytes, and `address` has 16.
+/// `visit` must point to an `F` that nothing else uses, `link` to 20 bytes, and `address` to 16.
 unsafe extern "C" fn call<F: FnMut(&LinkAddress, Ipv6Addr)>(
     visit: *mut c_void,
     link: *const u8,
     address: *const u8,
 ) {
-    // SAFETY: By the function's requirements. A change during the copy only garbles it.
+    // SAFETY: The caller guarantees the sizes of `link` and `address`. A race only garbles `link`.
     let (link, address) = unsafe {
         (
             link.cast::<LinkAddress>().read_volatile(),
             address.cast::<[u8; 16]>().read(),
         )
     };
-    // SAFETY: By the function's requirements.
+    // SAFETY: The caller guarantees that `visit` points to an `F` that nothing else uses.
     unsafe { (*visit.cast::<F>())(&link, address.into()) }
 }
 
-/// A closure as the C helpers take it. The result is valid for as long as `visit` is borrowed.
+/// Returns `visit` as a C callback and its context, valid for as long as `visit` is borrowed.
 fn visitor<F: FnMut(&LinkAddress, Ipv6Addr)>(visit: &mut F) -> (raw::address_visitor, *mut c_void) {
     (Some(call::<F>), core::ptr::from_mut(visit).cast())
 }
@@ -53,16 +55,16 @@ fn visitor<F: FnMut(&LinkAddress, Ipv6Addr)>(visit: &mut F) -> (raw::address_vis
 impl Device {
     fn port_attributes(&self, port: u32) -> Result<raw::ib_port_attr> {
         let mut attr = pin_init::zeroed();
-        // SAFETY: The device is usable. The core checks the port number.
+        // SAFETY: By the type invariants, `self` is usable. `ib_query_port()` checks `port`.
         to_result(unsafe { raw::ib_query_port(self.as_ptr(), port, &mut attr) })?;
         Ok(attr)
     }
 
     fn gid(&self, port: u32, index: c_int) -> Result<[u8; 16]> {
         let mut gid = raw::ib_gid { raw: [0; 16] };
-        // SAFETY: The device is usable. The core checks the port number and the index.
+        // SAFETY: By the type invariants, `self` is usable. `rdma_query_gid()` checks both numbers.
         to_result(unsafe { raw::rdma_query_gid(self.as_ptr(), port, index, &mut gid) })?;
-        // SAFETY: Both views of a GID are plain bytes.
+        // SAFETY: Any bits are valid for `ib_gid::raw`.
         Ok(unsafe { gid.raw })
     }
 
@@ -75,11 +77,11 @@ impl Device {
         })
     }
 
-    /// The entries of a port's P_Key table, the empty ones too.
+    /// Returns the entries of a port's P_Key table, the empty ones too.
     pub(crate) fn pkeys(&self, port: u32) -> impl Iterator<Item = u16> + '_ {
         (0..=u16::MAX).map_while(move |index| {
             let mut pkey = 0;
-            // SAFETY: The device is usable. The core checks the port number and the index.
+            // SAFETY: A `Device` is usable, and `ib_get_cached_pkey()` checks `port` and `index`.
             let result =
                 unsafe { raw::ib_get_cached_pkey(self.as_ptr(), port, index.into(), &mut pkey) };
             (result == 0).then_some(pkey)
@@ -98,7 +100,7 @@ impl Device {
         } else if self.is_iwarp(port) {
             let mut any = |_: &LinkAddress, address| visit(address);
             let (call, context) = visitor(&mut any);
-            // SAFETY: The device is usable, and the helper calls back only before it returns.
+            // SAFETY: A `Device` is usable. `visit_port_addresses()` does not keep `context`.
             unsafe { raw::visit_port_addresses(self.as_ptr(), port, call, context) };
         } else if let (true, Some(net)) = (self.is_infiniband(port), Net::current()) {
             // The interfaces of partitions, and a bond, have the port's GUID too.
@@ -109,7 +111,7 @@ impl Device {
                 }
             };
             let (call, context) = visitor(&mut ours);
-            // SAFETY: We hold the namespace, and the helper calls back only before it returns.
+            // SAFETY: `net` holds a reference. `visit_ipoib_addresses()` does not keep `context`.
             unsafe { raw::visit_ipoib_addresses(net.as_ptr(), call, context) };
         }
         Ok(())

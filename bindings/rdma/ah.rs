@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Addresses for datagrams, and the GID references that they hold.
+//! Address handles (AHs) for datagrams, and the GID references that they hold.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use core::{
     mem::{
@@ -27,12 +29,12 @@ use crate::bindings::raw;
 ///
 /// # Invariants
 ///
-/// This value owns one reference to the entry.
+/// `self.0` owns one reference to the entry.
 struct GidAttr(NonNull<raw::ib_gid_attr>);
 
 impl Drop for GidAttr {
     fn drop(&mut self) {
-        // SAFETY: By the invariant.
+        // SAFETY: By the type invariants, `self.0` owns the reference that this releases.
         unsafe { raw::rdma_put_gid_attr(self.0.as_ptr()) }
     }
 }
@@ -45,11 +47,11 @@ impl Drop for GidAttr {
 pub(super) struct AhAttr(raw::rdma_ah_attr);
 
 impl AhAttr {
-    /// The address of whoever sent a datagram.
+    /// Returns the address of a datagram's sender.
     ///
     /// # Safety
     ///
-    /// `wc` and `grh` are those of a datagram that arrived on `port` of `device`.
+    /// `wc` and `grh` must be those of a datagram that arrived on `port` of `device`.
     pub(super) unsafe fn from_completion(
         device: *mut raw::ib_device,
         port: u32,
@@ -57,14 +59,15 @@ impl AhAttr {
         grh: *const raw::ib_grh,
     ) -> Result<Self> {
         let mut found: raw::rdma_ah_attr = pin_init::zeroed();
-        // SAFETY: By the function's requirements. After an error there is no reference to release.
+        // SAFETY: The caller guarantees that `wc` and `grh` are valid, and belong to `port` of
+        // `device`. After an error, `found` holds no reference.
         to_result(unsafe { raw::ib_init_ah_attr_from_wc(device, port, wc, grh, &mut found) })?;
 
         // There is a source GID on RoCE, and on InfiniBand if the datagram had a GRH.
-        // INVARIANT: Its reference is now ours, and is taken out of `found`.
+        // INVARIANT: The reference that `ib_init_ah_attr_from_wc()` took moves to the `GidAttr`.
         let source = mem::replace(&mut found.grh.sgid_attr, ptr::null());
         let source = NonNull::new(source.cast_mut()).map(GidAttr);
-        // INVARIANT: `found` has no reference left.
+        // INVARIANT: `found.grh.sgid_attr` is now null.
         let mut this = Self(found);
         if let Some(source) = source {
             this.move_grh_sgid_attr(found.grh, source);
@@ -76,30 +79,31 @@ impl AhAttr {
     /// this value, in place of any that it had.
     fn move_grh_sgid_attr(&mut self, mut route: raw::ib_global_route, source: GidAttr) {
         let source = ManuallyDrop::new(source);
-        // SAFETY: By the invariants, this releases only what we own.
+        // SAFETY: By the type invariants, `grh.sgid_attr` is null or ours. This sets it to null.
         unsafe { raw::rdma_destroy_ah_attr(&mut self.0) };
 
         let (attr, to, from) = (&mut self.0, &mut route.dgid, source.0.as_ptr());
         let (flow, hops, class) = (route.flow_label, route.hop_limit, route.traffic_class);
-        // INVARIANT: It takes over the reference that `source` will now not release.
-        // SAFETY: The entry is valid, and the destination is copied.
+        // INVARIANT: `grh.sgid_attr` takes over the reference of `source`, which is not dropped.
+        // SAFETY: `source` keeps `from` valid, and `rdma_move_grh_sgid_attr()` copies `to`.
         unsafe { raw::rdma_move_grh_sgid_attr(attr, to, flow, hops, class, from) };
     }
 
-    /// Makes an address handle, which takes a GID reference of its own.
+    /// Creates an AH, which takes a GID reference of its own.
     ///
     /// # Safety
     ///
-    /// `pd` is on the device of this address, and outlives the handle.
+    /// `pd` must be on the device of this address, and outlive the AH.
     pub(super) unsafe fn create_ah(&mut self, pd: *mut raw::ib_pd) -> Result<Ah> {
-        // SAFETY: By the function's requirements, and the type invariants.
+        // SAFETY: The caller guarantees that `pd` is on our device and outlives the AH. By the type
+        // invariants, `sgid_attr` is null or valid.
         unsafe { Ah::new(pd, &mut self.0) }
     }
 }
 
 impl Drop for AhAttr {
     fn drop(&mut self) {
-        // SAFETY: By the invariant.
+        // SAFETY: By the type invariants, `grh.sgid_attr` is null or a reference that we own.
         unsafe { raw::rdma_destroy_ah_attr(&mut self.0) }
     }
 }
@@ -108,17 +112,17 @@ impl Drop for AhAttr {
 ///
 /// # Invariants
 ///
-/// The handle is ours, and no work request uses it.
+/// `self.0` is a live `ib_ah` that this value owns and no WR uses.
 pub(super) struct Ah(*mut raw::ib_ah);
 
 impl Ah {
     /// # Safety
     ///
-    /// `pd` is on the device of `attr`, and outlives the handle. The GID of `attr` is null or valid.
+    /// `pd` must be on the device of `attr` and outlive the AH. `sgid_attr` must be null or valid.
     pub(super) unsafe fn new(pd: *mut raw::ib_pd, attr: &mut raw::rdma_ah_attr) -> Result<Self> {
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that `pd` and `attr` are valid, and of one device.
         let ah = unsafe { raw::rdma_create_ah(pd, attr, raw::RDMA_CREATE_AH_SLEEPABLE) };
-        // INVARIANT: The handle is new.
+        // INVARIANT: `rdma_create_ah()` returned a new AH.
         from_err_ptr(ah).map(Self)
     }
 
@@ -126,14 +130,14 @@ impl Ah {
         ManuallyDrop::new(self).0
     }
 
-    /// Frees a MAD together with its handle.
+    /// Frees a MAD together with its AH.
     ///
     /// # Safety
     ///
-    /// `buffer` is not posted and not used again, and its `ah` came from [`Ah::into_raw`].
+    /// `buffer` must not be posted or used again, and its `ah` must come from [`Ah::into_raw`].
     pub(super) unsafe fn free_with(buffer: *mut raw::ib_mad_send_buf) {
-        // SAFETY: By the function's requirements.
-        // INVARIANT: No work request uses the handle of a buffer that is not posted.
+        // SAFETY: The caller gives up `buffer` and its `ah`.
+        // INVARIANT: No WR uses `ah`, because `buffer` is not posted.
         unsafe {
             drop(Self((*buffer).ah));
             raw::ib_free_send_mad(buffer);
@@ -143,7 +147,7 @@ impl Ah {
 
 impl Drop for Ah {
     fn drop(&mut self) {
-        // SAFETY: By the invariant.
+        // SAFETY: By the type invariants, we own `self.0`, and no WR uses it.
         unsafe { raw::rdma_destroy_ah(self.0) }
     }
 }

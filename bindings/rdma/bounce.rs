@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sharing the machine's bounce buffers.
+//! Transient DMA mappings, for devices that use bounce buffers.
 //!
 //! Where DMA goes through swiotlb, each mapping takes its size out of a small pool that all devices
 //! share. A buffer that stayed mapped while it waits for a disk could keep that disk from mapping
-//! it. So data is mapped there piece by piece, and only while a work request names it.
+//! it. So data is mapped there piece by piece, and only while a WR refers to it.
 
 use core::ptr::NonNull;
 
@@ -31,9 +31,9 @@ use crate::bindings::{
 
 /// A send queue maps no further piece while it has this many bytes mapped.
 const MAX_MAPPED_BYTES: usize = 512 << 10;
-/// What queues, which stay mapped, have to leave for transfers and for other devices.
+/// What the permanent mappings of QPs and SRQs have to leave for transfers and for other devices.
 const HEADROOM_BYTES: usize = 4 << 20;
-/// The size of the mappings with which that is tried out.
+/// The size of the mappings with which [`check_headroom`] tests that.
 const PROBE_BYTES: usize = 128 << 10;
 
 /// A piece of a buffer, mapped for one operation.
@@ -57,20 +57,21 @@ impl TransientMap {
 
     /// # Safety
     ///
-    /// As for [`Mapping::new`], until [`TransientMap::end`].
+    /// `cpu` must be `len` bytes of page memory that stay allocated until [`TransientMap::end`].
     unsafe fn new(device: &Device, op: Op, cpu: NonNull<u8>, len: usize) -> Result<Self> {
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller keeps the `len` bytes at `cpu` allocated until `end` unmaps them.
         let mapping = unsafe { Mapping::new(device, cpu, len, Self::direction(op)) }?;
-        // INVARIANT: It was just made so.
+        // INVARIANT: `mapping` was just created with `len` and the direction of `op`.
         Ok(Self { mapping, len, op })
     }
 
     /// # Safety
     ///
-    /// `device` is that of [`TransientMap::new`], and is done with the memory.
+    /// `device` must be that of [`TransientMap::new`], and be done with the memory.
     unsafe fn end(self, device: &Device) {
         let direction = Self::direction(self.op);
-        // SAFETY: By the invariants and the function's requirements.
+        // SAFETY: By the type invariants, `len` and `direction` match. The caller passes the
+        // `device` of the mapping, which is done with it.
         unsafe { self.mapping.unmap(device, self.len, direction) }
     }
 }
@@ -85,39 +86,39 @@ pub(super) fn check_headroom(device: &Device) -> Result {
     let count = HEADROOM_BYTES.checked_div(len).ok_or(EINVAL)?;
     let mut maps = KVVec::with_capacity(count, GFP_KERNEL)?;
     let result = (0..count).try_for_each(|_| {
-        // SAFETY: `probe` outlives the leases, which all end below.
+        // SAFETY: `cpu` is `len` bytes of `probe`, which outlives the loop that ends `maps`.
         let map = unsafe { TransientMap::new(device, Op::Write, cpu, len) }?;
         Ok(maps.push_within_capacity(map)?)
     });
     for map in maps {
-        // SAFETY: The device was never told of it.
+        // SAFETY: `map` was created for `device`, and no WR refers to it.
         unsafe { map.end(device) };
     }
     result
 }
 
-/// The pieces that one send queue has mapped.
+/// The [`TransientMap`]s of one send queue.
 ///
 /// # Invariants
 ///
-/// Each lease is of `device`. `bytes` is the sum of their lengths.
+/// Each map is for `device`. `bytes` is the sum of their lengths.
 pub(super) struct BounceMaps {
     device: Device,
-    /// The piece that is being staged, and how many of its bytes are. Its list has room for it.
+    /// The map that is being staged, and how many of its bytes are. Its list has room for it.
     open: Option<(TransientMap, usize)>,
-    /// Each with the [`SqAccounting`]'s mark for its last request.
+    /// Each map comes with the [`SqAccounting::mark`] of its last WR.
     reads: Fifo<(TransientMap, u64)>,
     writes: Fifo<(TransientMap, u64)>,
     bytes: usize,
     has_failed_to_map: bool,
 }
 
-// SAFETY: The mappings belong to this value and to no thread.
+// SAFETY: `ib_dma_unmap_single()` may be called from any thread, and `cpu` is never dereferenced.
 unsafe impl Send for BounceMaps {}
 
 impl BounceMaps {
     pub(super) fn new(device: &Device) -> Result<Self> {
-        // INVARIANT: There is no lease yet.
+        // INVARIANT: There is no map yet, and `bytes` is zero.
         Ok(Self {
             device: device.clone(),
             open: None,
@@ -135,19 +136,19 @@ impl BounceMaps {
         }
     }
 
-    /// Whether the last piece could not be mapped, and no other is, whose end would make room.
+    /// Returns whether the last mapping failed while there is no other whose end would make room.
     pub(super) fn is_starved(&self) -> bool {
         self.has_failed_to_map && self.bytes == 0
     }
 
-    /// Up to `len` mapped bytes from the start of `rest`, or `None` if they have to wait.
+    /// Returns up to `len` mapped bytes from the start of `rest`, or `None` if they have to wait.
     ///
     /// # Safety
     ///
-    /// `rest` is contiguous page memory, from the first byte of a transfer for `op` that
-    /// [`BounceMaps::advance`] has not passed. The transfers before it were passed whole. Nothing else
-    /// uses or frees the memory until [`BounceMaps::release`] has seen its requests done, or the window
-    /// is dropped. That happens only once the device is done, or after [`BounceMaps::leak`].
+    /// `rest` must be contiguous page memory, from the first byte of a transfer for `op` that
+    /// [`BounceMaps::advance`] has not passed; it must have passed all earlier transfers. Nothing
+    /// else may use or free the memory until [`BounceMaps::release`] has seen its WRs done, or
+    /// `self` is dropped, which must wait until the device is done or for [`BounceMaps::leak`].
     pub(super) unsafe fn span(
         &mut self,
         op: Op,
@@ -155,13 +156,13 @@ impl BounceMaps {
         len: usize,
     ) -> Option<Span> {
         if self.open.is_none() && self.bytes < MAX_MAPPED_BYTES && !self.list(op).is_full() {
-            // SAFETY: By the function's requirements.
+            // SAFETY: The caller keeps the `rest` bytes at `cpu` allocated until the map is ended.
             let try_map = |len| unsafe { TransientMap::new(&self.device, op, cpu, len) }.ok();
-            // What is free may be scattered.
+            // The free bounce buffers may be fragmented, so fall back to one page.
             let map = try_map(rest).or_else(|| (rest > PAGE_SIZE).then(|| try_map(PAGE_SIZE))?);
             self.has_failed_to_map = map.is_none();
             let map = map?;
-            // INVARIANT: The lease is of our device, and is counted. Its list was seen to have room.
+            // INVARIANT: `map` is for `self.device`, and is added to `bytes`.
             self.bytes = self.bytes.wrapping_add(map.len);
             self.open = Some((map, 0));
         }
@@ -173,7 +174,7 @@ impl BounceMaps {
         })
     }
 
-    /// Notes that the request with `mark`, which is signalled, names `span`.
+    /// Records that the signalled WR with `mark` refers to `span`.
     pub(super) fn advance(&mut self, span: &Span, mark: u64) -> Result {
         let open = self.open.take_if(|(map, staged)| {
             *staged = staged.wrapping_add(span.len);
@@ -182,20 +183,21 @@ impl BounceMaps {
         open.map_or(Ok(()), |(map, _)| self.list(map.op).push((map, mark)))
     }
 
-    /// Unmaps the pieces whose requests have completed, which for a READ brings the data in.
+    /// Unmaps the pieces whose WRs have completed. For a READ, that copies the data in.
     ///
     /// # Safety
     ///
-    /// The marks are those of `accounting`, which lets go only of what the device is done with.
+    /// The marks must come from `accounting`, which must call a WR done only once the device is.
     #[inline(never)]
     pub(super) unsafe fn release(&mut self, accounting: &SqAccounting) {
         for op in [Op::Read, Op::Write] {
             let is_done = |(_, mark): &(TransientMap, u64)| accounting.is_done(op, *mark);
             while self.list(op).front().is_some_and(is_done) {
                 if let Some((map, _)) = self.list(op).pop() {
-                    // INVARIANT: The lease has left its list.
+                    // INVARIANT: `map` has left its list, and is subtracted from `bytes`.
                     self.bytes = self.bytes.wrapping_sub(map.len);
-                    // SAFETY: By the invariants and the function's requirements.
+                    // SAFETY: By the type invariants, `map` is for `self.device`. The caller
+                    // guarantees that the device is done with what `accounting` calls done.
                     unsafe { map.end(&self.device) };
                 }
             }
@@ -205,12 +207,12 @@ impl BounceMaps {
     fn take_any(&mut self) -> Option<TransientMap> {
         let open = self.open.take().map(|(map, _)| map);
         let map = open.or_else(|| Some(self.reads.pop().or_else(|| self.writes.pop())?.0))?;
-        // INVARIANT: The lease is no longer in the window.
+        // INVARIANT: `map` has left `self`, and is subtracted from `bytes`.
         self.bytes = self.bytes.wrapping_sub(map.len);
         Some(map)
     }
 
-    /// Leaves the pieces to the device for ever.
+    /// Leaks the mappings, for a device that may still use them.
     pub(super) fn leak(&mut self) {
         while self.take_any().is_some() {}
     }
@@ -219,7 +221,8 @@ impl BounceMaps {
 impl Drop for BounceMaps {
     fn drop(&mut self) {
         while let Some(map) = self.take_any() {
-            // SAFETY: By the invariants, and the requirements of `span`.
+            // SAFETY: By the type invariants, `map` is for `self.device`. `BounceMaps::span`
+            // requires that the device is done before `self` is dropped.
             unsafe { map.end(&self.device) };
         }
     }

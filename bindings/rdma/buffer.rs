@@ -2,6 +2,8 @@
 
 //! Data buffers that keep their scatterlist from one use to the next, and their mappings too
 //! unless those would take up bounce buffers.
+//!
+//! C header: [`include/linux/scatterlist.h`](srctree/include/linux/scatterlist.h)
 
 use core::{
     ops::Range,
@@ -41,10 +43,10 @@ use crate::bindings::{
     raw, //
 };
 
-/// The sizes of chunk to try, in bytes. Larger ones mean fewer SGEs and work requests.
+/// The chunk sizes to try, in bytes. Larger ones mean fewer SGEs and WRs.
 const CHUNK_SIZES: [usize; 3] = [128 << 10, 16 << 10, PAGE_SIZE];
 
-/// How hard to try for a buffer's memory. No way calls the OOM killer for its pages.
+/// How hard to try for a buffer's memory. No mode calls the OOM killer for its pages.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum AllocMode {
     /// Takes only what is free, and never sleeps for more.
@@ -64,7 +66,7 @@ impl AllocMode {
         }
     }
 
-    /// The same for all but the pages themselves.
+    /// Returns the flags for the allocations other than the pages.
     fn flags(self) -> Flags {
         match self {
             Self::Quick => GFP_NOWAIT,
@@ -82,7 +84,7 @@ impl AllocMode {
 }
 
 enum Chunk {
-    /// In both directions.
+    /// Mapped with `DMA_BIDIRECTIONAL`.
     Mapped(Mapping),
     Unmapped(NonNull<u8>),
 }
@@ -118,10 +120,37 @@ struct Pages {
     cut: usize,
 }
 
-/// Zeroed pages that the CPU owns. Posting the buffer moves it into the queue pair.
+/// Pages for RDMA transfers, zeroed when allocated. Posting moves the buffer into the `QueuePair`.
+///
+/// # Invariants
+///
+/// The device accesses the pages only while a `SendQueue` owns the buffer.
+///
+/// # Examples
+///
+/// ```
+/// use crate::bindings::rdma::{AllocMode, DataBuffer, Device};
+///
+/// fn filled(device: &Device) -> Result<DataBuffer> {
+///     let mut buffer = DataBuffer::new(device, 128 << 10, AllocMode::Normal)?;
+///     buffer.slices(512).for_each(|slice| slice.fill(0xff));
+///     Ok(buffer)
+/// }
+/// ```
+///
+/// A buffer cannot be used once it is posted:
+///
+/// ```compile_fail,E0382
+/// use crate::bindings::rdma::{DataBuffer, Op, QueuePair};
+///
+/// fn post(qp: &mut QueuePair<()>, mut buffer: DataBuffer) -> Result<usize> {
+///     qp.begin(Op::Read, buffer, 512)?;
+///     Ok(buffer.slices(512).count())
+/// }
+/// ```
 pub(crate) struct DataBuffer(KBox<Pages>);
 
-// SAFETY: The pages and their mappings belong to this value and to no thread.
+// SAFETY: `Pages` owns its chunks and mappings, and any thread may use, unmap and free them.
 unsafe impl Send for DataBuffer {}
 
 impl Pages {
@@ -135,7 +164,7 @@ impl Pages {
     ) -> Result<Self> {
         let flags = mode.flags() | __GFP_NOWARN;
         let (shift, entries) = (chunk_size.trailing_zeros(), capacity >> PAGE_SHIFT);
-        // INVARIANT: There is no chunk yet.
+        // INVARIANT: `chunks` is empty.
         let mut this = Self {
             device: device.clone(),
             shift,
@@ -148,17 +177,17 @@ impl Pages {
             this.add_chunk(node, mode)?;
         }
 
-        // SAFETY: There is room for `entries` entries.
+        // SAFETY: `sg` has capacity for `entries` entries, which `unmapped` checked is not zero.
         unsafe { raw::sg_init_table(this.sg.as_mut_ptr(), entries.try_into()?) };
-        // INVARIANT: The last entry is marked, and each gets a whole page below.
-        // SAFETY: They have just been initialised.
+        // INVARIANT: `sg_init_table()` marked the last entry, and each gets a whole page below.
+        // SAFETY: `sg_init_table()` has initialised `entries` entries.
         unsafe { this.sg.inc_len(entries) };
         let pages = this.chunks.iter().flat_map(|chunk| {
             let offsets = (0..chunk_size).step_by(PAGE_SIZE);
             offsets.map(|offset| chunk.cpu().as_ptr().wrapping_add(offset))
         });
         for (entry, page) in this.sg.iter_mut().zip(pages) {
-            // SAFETY: The entry is initialised, and the page is in the direct map.
+            // SAFETY: `entry` is initialised, and `page` is in the direct map.
             unsafe { raw::sg_set_buf(entry, page.cast(), PAGE_SIZE as u32) };
         }
         Ok(this)
@@ -170,10 +199,10 @@ impl Pages {
 
     fn add_chunk(&mut self, node: Node, mode: AllocMode) -> Result {
         self.chunks.reserve(1, mode.flags())?;
-        // SAFETY: By the node's invariant.
+        // SAFETY: By the invariants of `Node`, `node` is a possible node or `NUMA_NO_NODE`.
         let cpu = unsafe { raw::get_zeroed_pages(node.as_raw(), self.order(), mode.page_flags()) };
         let cpu = NonNull::new(cpu.cast()).ok_or(ENOMEM)?;
-        // INVARIANT: The chunk is zeroed and ours. Room for it was reserved.
+        // INVARIANT: `cpu` is `1 << shift` bytes of new, zeroed pages.
         Ok(self.chunks.push_within_capacity(Chunk::Unmapped(cpu))?)
     }
 
@@ -181,19 +210,19 @@ impl Pages {
     fn map(&mut self) -> Result {
         let size = 1 << self.shift;
         for chunk in &mut self.chunks {
-            // SAFETY: The pages stay allocated until `drop` has unmapped them.
+            // SAFETY: By the type invariants, `chunk` is `size` bytes that only `drop` frees.
             let mapping = unsafe { Mapping::new(&self.device, chunk.cpu(), size, BOTH) }?;
             self.needs_sync |= mapping.needs_sync();
-            // INVARIANT: The mapping is for our device.
+            // INVARIANT: `mapping` is for `self.device`.
             *chunk = Chunk::Mapped(mapping);
         }
         Ok(())
     }
 
-    /// Makes the list describe the first `len` bytes.
+    /// Makes `sg` describe the first `len` bytes.
     #[cold]
     fn cut(&mut self, len: usize) {
-        // INVARIANT: The mark and the short length move with `cut`.
+        // INVARIANT: The end mark and the last length of `sg` move with `cut`.
         self.set_end(self.cut, false);
         self.set_end(len, true);
         self.cut = len;
@@ -209,7 +238,7 @@ impl Pages {
             } else {
                 raw::sg_unmark_end
             };
-            // SAFETY: The entry is initialised.
+            // SAFETY: `entry` is an initialised `scatterlist`.
             unsafe { mark(entry) };
         }
     }
@@ -221,10 +250,11 @@ impl Drop for Pages {
     fn drop(&mut self) {
         for chunk in &self.chunks {
             if let Some(mapping) = chunk.mapping() {
-                // SAFETY: By the invariants. A queue pair drops a buffer once the device is done.
+                // SAFETY: By the invariants of `Pages`, the arguments are those of `mapping`. A
+                // `SendQueue` drops a buffer only once the device is done with it.
                 unsafe { mapping.unmap(&self.device, 1 << self.shift, BOTH) };
             }
-            // SAFETY: By the invariants, and the pages are no longer mapped.
+            // SAFETY: By the type invariants, we own `chunk`, of this order. It is now unmapped.
             unsafe { raw::free_pages(chunk.cpu().as_ptr() as usize, self.order()) };
         }
     }
@@ -238,8 +268,8 @@ pub(super) struct Span {
 }
 
 impl DataBuffer {
-    /// `capacity` is a whole number of pages, and either a power of two or a multiple of 128 KiB.
-    /// The pages come from the node of the calling CPU.
+    /// Allocates a buffer on the node of the calling CPU. `capacity` is a whole number of pages,
+    /// and either a power of two or a multiple of 128 KiB.
     pub(crate) fn new(device: &Device, capacity: usize, mode: AllocMode) -> Result<Self> {
         match device.bounces() {
             true => Self::unmapped(device, Node::LOCAL, capacity, mode),
@@ -247,7 +277,7 @@ impl DataBuffer {
         }
     }
 
-    /// A buffer that stays mapped.
+    /// Allocates a buffer that stays mapped.
     pub(super) fn mapped(
         device: &Device,
         node: Node,
@@ -261,7 +291,7 @@ impl DataBuffer {
         Ok(buffer)
     }
 
-    /// A buffer whose user maps each [`DataBuffer::piece`].
+    /// Allocates a buffer whose user maps each [`DataBuffer::piece`].
     pub(super) fn unmapped(
         device: &Device,
         node: Node,
@@ -295,7 +325,7 @@ impl DataBuffer {
         &self.0.device
     }
 
-    /// The chunk that has `offset`, the place in it, and how many of `len` bytes it has from there.
+    /// Returns the chunk that has `offset`, the offset in it, and how many of `len` bytes follow.
     #[inline]
     fn locate(&self, offset: usize, len: usize) -> Option<(&Chunk, usize, usize)> {
         let chunk = self.0.chunks.get(offset >> self.0.shift)?;
@@ -304,7 +334,7 @@ impl DataBuffer {
         Some((chunk, within, len.min(size.wrapping_sub(within))))
     }
 
-    /// As many of the `len` bytes at `offset` as are contiguous. `None` past the end.
+    /// Returns as many of the `len` bytes at `offset` as are contiguous, or `None` past the end.
     pub(super) fn piece(&self, offset: usize, len: usize) -> Option<(NonNull<u8>, usize)> {
         let (chunk, within, len) = self.locate(offset, len)?;
         Some((
@@ -313,7 +343,7 @@ impl DataBuffer {
         ))
     }
 
-    /// The same with their DMA address, for a buffer that stays mapped.
+    /// Returns what [`DataBuffer::piece`] does with its DMA address, or `None` if it is not mapped.
     #[inline]
     pub(super) fn span(&self, offset: usize, len: usize) -> Option<Span> {
         let (chunk, within, len) = self.locate(offset, len)?;
@@ -325,7 +355,7 @@ impl DataBuffer {
         })
     }
 
-    /// Hands the bytes in `range` to `owner`.
+    /// Passes ownership of the bytes in `range` to `owner`.
     #[inline]
     pub(super) fn sync(&mut self, range: Range<usize>, owner: Owner) {
         if self.0.needs_sync {
@@ -342,19 +372,19 @@ impl DataBuffer {
                 break;
             }
             let within = range.start.saturating_sub(base)..(range.end - base).min(size);
-            // SAFETY: By the invariants, and `within` was cut to the chunk.
+            // SAFETY: By the invariants of `Pages`, `chunk` is for `device`. `within` lies in it.
             unsafe { chunk.sync(&self.0.device, within, BOTH, owner) };
         }
     }
 
-    /// Leaves the pages to the device for ever, and this buffer without any.
+    /// Leaks the pages, for a device that may still use them. The capacity becomes zero.
     pub(super) fn leak(&mut self) {
-        // INVARIANT: Both are emptied. A `Mapping` frees nothing.
+        // INVARIANT: `chunks` and `sg` are both emptied. Dropping a `Chunk` frees nothing.
         self.0.chunks.clear();
         self.0.sg.clear();
     }
 
-    /// A list of the first `len` bytes, which must not be zero, with an entry for each page.
+    /// Returns a list of the first `len` bytes, which must not be zero, with an entry per page.
     #[inline(always)]
     pub(super) fn segments(&mut self, len: u32) -> Option<SgList> {
         let len = len as usize;
@@ -372,14 +402,14 @@ impl DataBuffer {
         })
     }
 
-    /// The first `len` bytes, in pieces whose lengths are multiples of a page but for the last.
+    /// Returns the first `len` bytes. Each slice but the last is a whole number of pages.
     pub(crate) fn slices(&mut self, len: usize) -> impl Iterator<Item = &mut [u8]> {
         let (size, mut left) = (1usize << self.0.shift, len);
         self.0.chunks.iter().map_while(move |chunk| {
             let len = size.min(left);
             left -= len;
-            // SAFETY: By the invariants, the chunk has `size` initialised bytes. Chunks do not
-            // overlap, `self` is borrowed mutably, and a buffer that is posted cannot be.
+            // SAFETY: By the invariants of `Pages`, each chunk is `size` initialised bytes of its
+            // own. `self` is borrowed mutably, which no `SendQueue` allows while the device has it.
             (len > 0).then(|| unsafe { core::slice::from_raw_parts_mut(chunk.cpu().as_ptr(), len) })
         })
     }

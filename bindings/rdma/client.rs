@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `struct ib_client`: being told of adapters as they come and go.
+//! RDMA clients, which are told when devices are added and removed.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use kernel::{
     error::{
@@ -34,11 +36,10 @@ pub(crate) trait Client: Send + Sync + Sized + 'static {
     /// because the removal then waits for it.
     type Attachment: Send + 'static;
 
-    /// Called for each device on which a protection domain could be made.
+    /// Called for each device on which a PD could be allocated.
     fn add(this: &Arc<Self>, device: &Device) -> Result<Self::Attachment>;
 
-    /// Called for a device that is left alone because of an error, that of [`Client::add`] too.
-    /// `name` is as from [`Device::name`].
+    /// Called when a device is skipped, also if [`Client::add`] failed. `name` is zero-padded.
     fn add_failed(name: [u8; 64], error: Error);
 }
 
@@ -66,9 +67,9 @@ pub(crate) struct Registration<C: Client> {
     _installed: Installed<Context<C>>,
 }
 
-// SAFETY: A client can be unregistered by any thread, and `C` is `Send` and `Sync`.
+// SAFETY: Any thread may call `ib_unregister_client()`, and `C` is `Send` and `Sync`.
 unsafe impl<C: Client> Send for Registration<C> {}
-// SAFETY: There are no methods.
+// SAFETY: `Registration` has no methods that take `&self`.
 unsafe impl<C: Client> Sync for Registration<C> {}
 
 impl<C: Client> Registration<C> {
@@ -77,14 +78,14 @@ impl<C: Client> Registration<C> {
         let ptr = c.get();
         let context = Arc::new(Context { c, client }, GFP_KERNEL)?;
         let installed = CLIENT.install(context.clone())?;
-        // SAFETY: The struct is zeroed, and nothing else uses it yet.
+        // SAFETY: `ptr` points to a zeroed `ib_client` that is not registered yet.
         let c = unsafe { &mut *ptr };
         c.name = name.as_char_ptr();
         c.add = Some(Self::add);
         c.remove = Some(Self::remove);
-        // SAFETY: The struct is pinned, and `drop` unregisters it before it is freed.
+        // SAFETY: `ptr` is pinned, and `drop` unregisters it before `context` is freed.
         to_result(unsafe { raw::ib_register_client(ptr) })?;
-        // INVARIANT: It has just been installed and registered.
+        // INVARIANT: `context` was installed, and `ib_register_client()` succeeded.
         Ok(Self {
             context,
             _installed: installed,
@@ -93,12 +94,12 @@ impl<C: Client> Registration<C> {
 
     /// # Safety
     ///
-    /// Only the RDMA core calls this, as the `add` of a [`Registration<C>`].
+    /// Must only be called by the RDMA core, as the `add` callback of a [`Registration<C>`].
     unsafe extern "C" fn add(device: *mut raw::ib_device) -> c_int {
         let attach = || {
-            // SAFETY: The context is installed for as long as the client is registered.
+            // SAFETY: `CLIENT` holds a `Context<C>` for as long as the client is registered.
             let context = unsafe { CLIENT.get::<Context<C>>() };
-            // SAFETY: The device is usable until `remove` returns, or until this function does if
+            // SAFETY: The core keeps `device` usable until `remove` returns, or until `add` does if
             // it fails. `owner` is dropped by then.
             let owner = unsafe { DeviceOwner::new(device) }?;
             let attached = Attached::<C> {
@@ -106,27 +107,27 @@ impl<C: Client> Registration<C> {
                 _owner: owner,
             };
             let data = KBox::new(attached, GFP_KERNEL)?.into_foreign();
-            // SAFETY: The core is adding this client to this device.
+            // SAFETY: `ib_set_client_data()` is called from the client's `add` for `device`.
             unsafe { raw::ib_set_client_data(device, context.c.get(), data) };
             Ok(0)
         };
-        // SAFETY: The device is usable until this function returns.
+        // SAFETY: The core keeps `device` usable until `add` returns.
         let report = |error: &Error| C::add_failed(unsafe { name_of(device) }, *error);
         from_result(|| attach().inspect_err(report))
     }
 
     /// # Safety
     ///
-    /// Only the RDMA core calls this, once for each `add` that succeeded.
+    /// Must only be called by the RDMA core, once for each `add` that succeeded.
     unsafe extern "C" fn remove(_: *mut raw::ib_device, data: *mut c_void) {
-        // SAFETY: `add` made `data` from such a box.
+        // SAFETY: `add` got `data` from `into_foreign` of a `KBox<Attached<C>>`.
         drop(unsafe { KBox::<Attached<C>>::from_foreign(data) });
     }
 }
 
 impl<C: Client> Drop for Registration<C> {
     fn drop(&mut self) {
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `context.c` is registered.
         unsafe { raw::ib_unregister_client(self.context.c.get()) }
     }
 }

@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Incoming connections of both connection managers, IB/CM and RDMA/CM, behind one interface.
+//! Connection requests of both connection managers (CMs), IB/CM and RDMA/CM.
 //!
-//! The queue pair is not attached to the ID. This file walks it through its states with the
-//! attributes that the connection manager supplies, which is the same work for both.
+//! The QP is not attached to the CM ID. [`ConnectRequest::accept`] moves it through its states with
+//! the attributes that the CM supplies, which is the same work for both.
+//!
+//! C headers: [`include/rdma/ib_cm.h`](srctree/include/rdma/ib_cm.h),
+//! [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use core::{
     marker::PhantomData,
@@ -48,13 +51,24 @@ pub(crate) enum Origin {
     RdmaCm { source: IpAddr },
 }
 
-/// A connection request, for the length of the listener's callback. Unless it is accepted, the
-/// connection manager rejects it if need be, and destroys its ID.
+/// A connection request. Unless it is accepted, the CM rejects it if need be, and destroys its ID.
 ///
 /// # Invariants
 ///
-/// We are inside the request's handler, so `id` is valid and gets no other event. It is that of a
-/// [`CmId`] if `accepted` is set.
+/// The value exists only inside the request's handler, so `id` is valid and gets no other event.
+/// If `accepted` is set, a [`CmId`] owns `id`.
+///
+/// # Examples
+///
+/// A request cannot escape the listener's callback:
+///
+/// ```compile_fail,E0521
+/// use crate::bindings::rdma::{ConnectRequest, Device, Listener};
+///
+/// fn listen(device: &Device, keep: fn(&'static mut ConnectRequest<'static>)) -> Result<Listener> {
+///     Listener::ib_cm(device, 1, move |request| keep(request))
+/// }
+/// ```
 pub(crate) struct ConnectRequest<'a> {
     id: Id,
     device: *mut raw::ib_device,
@@ -69,17 +83,17 @@ pub(crate) struct ConnectRequest<'a> {
 
 /// # Safety
 ///
-/// `address` is valid.
+/// `address` must point to an initialised socket address.
 unsafe fn ip_address(address: *const raw::__kernel_sockaddr_storage) -> Option<IpAddr> {
-    // SAFETY: Every address starts with its family, which says what follows.
+    // SAFETY: The caller guarantees that `address` is valid, and it starts with `ss_family`.
     match u32::from(unsafe { address.cast::<u16>().read() }) {
         raw::AF_INET => {
-            // SAFETY: The family says so.
+            // SAFETY: An `AF_INET` address is a `sockaddr_in`.
             let bits = unsafe { (*address.cast::<raw::sockaddr_in>()).sin_addr.s_addr };
             Some(bits.to_ne_bytes().into())
         }
         raw::AF_INET6 => {
-            // SAFETY: The family says so, and every view of the address is plain bytes.
+            // SAFETY: An `AF_INET6` address is a `sockaddr_in6`. Any bits are valid for `u6_addr8`.
             let bytes = unsafe {
                 (*address.cast::<raw::sockaddr_in6>())
                     .sin6_addr
@@ -94,34 +108,34 @@ unsafe fn ip_address(address: *const raw::__kernel_sockaddr_storage) -> Option<I
 
 /// # Safety
 ///
-/// `data` is null, or `len` bytes that outlive `'a`.
+/// `data` must be null, or point to `len` bytes that stay valid and unchanged for `'a`.
 unsafe fn private_data<'a>(data: *const c_void, len: usize) -> &'a [u8] {
     if data.is_null() {
         return &[];
     }
-    // SAFETY: By the function's requirements.
+    // SAFETY: `data` is not null, so the caller guarantees `len` bytes there for `'a`.
     unsafe { core::slice::from_raw_parts(data.cast(), len) }
 }
 
 impl<'a> ConnectRequest<'a> {
     /// # Safety
     ///
-    /// The caller is the handler of `IB_CM_REQ_RECEIVED`, with these arguments, and returns
-    /// [`ConnectRequest::finish`].
+    /// The caller must be the handler of `IB_CM_REQ_RECEIVED`, with these arguments, and must
+    /// return the result of [`ConnectRequest::finish`].
     pub(super) unsafe fn from_ib_cm(id: *mut raw::ib_cm_id, event: &'a raw::ib_cm_event) -> Self {
-        // SAFETY: That event has these parameters.
+        // SAFETY: `req_rcvd` is the active member for `IB_CM_REQ_RECEIVED`.
         let param = unsafe { &event.param.req_rcvd };
-        // SAFETY: A request has a primary path, and both views of a GID are plain bytes.
+        // SAFETY: `cm_format_req_event()` sets `primary_path`. Any bits are valid for `dgid.raw`.
         let gid = unsafe { (*param.primary_path).dgid.raw };
         let len = raw::IB_CM_REQ_PRIVATE_DATA_SIZE as usize;
-        // INVARIANT: By the function's requirements.
+        // INVARIANT: The caller is the handler of `id`, and `accepted` is false.
         Self {
             id: Id::Ib(id),
-            // SAFETY: The ID is valid in its handler.
+            // SAFETY: The caller is the handler of `id`, so `id` is valid.
             device: unsafe { (*id).device },
             port: param.port.into(),
             origin: Origin::IbCm { gid },
-            // SAFETY: A request has that much private data, which lasts as long as the event.
+            // SAFETY: `private_data` points to `len` bytes of the REQ, which outlives `event`.
             data: unsafe { private_data(event.private_data, len) },
             peer_depths: Some((param.initiator_depth, param.responder_resources)),
             accepted: false,
@@ -131,29 +145,29 @@ impl<'a> ConnectRequest<'a> {
 
     /// # Safety
     ///
-    /// The caller is the handler of `RDMA_CM_EVENT_CONNECT_REQUEST` for a connected service, with
-    /// these arguments, and returns [`ConnectRequest::finish`] or an error.
+    /// The caller must be the handler of `RDMA_CM_EVENT_CONNECT_REQUEST` for an RC service, with
+    /// these arguments, and must return the result of [`ConnectRequest::finish`] or an error.
     pub(super) unsafe fn from_rdma_cm(
         id: *mut raw::rdma_cm_id,
         event: &'a raw::rdma_cm_event,
     ) -> Option<Self> {
-        // SAFETY: That event has these parameters.
+        // SAFETY: `conn` is the active member for a request to an RC service.
         let param = unsafe { &event.param.conn };
-        // SAFETY: The ID is valid in its handler.
+        // SAFETY: The caller is the handler of `id`, so `id` is valid.
         let (device, port, ends) =
             unsafe { ((*id).device, (*id).port_num, &raw const (*id).route.addr) };
-        // The ID names its ends from our point of view.
-        // SAFETY: The ID of a request has both addresses.
+        // `dst_addr` is the peer, also on the passive side.
+        // SAFETY: RDMA/CM fills in `route.addr` before it reports a request.
         let source = unsafe { ip_address(&raw const (*ends).dst_addr) }?;
-        // SAFETY: The ID of a request is bound to that port.
+        // SAFETY: RDMA/CM binds `id` to `port` of `device` before it reports a request.
         let iwarp = unsafe { raw::rdma_protocol_iwarp(device, port) };
-        // INVARIANT: By the function's requirements.
+        // INVARIANT: The caller is the handler of `id`, and `accepted` is false.
         Some(Self {
             id: Id::Rdma(id),
             device,
             port,
             origin: Origin::RdmaCm { source },
-            // SAFETY: The private data lasts as long as the event.
+            // SAFETY: `private_data` is null, or `private_data_len` bytes that outlive `event`.
             data: unsafe { private_data(param.private_data, param.private_data_len.into()) },
             // iWARP negotiates these below the connection manager.
             peer_depths: (!iwarp).then_some((param.initiator_depth, param.responder_resources)),
@@ -162,11 +176,11 @@ impl<'a> ConnectRequest<'a> {
         })
     }
 
-    /// Lets the worker have an accepted connection, and gives what the handler has to return.
-    /// Anything but zero makes the core destroy the ID.
+    /// Makes the owner of an accepted connection available to [`CmConnection::take`]. Returns the
+    /// handler's result: anything but zero makes the CM destroy the ID.
     pub(super) fn finish(self) -> c_int {
         if self.accepted {
-            // SAFETY: By the invariants.
+            // SAFETY: By the type invariants, this is the handler of `id`, which a `CmId` owns.
             unsafe { Handler::note(self.id, CmState::Accepted) };
             0
         } else {
@@ -190,23 +204,23 @@ impl<'a> ConnectRequest<'a> {
         self.data
     }
 
-    /// The network namespace that the connection would hold on to.
+    /// Returns the network namespace that the connection would hold a reference to.
     pub(crate) fn net(&self) -> Option<Net> {
         match self.id {
-            // SAFETY: By the invariants, and the ID has a reference to its namespace. If it was
-            // accepted, destroying it waits for this handler.
+            // SAFETY: By the type invariants, `id` is valid, and it holds a reference to `net` that
+            // `rdma_destroy_id()` releases only after this handler has returned.
             Id::Rdma(id) => Some(unsafe { Net::get((*id).route.addr.dev_addr.net) }),
             Id::Ib(_) => None,
         }
     }
 
-    /// Refuses the connection, and tells the peer `data`.
+    /// Rejects the request, with `data` as the private data.
     pub(crate) fn reject(&mut self, data: &[u8]) {
         let (Ok(len), false) = (u8::try_from(data.len()), self.accepted) else {
             return;
         };
         let (data, reason) = (data.as_ptr().cast(), raw::IB_CM_REJ_CONSUMER_DEFINED);
-        // SAFETY: By the invariants. Both check the ID's state and the length, and copy the data.
+        // SAFETY: By the type invariants, `id` is valid. Both check its state, and copy `data`.
         unsafe {
             match self.id {
                 Id::Ib(id) => raw::ib_send_cm_rej(id, reason, ptr::null_mut(), 0, data, len),
@@ -215,33 +229,33 @@ impl<'a> ConnectRequest<'a> {
         };
     }
 
-    /// Takes `qp` from reset to the state in which it can be accepted, with its receives posted.
-    /// `depths` are the RDMA READs that it may send and has to answer.
+    /// Takes `qp` from RESET to the state in which it can be accepted, and posts its receives.
+    /// `depths` are the numbers of RDMA READs that it may send and has to answer.
     fn start<T>(&self, qp: &mut QueuePair<T>, depths: (u8, u8)) -> Result {
         let iwarp = qp.device().is_iwarp(self.port);
         for state in [raw::IB_QPS_INIT, raw::IB_QPS_RTR, raw::IB_QPS_RTS] {
-            // SAFETY: By the invariants. This fills in the path, with the P_Key of the request.
+            // SAFETY: By the type invariants, `self.id` is valid.
             let (mut attr, mask) = unsafe { self.id.qp_attr(state) }?;
             (attr.max_rd_atomic, attr.max_dest_rd_atomic) = depths;
             if !iwarp {
                 // The peer gets no access to our memory. On iWARP, READ responses need it.
                 attr.qp_access_flags = raw::IB_ACCESS_LOCAL_WRITE as c_int;
             } else if state == raw::IB_QPS_RTS {
-                // There, accepting makes the last transition.
+                // On iWARP, `rdma_accept()` makes the last transition.
                 break;
             }
-            // SAFETY: The connection manager set what `mask` selects. The GID in the path is the
-            // ID's, which outlives this call.
+            // SAFETY: `Id::qp_attr` set the fields that `mask` selects. `self.id` holds a reference
+            // to their `sgid_attr`, subject to the race that `Id::qp_attr` describes.
             unsafe { qp.modify(&mut attr, mask) }?;
         }
         qp.flush()
     }
 
-    /// Connects the queue pair that `qp` finds in `owner`, which must be new, and tells the peer
-    /// `data`. `read_depth` is the most RDMA READs to have outstanding in each direction.
+    /// Connects the QP that `qp` finds in `owner`, which must be new, with `data` as the private
+    /// data. `read_depth` is the most RDMA READs to have outstanding in each direction.
     ///
-    /// After success, `owner` can be taken from `cm` once the listener's callback has
-    /// returned. `work` rings then, and after each later step of [`CmState`]. After a failure,
+    /// After success, `owner` can be taken from `cm` once the listener's callback has returned.
+    /// `work` is enqueued then, and after each later change of [`CmState`]. After a failure,
     /// `owner` has been dropped. Either way, `cm` serves no other request.
     pub(crate) fn accept<O: Send + 'static, T>(
         &mut self,
@@ -267,21 +281,22 @@ impl<'a> ConnectRequest<'a> {
         let answers = fit(peer_sends, attributes.max_qp_rd_atom);
         self.start(qp, (sends, answers))?;
 
-        // SAFETY: By the invariants, we are the handler. After a failure the core destroys the ID
-        // without another event. After success, `CmId` keeps `handler` until the ID is destroyed.
+        // SAFETY: By the type invariants, this is the handler of `self.id`. After a failure the CM
+        // destroys the ID without another event. After success, the `CmId` keeps `handler`.
         unsafe { handler.install(self.id) };
         self.reply(qp, (sends, answers), data)?;
 
-        // INVARIANT: The ID goes to a `CmId`.
+        // INVARIANT: `self.id` goes to the `CmId` below.
         self.accepted = true;
-        // SAFETY: The ID is on that device, and the core leaves it to us now that it is accepted.
+        // SAFETY: `arrived_on` checked the device, and `handler` is installed. With `accepted` set,
+        // `finish` returns zero, so the CM leaves `self.id` to us.
         let id = unsafe { CmId::new(self.id, handler, qp.device()) };
         qp.attach(id);
         cm.put(owner);
         Ok(())
     }
 
-    /// Tells the peer that it is connected to `qp`.
+    /// Sends the reply that connects the peer to `qp`.
     fn reply<T>(&self, qp: &QueuePair<T>, (sends, answers): (u8, u8), data: &[u8]) -> Result {
         // The two managers have a struct each, with the same names for these fields.
         macro_rules! parameters {
@@ -302,12 +317,13 @@ impl<'a> ConnectRequest<'a> {
         to_result(match self.id {
             Id::Ib(id) => {
                 let mut parameters = parameters!(ib_cm_rep_param);
-                // SAFETY: By the invariants, and the data is copied.
+                // SAFETY: By the type invariants, `id` is valid. `ib_send_cm_rep()` copies `data`.
                 unsafe { raw::ib_send_cm_rep(id, &mut parameters) }
             }
             Id::Rdma(id) => {
                 let mut parameters = parameters!(rdma_conn_param);
-                // SAFETY: By the invariants, and the data is copied.
+                // SAFETY: By the type invariants, `id` is valid and we are in its handler, as
+                // `rdma_accept()` requires. It copies `data`.
                 unsafe { raw::rdma_accept(id, &mut parameters) }
             }
         })

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ID of an accepted connection, and its events.
+//! The CM ID of an accepted connection, and its events.
+//!
+//! C headers: [`include/rdma/ib_cm.h`](srctree/include/rdma/ib_cm.h),
+//! [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use kernel::{
     error::to_result,
@@ -32,12 +35,14 @@ pub(super) enum Id {
 }
 
 impl Id {
-    /// The attributes that take the connection's queue pair to `state`, and their mask. The GID in the
-    /// path is the ID's.
+    /// Returns the attributes that take the connection's QP to `state`, and their mask.
+    ///
+    /// `sgid_attr` borrows the ID's reference. On InfiniBand `cm_lap_handler()` can release that at
+    /// any time, which leaves only the GID table's, until the GID is removed.
     ///
     /// # Safety
     ///
-    /// The ID is valid.
+    /// The ID must be valid.
     pub(super) unsafe fn qp_attr(
         self,
         state: raw::ib_qp_state,
@@ -45,7 +50,7 @@ impl Id {
         let mut attr: raw::ib_qp_attr = pin_init::zeroed();
         let mut mask = 0;
         attr.qp_state = state;
-        // SAFETY: By the function's requirements. Both check the ID's state.
+        // SAFETY: The caller guarantees that `id` is valid. Both functions check its state.
         to_result(unsafe {
             match self {
                 Self::Ib(id) => raw::ib_cm_init_qp_attr(id, &mut attr, &mut mask),
@@ -62,7 +67,7 @@ type StateHook = Hook<dyn Fn(CmState) + Send + Sync>;
 pub(super) struct Handler(Pin<KBox<StateHook>>);
 
 impl Handler {
-    /// Claims `cm`, to note each event there and then ring `work`.
+    /// Claims `cm`. The handler records each event there, and then enqueues `work`.
     pub(super) fn new<O: Send + 'static>(
         cm: &Arc<CmConnection<O>>,
         work: WorkHandle,
@@ -80,17 +85,17 @@ impl Handler {
     ///
     /// # Safety
     ///
-    /// The caller is the present handler of `id`, so that no event sees it half changed. `self`
-    /// outlives every later event of `id`.
+    /// The caller must be the current handler of `id`, so that no event sees it half changed.
+    /// `self` must outlive every later event of `id`.
     pub(super) unsafe fn install(&self, id: Id) {
         let context = self.0.as_ptr().cast();
         match id {
-            // SAFETY: By the function's requirements.
+            // SAFETY: The caller is the handler of `id`, so IB/CM does not read these fields now.
             Id::Ib(id) => unsafe {
                 (*id).cm_handler = Some(Self::ib_event);
                 (*id).context = context;
             },
-            // SAFETY: By the function's requirements.
+            // SAFETY: The caller is the handler of `id`, so it holds the ID's `handler_mutex`.
             Id::Rdma(id) => unsafe {
                 (*id).event_handler = Some(Self::rdma_event);
                 (*id).context = context;
@@ -100,24 +105,24 @@ impl Handler {
 
     /// # Safety
     ///
-    /// The caller runs in a handler of `id`, which is that of a [`CmId`].
+    /// The caller must run in a handler of `id`, and a [`CmId`] must own `id`.
     pub(super) unsafe fn note(id: Id, state: CmState) {
         let context = match id {
-            // SAFETY: Destroying the ID waits for its handler.
+            // SAFETY: The caller is a handler of `id`, which `ib_destroy_cm_id()` waits for.
             Id::Ib(id) => unsafe { (*id).context },
-            // SAFETY: Destroying the ID waits for its handler.
+            // SAFETY: The caller is a handler of `id`, which `rdma_destroy_id()` waits for.
             Id::Rdma(id) => unsafe { (*id).context },
         };
-        // SAFETY: By the invariants of `CmId`, which frees the hook after it has destroyed the ID.
+        // SAFETY: By the invariants of `CmId`, `context` is its `_handler`, which outlives `id`.
         let note = unsafe { StateHook::closure(context) };
         note(state);
     }
 
     /// # Safety
     ///
-    /// Only IB/CM calls this, as the handler of a [`CmId`].
+    /// Must only be called by IB/CM, as the handler of a [`CmId`].
     unsafe extern "C" fn ib_event(id: *mut raw::ib_cm_id, event: *const raw::ib_cm_event) -> c_int {
-        // SAFETY: The event is valid for the call.
+        // SAFETY: IB/CM keeps `event` valid for the call.
         let state = match unsafe { (*event).event } {
             raw::IB_CM_RTU_RECEIVED | raw::IB_CM_USER_ESTABLISHED => CmState::Established,
             raw::IB_CM_DREQ_RECEIVED
@@ -127,19 +132,19 @@ impl Handler {
             raw::IB_CM_REJ_RECEIVED | raw::IB_CM_REP_ERROR => CmState::Failed,
             _ => return 0,
         };
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that this is the handler of `id`, which a `CmId` owns.
         unsafe { Self::note(Id::Ib(id), state) };
         0
     }
 
     /// # Safety
     ///
-    /// Only RDMA/CM calls this, as the handler of a [`CmId`].
+    /// Must only be called by RDMA/CM, as the handler of a [`CmId`].
     unsafe extern "C" fn rdma_event(
         id: *mut raw::rdma_cm_id,
         event: *mut raw::rdma_cm_event,
     ) -> c_int {
-        // SAFETY: The event is valid for the call.
+        // SAFETY: RDMA/CM keeps `event` valid for the call.
         let state = match unsafe { (*event).event } {
             raw::RDMA_CM_EVENT_ESTABLISHED => CmState::Established,
             raw::RDMA_CM_EVENT_DISCONNECTED
@@ -150,7 +155,7 @@ impl Handler {
             | raw::RDMA_CM_EVENT_CONNECT_ERROR => CmState::Failed,
             _ => return 0,
         };
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that this is the handler of `id`, which a `CmId` owns.
         unsafe { Self::note(Id::Rdma(id), state) };
         0
     }
@@ -160,7 +165,7 @@ impl Handler {
 ///
 /// # Invariants
 ///
-/// `id` is ours, is on `device`, and has `_handler` installed.
+/// `id` is a live ID that this value owns. It is on `device`, and has `_handler` installed.
 pub(super) struct CmId {
     id: Id,
     _handler: Handler,
@@ -170,9 +175,9 @@ pub(super) struct CmId {
 impl CmId {
     /// # Safety
     ///
-    /// `id` is on `device`, has `handler` installed, and is the caller's to give away.
+    /// `id` must be on `device`, have `handler` installed, and be the caller's to give up.
     pub(super) unsafe fn new(id: Id, handler: Handler, device: &Device) -> Self {
-        // INVARIANT: By the function's requirements.
+        // INVARIANT: The caller gives up `id`, which is on `device` and has `handler` installed.
         Self {
             id,
             _handler: handler,
@@ -184,13 +189,13 @@ impl CmId {
         &self.device
     }
 
-    /// A handle for the connection's path, and the index of its P_Key.
+    /// Returns an AH for the connection's path, and the index of its P_Key.
     ///
     /// # Safety
     ///
-    /// `pd` is on the ID's device, and outlives the handle.
+    /// `pd` must be on the ID's device, and outlive the AH.
     pub(super) unsafe fn create_ah(&self, pd: *mut raw::ib_pd) -> Result<(Ah, u16)> {
-        // SAFETY: By the type invariants, the ID is valid.
+        // SAFETY: By the type invariants, `self.id` is valid.
         let ((init, _), (mut path, mask)) = unsafe {
             (
                 self.id.qp_attr(raw::IB_QPS_INIT)?,
@@ -200,15 +205,17 @@ impl CmId {
         if mask & raw::IB_QP_AV as c_int == 0 {
             return Err(EOPNOTSUPP);
         }
-        // SAFETY: By the function's requirements. The ID keeps the GID of its path.
+        // SAFETY: The caller guarantees that `pd` is on `self.device` and outlives the AH.
+        // `self.id` holds a reference to `sgid_attr`, subject to the race that `Id::qp_attr`
+        // describes.
         Ok((unsafe { Ah::new(pd, &mut path.ah_attr) }?, init.pkey_index))
     }
 
     pub(super) fn notify_established(&self) {
         match self.id {
-            // SAFETY: By the invariants. It checks the ID's state.
+            // SAFETY: By the type invariants, `id` is valid. `ib_cm_notify()` checks its state.
             Id::Ib(id) => unsafe { raw::ib_cm_notify(id, raw::IB_EVENT_COMM_EST) },
-            // SAFETY: By the invariants. It checks the ID's state.
+            // SAFETY: By the type invariants, `id` is valid. `rdma_notify()` checks its state.
             Id::Rdma(id) => unsafe { raw::rdma_notify(id, raw::IB_EVENT_COMM_EST) },
         };
     }
@@ -219,16 +226,16 @@ impl Drop for CmId {
         match self.id {
             // This sends the DREQ, DREP or REJ that is due. A DREQ that we had sent before would
             // be cancelled, perhaps while it is still queued.
-            // SAFETY: By the invariants. Destroying the ID waits for its handler.
+            // SAFETY: By the type invariants, we own `id`. This waits for its handler.
             Id::Ib(id) => unsafe { raw::ib_destroy_cm_id(id) },
             Id::Rdma(id) => {
-                // SAFETY: By the invariants, and an accepted ID is bound to a port.
+                // SAFETY: By the type invariants, `id` is valid and bound to a port of `device`.
                 if unsafe { raw::rdma_protocol_iwarp((*id).device, (*id).port_num) } {
                     // Destroying alone would reset the TCP connection.
-                    // SAFETY: By the invariants. It checks the ID's state.
+                    // SAFETY: By the type invariants, `id` is valid. `rdma_disconnect()` checks it.
                     unsafe { raw::rdma_disconnect(id) };
                 }
-                // SAFETY: By the invariants. Destroying the ID waits for its handler.
+                // SAFETY: By the type invariants, we own `id`. This waits for its handler.
                 unsafe { raw::rdma_destroy_id(id) };
             }
         }

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How an accepted connection gets from the listener to its worker.
+//! Passing an accepted connection from the listener to its owner's work item.
 //!
-//! Destroying a connection's ID waits for the ID's handler, of which the listener's callback is
-//! the first call. So whatever owns the ID is out of reach until that callback has returned, and
-//! the later calls do no more than note their event and ring a bell.
+//! Destroying a CM ID waits for the ID's handler, whose first call is the listener's callback. So
+//! whatever owns the ID cannot be taken until that callback has returned, and later calls only
+//! update the [`CmState`] and enqueue a `WorkHandle`.
 
 use kernel::{
     prelude::*,
@@ -23,7 +23,7 @@ use kernel::{
     }, //
 };
 
-/// How far a connection has come. It only moves forward, and the last two are both final.
+/// The state of a connection. It only moves forward, and the last two are both final.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 #[repr(i32)]
 pub(crate) enum CmState {
@@ -37,7 +37,7 @@ pub(crate) enum CmState {
     Failed,
 }
 
-// SAFETY: `CmState` is represented as an `i32`, and comes back from one unchanged.
+// SAFETY: `CmState` is `repr(i32)`, so it has the size and alignment of `i32` and round-trips.
 unsafe impl AtomicType for CmState {
     type Repr = i32;
 }
@@ -47,9 +47,9 @@ struct Unpinned<O>(Option<O>);
 
 impl<O> Unpin for Unpinned<O> {}
 
-/// Holds the owner of one accepted queue pair until it is taken, and tells its [`CmState`].
+/// Holds the owner of one accepted QP until it is taken, and the connection's [`CmState`].
 ///
-/// The owner refers back to this through the queue pair's ID, so it is leaked unless it is taken.
+/// The owner refers back to this through the QP's CM ID, so it is leaked unless it is taken.
 #[pin_data]
 pub(crate) struct CmConnection<O> {
     state: Atomic<CmState>,
@@ -68,13 +68,13 @@ impl<O> CmConnection<O> {
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// For any context.
+    /// Returns the current state. May be called in any context.
     #[inline]
     pub(crate) fn state(&self) -> CmState {
         self.state.load(Acquire)
     }
 
-    /// The owner, once. `None` while the connection is [`CmState::Pending`].
+    /// Takes the owner. Returns `None` in [`CmState::Pending`], and once it has been taken.
     pub(crate) fn take(&self) -> Option<O> {
         if self.state() == CmState::Pending {
             return None;
@@ -90,12 +90,12 @@ impl<O> CmConnection<O> {
         }
     }
 
-    /// For the request that has claimed this.
+    /// Stores the owner. Only for the request that called [`CmConnection::claim`].
     pub(super) fn put(&self, owner: O) {
         self.owner.lock().0 = Some(owner);
     }
 
-    /// For the handler of the ID that has claimed this, which never runs twice at once.
+    /// Moves the state forward. Only for the handler of the ID, which never runs twice at once.
     pub(super) fn advance(&self, to: CmState) {
         let now = self.state.load(Relaxed);
         if now < to && now < CmState::Disconnected {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A completion queue that its owner polls, and the events of it and its queue pair.
+//! A completion queue (CQ) that its owner polls, and the events of the CQ and its QP.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use core::mem::ManuallyDrop;
 
@@ -22,18 +24,18 @@ use crate::bindings::{
     raw, //
 };
 
-/// Completions in one poll.
+/// The most completions that one poll returns.
 pub(super) const POLL_BATCH: usize = 16;
 
-/// Stands for a completion among the asynchronous events.
+/// The pseudo event that reports a completion among the asynchronous events.
 pub(super) const COMPLETION: raw::ib_event_type = raw::ib_event_type::MAX;
 
-/// The status of a work request that failed. The queue pair is of no further use.
+/// The status of a WR that failed. The QP is of no further use.
 #[derive(Clone, Copy)]
 pub(crate) struct WcStatus(raw::ib_wc_status);
 
 impl WcStatus {
-    /// Whether the request was merely flushed, as happens when the peer disconnects.
+    /// Returns whether the WR was merely flushed, as happens when the peer disconnects.
     pub(crate) fn is_flush(self) -> bool {
         self.0 == raw::IB_WC_WR_FLUSH_ERR
     }
@@ -41,7 +43,7 @@ impl WcStatus {
 
 impl core::fmt::Display for WcStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // SAFETY: It returns a static C string for any number.
+        // SAFETY: `ib_wc_status_msg()` returns a static C string for any number.
         let text = unsafe { CStr::from_char_ptr(raw::ib_wc_status_msg(self.0)) };
         f.write_str(text.to_str().unwrap_or_default())
     }
@@ -53,7 +55,7 @@ impl fmt::Display for WcStatus {
     }
 }
 
-/// The end of one work request.
+/// A `struct ib_wc`.
 #[derive(Zeroable)]
 #[repr(transparent)]
 pub(super) struct WorkCompletion {
@@ -63,7 +65,7 @@ pub(super) struct WorkCompletion {
 impl WorkCompletion {
     #[inline]
     pub(super) fn wr_id(&self) -> WrId {
-        // SAFETY: The union started out zeroed, and any bits are a valid number.
+        // SAFETY: The union started out zeroed, and any bits are a valid `wr_id`.
         WrId::unpack(unsafe { self.wc.__bindgen_anon_1.wr_id })
     }
 
@@ -72,7 +74,7 @@ impl WorkCompletion {
         (self.wc.status != raw::IB_WC_SUCCESS).then_some(WcStatus(self.wc.status))
     }
 
-    /// How many bytes a receive wrote to its buffer, unless it failed.
+    /// Returns how many bytes a receive wrote to its buffer, or `None` if it failed.
     #[inline]
     pub(super) fn received(&self) -> Option<u32> {
         // Other kinds of receive have a length too, but leave the buffer alone.
@@ -87,7 +89,7 @@ type EventHook = Hook<dyn Fn(raw::ib_event_type) + Send + Sync>;
 
 /// # Invariants
 ///
-/// `cq` is ours, is on `device`, and has `hook` as its context.
+/// `cq` is a live `ib_cq` that this value owns. It is on `device`, and has `hook` as its context.
 pub(super) struct CompletionQueue {
     cq: *mut raw::ib_cq,
     batch: KBox<[WorkCompletion; POLL_BATCH]>,
@@ -112,11 +114,11 @@ impl CompletionQueue {
         };
         let (ib, context) = (device.as_ptr(), hook.as_ptr().cast());
         let (completion, event) = (Self::completion, Self::event);
-        // SAFETY: `drop` frees the hook only once it has destroyed the queue, which waits for its
-        // handlers.
+        // SAFETY: A `Device` is usable. `context` is `hook`, which `drop` frees only after
+        // `ib_destroy_cq()` has succeeded and so ended the handlers.
         let cq = unsafe { raw::ib_create_cq(ib, Some(completion), Some(event), context, &attr) };
         let cq = from_err_ptr(cq)?;
-        // INVARIANT: The queue was just created so.
+        // INVARIANT: `cq` was just created on `device`, with `hook` as its context.
         Ok(Self {
             cq,
             batch,
@@ -125,8 +127,8 @@ impl CompletionQueue {
         })
     }
 
-    /// Directs the completions and the events of a queue pair here. The core then refuses to
-    /// destroy this queue before that queue pair, so the hook outlives both.
+    /// Directs the completions and events of a QP here. `ib_destroy_cq()` then fails until that QP
+    /// is destroyed, so `hook` outlives both.
     pub(super) fn configure(&self, attr: &mut raw::ib_qp_init_attr) {
         attr.send_cq = self.cq;
         attr.recv_cq = self.cq;
@@ -138,7 +140,7 @@ impl CompletionQueue {
     #[inline]
     pub(super) fn poll(&mut self) -> Result<&[WorkCompletion], WcStatus> {
         let batch = self.batch.as_mut_ptr().cast();
-        // SAFETY: By the invariants, and there is room for that many completions.
+        // SAFETY: By the type invariants, `self.cq` is live. `batch` has `POLL_BATCH` entries.
         let count = unsafe { raw::ib_poll_cq(self.cq, POLL_BATCH as c_int, batch) };
         let batch = usize::try_from(count)
             .ok()
@@ -146,11 +148,11 @@ impl CompletionQueue {
         batch.ok_or(WcStatus(raw::IB_WC_GENERAL_ERR))
     }
 
-    /// Asks for a [`COMPLETION`]. False if one may have been missed.
+    /// Requests a [`COMPLETION`] event. Returns `false` if one may have been missed.
     #[inline]
     pub(super) fn arm(&mut self) -> Result<bool> {
         let flags = raw::IB_CQ_NEXT_COMP | raw::IB_CQ_REPORT_MISSED_EVENTS;
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `self.cq` is a live `ib_cq`.
         match unsafe { raw::ib_req_notify_cq(self.cq, flags) } {
             0 => Ok(true),
             1.. => Ok(false),
@@ -160,18 +162,18 @@ impl CompletionQueue {
 
     /// # Safety
     ///
-    /// `context` is a live [`EventHook`].
+    /// `context` must point to a live [`EventHook`].
     unsafe extern "C" fn completion(_: *mut raw::ib_cq, context: *mut c_void) {
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that `context` is a live `EventHook`.
         let report = unsafe { EventHook::closure(context) };
         report(COMPLETION);
     }
 
     /// # Safety
     ///
-    /// `event` is valid, and `context` is a live [`EventHook`].
+    /// `event` must be valid, and `context` must point to a live [`EventHook`].
     unsafe extern "C" fn event(event: *mut raw::ib_event, context: *mut c_void) {
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that `event` is valid and `context` a live `EventHook`.
         let (report, event) = unsafe { (EventHook::closure(context), (*event).event) };
         report(event);
     }
@@ -179,9 +181,9 @@ impl CompletionQueue {
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
-        // SAFETY: By the invariants. It fails if a queue pair still uses the queue.
+        // SAFETY: By the type invariants, we own `self.cq`. This fails if a QP still uses it.
         match to_result(unsafe { raw::ib_destroy_cq(self.cq) }) {
-            // SAFETY: No handler runs any more, and the field is not used again.
+            // SAFETY: The CQ is destroyed, so no handler runs, and `self.hook` is not used again.
             Ok(()) => unsafe { ManuallyDrop::drop(&mut self.hook) },
             Err(error) => self.device.abandon("completion queue", error),
         }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An adapter with a protection domain, its ports, and their events.
+//! RDMA devices, each with a protection domain (PD), and their ports and events.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use core::{
     mem::{
@@ -36,32 +38,32 @@ struct Inner {
     device: *mut raw::ib_device,
     pd: *mut raw::ib_pd,
     bounces: bool,
-    /// Whether something in the domain could not be destroyed.
+    /// Whether an object in `pd` could not be destroyed.
     abandoned: AtomicFlag,
     unused: Arc<Completion>,
 }
 
-// SAFETY: Verbs may be called from any thread.
+// SAFETY: Verbs on `device` and `pd`, `ib_dealloc_pd()` too, may be called from any thread.
 unsafe impl Send for Inner {}
-// SAFETY: Providers do their own locking of a device and of a protection domain.
+// SAFETY: Providers do their own locking of `device` and `pd`.
 unsafe impl Sync for Inner {}
 
 impl Drop for Inner {
     fn drop(&mut self) {
         if !self.abandoned.load(Relaxed) {
-            // SAFETY: The domain is ours, and all that was made in it held a `Device` until it was
-            // destroyed. If this fails, it warns, and nothing that is left refers to us.
+            // SAFETY: We own `pd`. Each object in it held a `Device` until it was destroyed, or
+            // else set `abandoned`. If `ib_dealloc_pd()` fails, nothing that is left refers to us.
             unsafe { raw::ib_dealloc_pd(self.pd) };
         }
         self.unused.complete_all();
     }
 }
 
-/// A counted reference to an adapter and a protection domain on it.
+/// A counted reference to an `ib_device` and a PD on it.
 ///
 /// # Invariants
 ///
-/// Both are usable, because their [`DeviceOwner`] cannot be dropped before this is.
+/// `device` and `pd` are usable, because dropping their [`DeviceOwner`] waits for this value.
 #[derive(Clone)]
 pub(crate) struct Device(Arc<Inner>);
 
@@ -71,12 +73,12 @@ pub(super) struct DeviceOwner(ManuallyDrop<Device>);
 impl DeviceOwner {
     /// # Safety
     ///
-    /// `device` stays usable until the result has been dropped.
+    /// `device` must stay usable until the result has been dropped.
     pub(super) unsafe fn new(device: *mut raw::ib_device) -> Result<Self> {
         let unused = Arc::pin_init(Completion::new(), GFP_KERNEL)?;
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that `device` is usable.
         let pd = from_err_ptr(unsafe { raw::ib_alloc_pd(device) })?;
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that `device` is usable.
         let max_mapping_size = unsafe { raw::ib_dma_max_mapping_size(device) };
         let abandoned = AtomicFlag::new(false);
         let inner = Arc::new(
@@ -90,7 +92,7 @@ impl DeviceOwner {
             },
             GFP_KERNEL,
         )?;
-        // INVARIANT: `drop` waits for every clone.
+        // INVARIANT: `DeviceOwner::drop` waits for every clone of the `Device`.
         Ok(Self(ManuallyDrop::new(Device(inner))))
     }
 
@@ -102,7 +104,7 @@ impl DeviceOwner {
 impl Drop for DeviceOwner {
     fn drop(&mut self) {
         let unused = self.device().0.unused.clone();
-        // SAFETY: The field is not used again.
+        // SAFETY: `self.0` is not used again.
         unsafe { ManuallyDrop::drop(&mut self.0) };
         unused.wait_for_completion();
     }
@@ -110,9 +112,9 @@ impl Drop for DeviceOwner {
 
 /// # Safety
 ///
-/// `device` is usable.
+/// `device` must be usable.
 pub(super) unsafe fn name_of(device: *mut raw::ib_device) -> [u8; 64] {
-    // SAFETY: By the function's requirements. A rename during the copy only garbles it.
+    // SAFETY: The caller guarantees that `device` is usable. A rename only garbles the copy.
     unsafe { (&raw const (*device).name).read_volatile() }
 }
 
@@ -141,15 +143,15 @@ impl Device {
         self.0.pd
     }
 
-    /// The node that the adapter is plugged into.
+    /// Returns the NUMA node of the adapter.
     pub(super) fn node(&self) -> Node {
-        // SAFETY: By the invariants. A device is on a possible node, or on `NUMA_NO_NODE`.
+        // SAFETY: A `Device` is usable. `ibdev_to_node()` gives a possible node or `NUMA_NO_NODE`.
         unsafe { Node::from_raw(raw::ibdev_to_node(self.as_ptr())) }
     }
 
-    /// The key through which work requests name DMA addresses.
+    /// Returns the key with which SGEs refer to DMA addresses.
     pub(super) fn lkey(&self) -> u32 {
-        // SAFETY: By the invariants, and the field never changes.
+        // SAFETY: By the type invariants, `pd` is usable. `local_dma_lkey` never changes.
         unsafe { (*self.pd()).local_dma_lkey }
     }
 
@@ -158,9 +160,9 @@ impl Device {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    /// Notes that the device has refused to destroy an object, whose owner leaks the memory that
-    /// the object can reach. The protection domain is then leaked too, and the module stays loaded
-    /// for the sake of the object's handlers. The device can still be removed.
+    /// Records that the device has refused to destroy an object, whose owner leaks the memory that
+    /// the object can reach. The PD is then leaked too, and the module stays loaded for the sake of
+    /// the object's handlers. The device can still be removed.
     #[cold]
     pub(super) fn abandon(&self, object: &str, error: Error) {
         if self.0.abandoned.xchg(true, Relaxed) {
@@ -169,26 +171,26 @@ impl Device {
         let name = self.name();
         let name = BStr::from_bytes(name.split(|&byte| byte == 0).next().unwrap_or_default());
         pr_warn!("{name}: cannot destroy a {object}: {error:?}; the module has to stay loaded\n");
-        // SAFETY: It has no requirements.
+        // SAFETY: `try_get_this_module()` has no requirements.
         if !unsafe { raw::try_get_this_module() } {
-            // The module is on its way out, but has to wait for this reference.
+            // The module is being unloaded. Make its exit wait for ever in `DeviceOwner::drop`.
             mem::forget(self.clone());
         }
     }
 
-    /// A copy of the name, padded with zeroes. The admin can rename a device at any time.
+    /// Returns a copy of the name, padded with zeroes. A device can be renamed at any time.
     pub(crate) fn name(&self) -> [u8; 64] {
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `device` is usable.
         unsafe { name_of(self.as_ptr()) }
     }
 
     pub(crate) fn node_guid(&self) -> u64 {
-        // SAFETY: By the invariants, and the field is set before the device is registered.
+        // SAFETY: By the type invariants, `device` is usable. `node_guid` is fixed at registration.
         u64::from_be(unsafe { (*self.as_ptr()).node_guid })
     }
 
     pub(crate) fn attributes(&self) -> Attributes {
-        // SAFETY: By the invariants, and the field is set before the device is registered.
+        // SAFETY: By the type invariants, `device` is usable. `attrs` is fixed at registration.
         let attrs = unsafe { &(*self.as_ptr()).attrs };
         Attributes {
             vendor_id: attrs.vendor_id,
@@ -205,20 +207,20 @@ impl Device {
         }
     }
 
-    /// Whether DMA may go through bounce buffers.
+    /// Returns whether DMA may go through bounce buffers.
     pub(crate) fn bounces(&self) -> bool {
         self.0.bounces
     }
 
     pub(crate) fn completion_vectors(&self) -> u32 {
-        // SAFETY: By the invariants, and the field is set before the device is registered.
+        // SAFETY: By the type invariants, `device` is usable. `num_comp_vectors` never changes.
         u32::try_from(unsafe { (*self.as_ptr()).num_comp_vectors }).map_or(1, |n| n.max(1))
     }
 
-    /// The numbers of the ports. A switch, whose only port is number 0, has none here.
+    /// Returns the port numbers. A switch, whose only port is number 0, has none here.
     pub(crate) fn ports(&self) -> RangeInclusive<u32> {
         let device = self.as_ptr();
-        // SAFETY: By the invariants, and both fields are set before the device is registered.
+        // SAFETY: By the type invariants, `device` is usable. Neither value ever changes.
         let (is_switch, count) =
             unsafe { (raw::rdma_cap_ib_switch(device), (*device).phys_port_cnt) };
         let count = if is_switch { 0 } else { count };
@@ -234,7 +236,7 @@ impl Device {
         port: u32,
         test: unsafe extern "C" fn(*mut raw::ib_device, u32) -> bool,
     ) -> bool {
-        // SAFETY: Every `test` here reads the capabilities of a port, and this one exists.
+        // SAFETY: Each caller's `test` needs only a usable device and a port that `check_port` saw.
         self.check_port(port).is_ok() && unsafe { test(self.as_ptr(), port) }
     }
 
@@ -259,11 +261,11 @@ impl Device {
     }
 }
 
-/// What happened to a device, or to the port with that number.
+/// An asynchronous event of a device, or of the port with that number.
 #[derive(Clone, Copy)]
 pub(crate) enum DeviceEvent {
     PortDown(u32),
-    /// It came up, or one of its addresses or tables changed.
+    /// The port came up, or one of its addresses or tables changed.
     PortChanged(u32),
     /// The device has stopped working.
     Fatal,
@@ -275,7 +277,7 @@ type EventHook = Hook<dyn Fn(DeviceEvent) + Send + Sync, raw::ib_event_handler>;
 ///
 /// # Invariants
 ///
-/// The handler is registered with `_device`.
+/// The `ib_event_handler` in `hook` is registered with `_device`.
 pub(crate) struct EventHandler {
     hook: Pin<KBox<EventHook>>,
     _device: Device,
@@ -288,11 +290,11 @@ impl EventHandler {
         report: impl Fn(DeviceEvent) + Send + Sync + 'static,
     ) -> Result<Self> {
         let hook = EventHook::new(KBox::new(report, GFP_KERNEL)?)?;
-        // SAFETY: Nothing else uses the handler yet.
+        // SAFETY: `hook` starts with an `ib_event_handler` that nothing else uses yet.
         unsafe { raw::init_ib_event_handler(hook.as_ptr(), device.as_ptr(), Some(Self::handle)) };
-        // SAFETY: The handler is pinned, and `drop` unregisters it before it is freed.
+        // SAFETY: `hook` is pinned, and `drop` unregisters it before it is freed.
         unsafe { raw::ib_register_event_handler(hook.as_ptr()) };
-        // INVARIANT: It has just been registered.
+        // INVARIANT: `hook` has just been registered with `device`.
         Ok(Self {
             hook,
             _device: device.clone(),
@@ -301,9 +303,9 @@ impl EventHandler {
 
     /// # Safety
     ///
-    /// `handler` is that of a live [`EventHandler`], and `event` is valid.
+    /// `handler` must point to a live [`EventHook`], and `event` must be valid.
     unsafe extern "C" fn handle(handler: *mut raw::ib_event_handler, event: *mut raw::ib_event) {
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller guarantees that `handler` is a live `EventHook` and `event` is valid.
         let (report, event) = unsafe { (EventHook::closure(handler), &*event) };
         let kind = match event.event {
             raw::IB_EVENT_DEVICE_FATAL => return report(DeviceEvent::Fatal),
@@ -316,14 +318,14 @@ impl EventHandler {
             | raw::IB_EVENT_GID_CHANGE => DeviceEvent::PortChanged,
             _ => return,
         };
-        // SAFETY: The element of each of those events is a port number.
+        // SAFETY: `port_num` is the active member of `element` for each of those events.
         report(kind(unsafe { event.element.port_num }));
     }
 }
 
 impl Drop for EventHandler {
     fn drop(&mut self) {
-        // SAFETY: By the invariant.
+        // SAFETY: By the type invariants, `hook` is registered. This waits for `handle`.
         unsafe { raw::ib_unregister_event_handler(self.hook.as_ptr()) }
     }
 }

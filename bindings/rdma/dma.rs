@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Streaming DMA mappings through `ib_dma_*`, which also serves software devices.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use core::{
     ops::Range,
@@ -22,7 +24,7 @@ pub(super) struct Mapping {
     needs_sync: bool,
 }
 
-/// Who may use the memory after [`Mapping::sync`].
+/// The side that may access the memory after [`Mapping::sync`].
 #[derive(Clone, Copy)]
 pub(super) enum Owner {
     Cpu,
@@ -30,11 +32,11 @@ pub(super) enum Owner {
 }
 
 impl Mapping {
-    /// Fails with `ENOBUFS`: bounce buffers, or an IOMMU's addresses, have run out.
+    /// Maps `cpu`. Fails with `ENOBUFS` if bounce buffers or IOMMU addresses have run out.
     ///
     /// # Safety
     ///
-    /// `cpu` is `len` bytes of slab or page memory, which stay allocated until [`Mapping::unmap`].
+    /// `cpu` must be `len` bytes of slab or page memory, allocated until [`Mapping::unmap`].
     pub(super) unsafe fn new(
         device: &Device,
         cpu: NonNull<u8>,
@@ -42,13 +44,13 @@ impl Mapping {
         direction: raw::dma_data_direction,
     ) -> Result<Self> {
         let device = device.as_ptr();
-        // SAFETY: By the function's requirements.
+        // SAFETY: A `Device` is usable, and the caller guarantees `len` mappable bytes at `cpu`.
         let dma = unsafe { raw::ib_dma_map_single(device, cpu.as_ptr().cast(), len, direction) };
-        // SAFETY: The device has just returned that address.
+        // SAFETY: `ib_dma_map_single()` has just returned `dma` for `device`.
         if unsafe { raw::ib_dma_mapping_error(device, dma) } != 0 {
             return Err(ENOBUFS);
         }
-        // SAFETY: The address is that of a mapping.
+        // SAFETY: `dma` is the address of a live mapping for `device`.
         let needs_sync = unsafe { raw::ib_dma_need_sync(device, dma) };
         Ok(Self {
             cpu,
@@ -62,11 +64,11 @@ impl Mapping {
         self.needs_sync
     }
 
-    /// Hands the bytes in `range` to `owner`.
+    /// Passes ownership of the bytes in `range` to `owner`.
     ///
     /// # Safety
     ///
-    /// `device` and `direction` are those of the mapping, and `range` lies within it.
+    /// `device` and `direction` must be those of the mapping, and `range` must lie within it.
     #[inline]
     pub(super) unsafe fn sync(
         &self,
@@ -81,22 +83,22 @@ impl Mapping {
                 Owner::Device => raw::ib_dma_sync_single_for_device,
             };
             let start = self.dma + range.start as u64;
-            // SAFETY: By the function's requirements.
+            // SAFETY: The caller guarantees that `device`, `direction` and `range` fit the mapping.
             unsafe { sync(device.as_ptr(), start, range.len(), direction) }
         }
     }
 
     /// # Safety
     ///
-    /// The arguments are those of [`Mapping::new`]. Neither the device nor a copy of `self` uses
-    /// the mapping any more.
+    /// The arguments must be those given to [`Mapping::new`]. Neither the device nor a copy of
+    /// `self` may use the mapping any more.
     pub(super) unsafe fn unmap(
         self,
         device: &Device,
         len: usize,
         direction: raw::dma_data_direction,
     ) {
-        // SAFETY: By the function's requirements.
+        // SAFETY: The caller passes the arguments of `Mapping::new`, and gives up `self.dma`.
         unsafe { raw::ib_dma_unmap_single(device.as_ptr(), self.dma, len, direction) }
     }
 }

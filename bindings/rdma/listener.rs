@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Listening for connections.
+//!
+//! C headers: [`include/rdma/ib_cm.h`](srctree/include/rdma/ib_cm.h),
+//! [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use kernel::{
     error::{
@@ -36,7 +39,7 @@ enum Id {
 
 impl Drop for Id {
     fn drop(&mut self) {
-        // SAFETY: The ID is ours. Destroying it waits for the requests that are being handled.
+        // SAFETY: We own `id`. Both functions wait for the requests that are being handled.
         unsafe {
             match *self {
                 Self::Ib { id, .. } => raw::ib_destroy_cm_id(id),
@@ -46,19 +49,29 @@ impl Drop for Id {
     }
 }
 
-/// Hands connection requests to a callback, which may sleep. Dropping it waits for that callback,
+/// Passes connection requests to a callback, which may sleep. Dropping it waits for that callback,
 /// and leaves the accepted connections alone.
 ///
 /// # Invariants
 ///
 /// The context of each ID is `_hook`, which is dropped last. The ID of a request inherits it.
+///
+/// # Examples
+///
+/// ```
+/// use crate::bindings::rdma::{Device, Listener};
+///
+/// fn reject_all(device: &Device, service_id: u64) -> Result<Listener> {
+///     Listener::ib_cm(device, service_id, |request| request.reject(b"busy"))
+/// }
+/// ```
 pub(crate) struct Listener {
     _id: Id,
     _ipv6: Option<Id>,
     _hook: Pin<KBox<RequestHook>>,
 }
 
-// SAFETY: An ID can be destroyed by any thread.
+// SAFETY: Any thread may call `ib_destroy_cm_id()` and `rdma_destroy_id()`, and `_hook` is `Send`.
 unsafe impl Send for Listener {}
 
 impl Listener {
@@ -69,11 +82,11 @@ impl Listener {
         handle: impl Fn(&mut ConnectRequest<'_>) + Send + Sync + 'static,
     ) -> Result<Self> {
         let hook = RequestHook::new(KBox::new(handle, GFP_KERNEL)?)?;
-        // SAFETY: The ID is destroyed before the hook is freed.
+        // SAFETY: A `Device` is usable. `_id` destroys the ID before `_hook` is freed.
         let id = from_err_ptr(unsafe {
             raw::ib_create_cm_id(device.as_ptr(), Some(Self::ib_event), hook.as_ptr().cast())
         })?;
-        // INVARIANT: The ID was created with the hook.
+        // INVARIANT: `id` was created with `hook` as its context.
         let this = Self {
             _id: Id::Ib {
                 id,
@@ -82,7 +95,7 @@ impl Listener {
             _ipv6: None,
             _hook: hook,
         };
-        // SAFETY: The ID is new.
+        // SAFETY: `id` is a new ID, which `this` owns.
         to_result(unsafe { raw::ib_cm_listen(id, service_id.to_be()) })?;
         Ok(this)
     }
@@ -95,7 +108,7 @@ impl Listener {
     ) -> Result<Self> {
         let hook = RequestHook::new(KBox::new(handle, GFP_KERNEL)?)?;
         // On iWARP the IPv6 wildcard does not stand for IPv4 too, so each family needs an ID.
-        // INVARIANT: Both are created with the hook.
+        // INVARIANT: `listen` creates both IDs with `hook` as their context.
         Ok(Self {
             _id: Self::listen(net, raw::AF_INET, port, &hook)?,
             // The kernel may have no IPv6.
@@ -104,7 +117,7 @@ impl Listener {
         })
     }
 
-    /// The caller drops the result before `hook`.
+    /// Creates a listening ID. The caller must drop it before `hook`.
     fn listen(net: &Net, family: u32, port: u16, hook: &RequestHook) -> Result<Id> {
         // Both families start with these two fields, and the rest of a wildcard is zero.
         let mut address = raw::sockaddr_in6 {
@@ -112,33 +125,34 @@ impl Listener {
             sin6_port: port.to_be(),
             ..pin_init::zeroed()
         };
-        // SAFETY: `net` is valid, and the ID takes a reference of its own.
+        // SAFETY: `net` is valid, and `rdma_create_id()` takes a reference of its own.
         let id = from_err_ptr(unsafe {
             raw::rdma_create_id(net.as_ptr(), Some(Self::rdma_event), hook.as_ptr().cast())
         })?;
         let owner = Id::Rdma(id);
-        // SAFETY: The ID is new.
+        // SAFETY: `id` is a new ID, which `owner` owns.
         to_result(unsafe { raw::rdma_set_afonly(id, 1) })?;
-        // SAFETY: The ID is ours, and the address is large enough for either family.
+        // SAFETY: `owner` keeps `id` valid, and `address` is large enough for either family.
         to_result(unsafe { raw::rdma_bind_addr(id, (&raw mut address).cast()) })?;
-        // SAFETY: The ID is ours, and the caller destroys it before the hook is freed.
+        // SAFETY: `owner` keeps `id` valid. `Listener::rdma_cm` drops it before `hook`.
         to_result(unsafe { raw::rdma_listen(id, BACKLOG) })?;
         Ok(owner)
     }
 
     /// # Safety
     ///
-    /// Only IB/CM calls this, as the handler of a [`Listener`] or of a request to it.
+    /// Must only be called by IB/CM, as the handler of a [`Listener`] or of a request to it.
     unsafe extern "C" fn ib_event(id: *mut raw::ib_cm_id, event: *const raw::ib_cm_event) -> c_int {
-        // SAFETY: The event is valid for the call.
+        // SAFETY: IB/CM keeps `event` valid for the call.
         let event = unsafe { &*event };
-        // The only other event is a datagram service request, on an ID of its own.
+        // The only other event is a SIDR request, on an ID of its own.
         if event.event != raw::IB_CM_REQ_RECEIVED {
             return EINVAL.to_errno();
         }
-        // SAFETY: By the invariants. A request holds on to its listener while it is handled.
+        // SAFETY: By the type invariants, `context` is `_hook`. `cm_req_handler()` holds a
+        // reference to the listening ID, which `ib_destroy_cm_id()` waits for.
         let handle = unsafe { RequestHook::closure((*id).context) };
-        // SAFETY: We are the handler of that event, and return what `finish` does.
+        // SAFETY: This is the handler of `IB_CM_REQ_RECEIVED`, and returns what `finish` does.
         let mut request = unsafe { ConnectRequest::from_ib_cm(id, event) };
         handle(&mut request);
         request.finish()
@@ -146,20 +160,21 @@ impl Listener {
 
     /// # Safety
     ///
-    /// Only RDMA/CM calls this, as the handler of a [`Listener`] or of a request to it.
+    /// Must only be called by RDMA/CM, as the handler of a [`Listener`] or of a request to it.
     unsafe extern "C" fn rdma_event(
         id: *mut raw::rdma_cm_id,
         event: *mut raw::rdma_cm_event,
     ) -> c_int {
-        // SAFETY: The event is valid for the call.
+        // SAFETY: RDMA/CM keeps `event` valid for the call.
         let event = unsafe { &*event };
-        // Any other event is about the listener itself, which stays ours.
+        // Any other event is for the listening ID, which a non-zero result would destroy.
         if event.event != raw::RDMA_CM_EVENT_CONNECT_REQUEST {
             return 0;
         }
-        // SAFETY: By the invariants. A request is handled under its listener's lock.
+        // SAFETY: By the type invariants, `context` is `_hook`. RDMA/CM holds the `handler_mutex`
+        // of a listening ID, which `rdma_destroy_id()` waits for.
         let handle = unsafe { RequestHook::closure((*id).context) };
-        // SAFETY: We are the handler of that event, and return an error or what `finish` does.
+        // SAFETY: This handles a request to an `IB_QPT_RC` ID, and returns an error or `finish`.
         let Some(mut request) = (unsafe { ConnectRequest::from_rdma_cm(id, event) }) else {
             return EAFNOSUPPORT.to_errno();
         };

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! An agent for the device management class of management datagrams (MADs).
+//!
+//! C header: [`include/rdma/ib_mad.h`](srctree/include/rdma/ib_mad.h)
 
 use core::ptr;
 
@@ -41,12 +43,11 @@ pub(crate) struct MadAgent {
     port: u32,
 }
 
-// SAFETY: An agent can be unregistered by any thread.
+// SAFETY: Any thread may call `ib_unregister_mad_agent()`, and `_hook` is `Send`.
 unsafe impl Send for MadAgent {}
 
 impl MadAgent {
-    /// `answer` gets a request and writes the reply, which is sent if it returns true. It may
-    /// sleep.
+    /// `answer`, which may sleep, gets a request and writes a reply, sent if it returns `true`.
     pub(crate) fn new(
         device: &Device,
         port: u32,
@@ -61,13 +62,13 @@ impl MadAgent {
         let (ib, request, context) = (device.as_ptr(), &mut request, hook.as_ptr().cast());
         let sent: raw::ib_mad_send_handler = Some(Self::sent);
         let received: raw::ib_mad_recv_handler = Some(Self::received);
-        // SAFETY: The request is copied. `drop` unregisters the agent, which waits for its
-        // handlers, before the hook is freed.
+        // SAFETY: A `Device` is usable, and `request` is copied. `drop` calls
+        // `ib_unregister_mad_agent()`, which waits for the handlers, before `hook` is freed.
         let agent = from_err_ptr(unsafe {
             raw::ib_register_gsi_agent(ib, port, request, sent, received, context)
         })?;
 
-        // INVARIANT: The agent has just been registered so.
+        // INVARIANT: `agent` was just registered on `port` of `device`, with `hook`.
         let this = Self {
             agent,
             _hook: hook,
@@ -85,66 +86,66 @@ impl MadAgent {
             clr_port_cap_mask: if supported { 0 } else { bit },
             init_type: 0,
         };
-        // SAFETY: By the invariants, the device has that port.
+        // SAFETY: By the type invariants, `self.device` has the port `self.port`.
         to_result(unsafe { raw::ib_modify_port(self.device.as_ptr(), self.port, 0, &mut change) })
     }
 
     /// # Safety
     ///
-    /// `agent` is that of a live [`MadAgent`], and `request` is a MAD that it received.
+    /// The caller must be the receive handler of a [`MadAgent`], with these arguments.
     unsafe fn reply(agent: *mut raw::ib_mad_agent, request: &raw::ib_mad_recv_wc) -> Result {
         let mut reply = [0; size_of::<Mad>()];
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `context` is `_hook`, which outlives the handlers.
         let answer = unsafe { ReplyHook::closure((*agent).context) };
-        // SAFETY: By the function's requirements. A receive buffer holds a whole MAD.
+        // SAFETY: The caller received `request`, so `recv_buf.mad` points to a whole `ib_mad`.
         let question = unsafe { &*request.recv_buf.__bindgen_anon_1.mad.cast() };
         if !answer(question, &mut reply) {
             return Ok(());
         }
 
-        // SAFETY: The agent is live, and these fields never change.
+        // SAFETY: `agent` is valid in its handler, and these fields never change.
         let (device, port, pd) = unsafe { ((*agent).device, (*agent).port_num, (*(*agent).qp).pd) };
         let (wc, grh) = (request.wc, request.recv_buf.grh);
-        // SAFETY: Those belong to the request, which arrived on that port.
+        // SAFETY: `wc` and `grh` belong to `request`, which arrived on `port` of `device`.
         let mut address = unsafe { AhAttr::from_completion(device, port.into(), wc, grh) }?;
-        // SAFETY: The domain is the agent's, and unregistering the agent waits for the send
-        // handler, which destroys the handle.
+        // SAFETY: `pd` is the agent's. `ib_unregister_mad_agent()` waits for `MadAgent::sent`,
+        // which destroys the AH.
         let ah = unsafe { address.create_ah(pd) }?;
-        // SAFETY: The agent and the completion are valid.
+        // SAFETY: `agent` and `wc` are valid in the receive handler.
         let buffer = from_err_ptr(unsafe {
             raw::ib_create_device_mgmt_mad(agent, (*wc).src_qp, (*wc).pkey_index)
         })?;
-        // SAFETY: The buffer is ours, and has room for a MAD.
+        // SAFETY: We own `buffer`, and `ib_create_send_mad()` gave its `mad` room for an `ib_mad`.
         unsafe {
             (*buffer).mad.cast::<Mad>().write(reply);
             (*buffer).ah = ah.into_raw();
         }
-        // SAFETY: The buffer is complete. If it is posted, the send handler frees it.
+        // SAFETY: `buffer` has its `mad` and its `ah`. If it is posted, `MadAgent::sent` frees it.
         to_result(unsafe { raw::ib_post_send_mad(buffer, ptr::null_mut()) })
-            // SAFETY: It was not posted.
+            // SAFETY: `buffer` was not posted, and its `ah` came from `Ah::into_raw`.
             .inspect_err(|_| unsafe { Ah::free_with(buffer) })
     }
 
     /// # Safety
     ///
-    /// Only the MAD layer calls this, as the receive handler of a [`MadAgent`].
+    /// Must only be called by the MAD layer, as the receive handler of a [`MadAgent`].
     unsafe extern "C" fn received(
         agent: *mut raw::ib_mad_agent,
         _: *mut raw::ib_mad_send_buf,
         request: *mut raw::ib_mad_recv_wc,
     ) {
         // If no reply can be sent, the peer asks again.
-        // SAFETY: By the function's requirements.
+        // SAFETY: This is the receive handler of `agent`, and owns `request`.
         let _ = unsafe { Self::reply(agent, &*request) };
-        // SAFETY: The handler owns the request, and has to free it.
+        // SAFETY: The receive handler owns `request`, and does not use it again.
         unsafe { raw::ib_free_recv_mad(request) };
     }
 
     /// # Safety
     ///
-    /// Only the MAD layer calls this, as the send handler of a [`MadAgent`].
+    /// Must only be called by the MAD layer, as the send handler of a [`MadAgent`].
     unsafe extern "C" fn sent(_: *mut raw::ib_mad_agent, wc: *mut raw::ib_mad_send_wc) {
-        // SAFETY: `reply` posted the buffer, and this is its only completion.
+        // SAFETY: `MadAgent::reply` posted `send_buf` with an AH, and this is its only completion.
         unsafe { Ah::free_with((*wc).send_buf) }
     }
 }
@@ -152,7 +153,7 @@ impl MadAgent {
 impl Drop for MadAgent {
     fn drop(&mut self) {
         let _ = self.announce(false);
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `self.agent` is registered.
         unsafe { raw::ib_unregister_mad_agent(self.agent) }
     }
 }

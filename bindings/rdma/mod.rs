@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The RDMA stack, as the accepting side of reliable connections needs it.
+//! RDMA verbs and connection management, for the passive side of reliable connections.
 //!
-//! Every object here holds a [`Device`], and removal of the adapter waits for the last of those.
-//! So no verb can reach an adapter that is gone.
+//! Every object on an adapter holds a [`Device`], and removal of the adapter waits for the last of
+//! those. So no verb can reach an adapter that is gone.
 
 mod accounting;
 mod address;

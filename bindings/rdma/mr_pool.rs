@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! RDMA READs into registered memory, which is the only kind that iWARP has.
+//! Fast registration memory regions (MRs), which iWARP needs for every RDMA READ.
 //!
-//! A region is registered over the DMA addresses that a buffer has already, and its READ
-//! invalidates it again. `rdma_rw` would map the same pages a second time.
+//! An MR is registered over the DMA addresses that a buffer has already, and its READ invalidates
+//! it again. `rdma_rw` would map the same pages a second time.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use kernel::{
     error::{
@@ -25,19 +27,19 @@ use crate::bindings::raw;
 const MAX_PAGES: u32 = 256;
 const MAX_REGIONS: u32 = 16;
 
-/// The memory regions of one send queue.
+/// The MRs of one send queue.
 ///
 /// # Invariants
 ///
-/// Each of `regions` is ours, is on `device`, and has room for `max_len` bytes at any offset.
+/// Each of `mrs` is ours, is on `device`, and has room for `max_len` bytes at any offset.
 pub(super) struct MrPool {
-    regions: KVec<*mut raw::ib_mr>,
+    mrs: KVec<*mut raw::ib_mr>,
     max_len: usize,
     device: Device,
 }
 
 impl MrPool {
-    /// Makes as many as a send queue of `depth` entries can use, rounded down to a power of two.
+    /// Allocates as many MRs as a send queue of `depth` WRs can use, rounded down to a power of 2.
     pub(super) fn new(device: &Device, depth: u32) -> Result<Self> {
         let fitting = (depth / ROOM_PER_REGION).min(MAX_REGIONS);
         let count = 1 << fitting.checked_ilog2().ok_or(EINVAL)?;
@@ -48,39 +50,38 @@ impl MrPool {
         if pages < 2 {
             return Err(EINVAL);
         }
-        // INVARIANT: There is no region yet.
+        // INVARIANT: `mrs` is empty.
         let mut this = Self {
-            regions: KVec::with_capacity(count, GFP_KERNEL)?,
+            mrs: KVec::with_capacity(count, GFP_KERNEL)?,
             // A span that starts inside a page takes one page more than its length suggests.
             max_len: (pages as usize - 1) * PAGE_SIZE,
             device: device.clone(),
         };
         for _ in 0..count {
-            // SAFETY: The domain is valid.
+            // SAFETY: By the invariants of `Device`, its `pd` is usable.
             let region = unsafe { raw::ib_alloc_mr(device.pd(), raw::IB_MR_TYPE_MEM_REG, pages) };
-            // INVARIANT: The region is new, and has a page more than `max_len`.
-            this.regions.push_within_capacity(from_err_ptr(region)?)?;
+            // INVARIANT: `region` is new, and has a page more than `max_len`.
+            this.mrs.push_within_capacity(from_err_ptr(region)?)?;
         }
         Ok(this)
     }
 
     pub(super) fn count(&self) -> u32 {
-        self.regions.len() as u32
+        self.mrs.len() as u32
     }
 
-    /// The longest READ that fits one region.
+    /// Returns the length of the longest READ that fits one MR.
     pub(super) fn max_len(&self) -> usize {
         self.max_len
     }
 
-    /// Posts two work requests: the registration of `span` as region `index`, and a signalled READ
-    /// into it that carries `wr_id`.
+    /// Posts two WRs: the registration of `span` as MR `index`, and a signalled READ into it.
     ///
     /// # Safety
     ///
-    /// `qp` is in our protection domain, and is destroyed before the regions are. The region's last
-    /// READ has ended. `span` is mapped for our device, and is the device's until this READ
-    /// succeeds or the regions are destroyed, also if this fails.
+    /// `qp` must be in the PD of `device`, and be destroyed before the MRs are. The MR's last READ
+    /// must have ended. `span` must be mapped for `device`, and be left to it until this READ
+    /// succeeds or the MRs are destroyed, also if this fails.
     pub(super) unsafe fn read(
         &mut self,
         qp: *mut raw::ib_qp,
@@ -90,17 +91,18 @@ impl MrPool {
         wr_id: WrId,
     ) -> Result {
         let mr = *self
-            .regions
+            .mrs
             .get(index)
             .filter(|_| span.len <= self.max_len)
             .ok_or(EINVAL)?;
         let length = span.len as u32;
-        // SAFETY: By the invariants and the function's requirements.
+        // SAFETY: By the type invariants, `mr` is live and has room for `length` bytes. The caller
+        // guarantees that it is idle, and that `span` is mapped.
         to_result(unsafe { raw::ib_map_mr_range(mr, span.cpu.cast(), span.dma, length) })?;
         // A new key for each READ, so that the peer cannot use the last one again.
-        // SAFETY: By the invariants, and no work request uses the region.
+        // SAFETY: By the type invariants, `mr` is live. The caller guarantees that no WR uses it.
         let lkey = unsafe { raw::ib_renew_fast_reg_key(mr) };
-        // SAFETY: By the invariants.
+        // SAFETY: By the type invariants, `mr` is live.
         let addr = unsafe { (*mr).iova };
 
         let mut sge = raw::ib_sge { addr, length, lkey };
@@ -127,26 +129,26 @@ impl MrPool {
         register.wr.opcode = raw::IB_WR_REG_MR;
         register.wr.__bindgen_anon_1.wr_id = WrId::None.pack();
         register.wr.next = (&raw mut read).cast();
-        // SAFETY: By the function's requirements, and the provider copies the chain.
+        // SAFETY: The caller guarantees that `qp` is live, and leaves `span` to the device.
+        // `ib_post_send()` copies both WRs.
         to_result(unsafe { raw::ib_post_send(qp, (&raw const register).cast()) })
     }
 
-    /// Destroys the regions. After a failure the device may still write to the memory of a READ
-    /// that has not succeeded.
+    /// Destroys the MRs. After a failure the device may still write to an unfinished READ's memory.
     pub(super) fn destroy(&mut self) -> Result {
         let mut result = Ok(());
-        // INVARIANT: A region leaves the list before it is destroyed.
-        while let Some(region) = self.regions.pop() {
-            // SAFETY: By the invariants. If a queue pair has used it, that has been destroyed.
+        // INVARIANT: An MR leaves `mrs` before it is destroyed.
+        while let Some(region) = self.mrs.pop() {
+            // SAFETY: By the type invariants, we own `region`. `read` requires that its QP is gone.
             result = result.and(to_result(unsafe { raw::ib_dereg_mr(region) }));
         }
         result.inspect_err(|&error| self.device.abandon("memory region", error))
     }
 
-    /// Leaves the regions to a queue pair that could not be destroyed.
+    /// Leaks the MRs, for a QP that could not be destroyed.
     pub(super) fn leak(&mut self) {
-        // INVARIANT: There is no region left.
-        self.regions.clear();
+        // INVARIANT: `mrs` becomes empty.
+        self.mrs.clear();
     }
 }
 

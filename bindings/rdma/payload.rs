@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Data in either kind of buffer, to be lent out as a scatterlist.
+//! A command's data, in pages or in a receive buffer, as a scatterlist.
 
 use core::mem;
 
@@ -22,7 +22,7 @@ pub(crate) enum Payload {
     Immediate(Immediate),
 }
 
-/// Both spare the call to a destructor that an assignment would make.
+/// Both methods avoid the call to a destructor that an assignment would make.
 impl Payload {
     #[inline(always)]
     pub(crate) fn set(&mut self, payload: Self) {
@@ -32,7 +32,7 @@ impl Payload {
         }
     }
 
-    /// Leaves any other kind in place.
+    /// Takes the [`DataBuffer`], and leaves any other variant in place.
     #[inline(always)]
     pub(crate) fn take_pages(&mut self) -> Option<DataBuffer> {
         if !matches!(self, Self::Pages(_)) {
@@ -45,8 +45,8 @@ impl Payload {
     }
 }
 
-// SAFETY: Pages are listed one to an entry, and immediate data has a single entry. Both kinds are
-// initialised and belong to this value, as do their lists.
+// SAFETY: `DataBuffer::segments` lists one page per entry, and `Immediate::segment` has one entry.
+// Both check `len`, and own the list and the bytes, which are initialised.
 unsafe impl Segments for Payload {
     #[inline(always)]
     fn segments(&mut self, len: u32) -> Option<SgList> {

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Asks whether a connection's peer can be reached, without using the connection.
+//! Tests whether a connection's peer can be reached, without using the connection.
 //!
-//! A request on a queue pair that gets no answer breaks it for good, so this sends a MAD. Any answer
-//! does: Linux has one for a Get of every class, if only to say that it lacks that class.
+//! A WR that gets no answer breaks its QP for good, so this sends a MAD. Any answer will do: Linux
+//! answers a Get of every class, if only to say that it lacks that class.
+//!
+//! C header: [`include/rdma/ib_mad.h`](srctree/include/rdma/ib_mad.h)
 
 use core::ptr;
 
@@ -30,7 +32,7 @@ use crate::bindings::raw;
 const ANSWER_MS: c_int = 1500;
 
 struct Context {
-    /// Whether a MAD is on its way, or waits for its answer.
+    /// Whether a MAD is being sent, or waits for its answer.
     is_busy: Atomic<bool>,
     on_answer: KBox<dyn Fn() + Send + Sync>,
 }
@@ -45,7 +47,7 @@ pub(crate) struct Ping {
     sequence: u32,
 }
 
-// SAFETY: An agent can be used and unregistered by any thread.
+// SAFETY: Any thread may use and unregister `agent`, and `context` is `Send`.
 unsafe impl Send for Ping {}
 
 impl Ping {
@@ -63,12 +65,12 @@ impl Ping {
         let (ib, pointer) = (device.as_ptr(), ptr::from_ref(&*context).cast_mut().cast());
         let sent: raw::ib_mad_send_handler = Some(Self::sent);
         let received: raw::ib_mad_recv_handler = Some(Self::received);
-        // SAFETY: Without a request, the agent gets only the answers to its own MADs. `drop` calls
+        // SAFETY: A `Device` is usable, and the registration request may be null. `drop` calls
         // `ib_unregister_mad_agent()`, which waits for the handlers, before `context` is freed.
         let agent = from_err_ptr(unsafe {
             raw::ib_register_gsi_agent(ib, port, ptr::null_mut(), sent, received, pointer)
         })?;
-        // INVARIANT: The agent has just been registered so.
+        // INVARIANT: `agent` was just registered on `device`, with `context`.
         Ok(Self {
             agent,
             context,
@@ -88,15 +90,15 @@ impl Ping {
         if self.context.is_busy.load(Acquire) {
             return Ok(());
         }
-        // SAFETY: By the type invariants, the agent's domain is on that device.
-        // `ib_unregister_mad_agent()` waits for `Ping::sent`, which destroys the handle.
+        // SAFETY: By the type invariants, the agent's `pd` is on `self.device`, as `id` is.
+        // `ib_unregister_mad_agent()` waits for `Ping::sent`, which destroys the AH.
         let (ah, pkey_index) = unsafe { id.create_ah((*(*self.agent).qp).pd) }?;
-        // SAFETY: By the type invariants, the agent is registered.
+        // SAFETY: By the type invariants, `self.agent` is registered.
         let buffer = unsafe { raw::ib_create_device_mgmt_mad(self.agent, GSI, pkey_index) };
         let buffer = from_err_ptr(buffer)?;
 
         self.sequence = self.sequence.wrapping_add(1);
-        // SAFETY: The buffer is ours, and starts with a zeroed `ib_mad_hdr`.
+        // SAFETY: We own `buffer`, whose `mad` is zeroed, and `self.agent` is registered.
         unsafe {
             let header = &mut *(*buffer).mad.cast::<raw::ib_mad_hdr>();
             header.base_version = raw::IB_MGMT_BASE_VERSION as u8;
@@ -109,9 +111,9 @@ impl Ping {
             ((*buffer).ah, (*buffer).timeout_ms) = (ah.into_raw(), ANSWER_MS);
         }
         self.context.is_busy.store(true, Release);
-        // SAFETY: The buffer is complete. If it is posted, `Ping::sent` frees it.
+        // SAFETY: `buffer` has its header and its `ah`. If it is posted, `Ping::sent` frees it.
         to_result(unsafe { raw::ib_post_send_mad(buffer, ptr::null_mut()) }).inspect_err(|_| {
-            // SAFETY: The buffer was not posted, and has its handle from `Ah::into_raw`.
+            // SAFETY: `buffer` was not posted, and its `ah` came from `Ah::into_raw`.
             unsafe { Ah::free_with(buffer) };
             self.context.is_busy.store(false, Release);
         })
@@ -119,24 +121,24 @@ impl Ping {
 
     /// # Safety
     ///
-    /// Only the MAD layer calls this, as the receive handler of a [`Ping`].
+    /// Must only be called by the MAD layer, as the receive handler of a [`Ping`].
     unsafe extern "C" fn received(
         _: *mut raw::ib_mad_agent,
         _: *mut raw::ib_mad_send_buf,
         answer: *mut raw::ib_mad_recv_wc,
     ) {
-        // SAFETY: The handler owns the answer, and has to free it.
+        // SAFETY: The receive handler owns `answer`, and does not use it again.
         unsafe { raw::ib_free_recv_mad(answer) };
     }
 
-    /// Called after the answer, or in place of it.
+    /// Called after the answer, or after a failure or timeout.
     ///
     /// # Safety
     ///
-    /// Only the MAD layer calls this, as the send handler of a [`Ping`].
+    /// Must only be called by the MAD layer, as the send handler of a [`Ping`].
     unsafe extern "C" fn sent(agent: *mut raw::ib_mad_agent, wc: *mut raw::ib_mad_send_wc) {
-        // SAFETY: `Ping::send` posted the buffer, and this is its only completion. By the type
-        // invariants, the agent's context is a `Context`.
+        // SAFETY: `Ping::send` posted `send_buf`, and this is its only completion. By the type
+        // invariants, the `context` of `agent` is a `Context`.
         let (status, context) = unsafe {
             Ah::free_with((*wc).send_buf);
             ((*wc).status, &*(*agent).context.cast::<Context>())
@@ -150,7 +152,7 @@ impl Ping {
 
 impl Drop for Ping {
     fn drop(&mut self) {
-        // SAFETY: By the type invariants, the agent is registered.
+        // SAFETY: By the type invariants, `self.agent` is registered.
         unsafe { raw::ib_unregister_mad_agent(self.agent) }
     }
 }

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A reliable-connection queue pair with a completion queue of its own.
+//! A reliable-connection queue pair (QP) with a CQ of its own.
 //!
 //! The owner polls, through `&mut`. So nothing here needs a lock, a slow connection holds up no
-//! other, and a completion can carry a plain number: after the queue pair is destroyed there is
-//! nothing left to follow.
+//! other, and a [`WrId`] can be a plain number, which cannot dangle once the QP is destroyed.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use kernel::{
     error::{
@@ -51,22 +52,22 @@ use super::{
 };
 use crate::bindings::raw;
 
-/// How long a queue pair in the error state gets to flush, in steps of [`DRAIN_STEP`].
+/// How long a QP in the error state gets to flush, in steps of [`DRAIN_STEP`].
 const DRAIN_STEPS: u32 = 500;
 const DRAIN_STEP: Delta = Delta::from_millis(4);
 
-/// Why a queue pair's owner is called. The call may come in interrupt context.
+/// An event of a QP or its CQ. It may be reported in interrupt context.
 #[derive(Clone, Copy)]
 pub(crate) enum QpEvent {
-    /// There is something to poll, as [`QueuePair::arm`] asked to be told.
+    /// The CQ has a completion, after [`QueuePair::arm`].
     Completion,
     /// A message arrived before the connection manager saw the connection established.
     CommEst,
-    /// The queue pair or its completion queue is broken.
+    /// The QP or its CQ is broken.
     Fatal,
 }
 
-/// The sizes of a queue pair's send queue and completion queue.
+/// The sizes of a QP's send queue and CQ.
 #[derive(Clone, Copy)]
 pub(crate) struct QpSizes {
     pub(crate) sends: u32,
@@ -76,23 +77,48 @@ pub(crate) struct QpSizes {
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// It cannot have received anything.
+    /// The QP has not reached RTR, so it cannot have received anything.
     New,
     Started,
     /// A verb or a completion has failed, and nothing more is posted.
     Failed,
 }
 
-/// A queue pair with all the memory that it has been given, and the ID of its connection. Each
-/// transfer carries a ticket of type `T`, which comes back with its buffer.
+/// A QP with all the memory that it has been given, and the CM ID of its connection. Each transfer
+/// carries a context of type `T`, which comes back with its buffer.
 ///
 /// Dropping it disconnects. If the device then refuses to destroy it, the memory and the callback
-/// are leaked, but the tickets are still dropped.
+/// are leaked, but the contexts are still dropped.
 ///
 /// # Invariants
 ///
-/// `qp` is ours, is on `port` of `device`, was configured by `cq`, `send` and `receive`, and is
-/// the only user of `cq`.
+/// `qp` is a live `ib_qp` that this value owns. It is on `port` of `device`, was configured by
+/// `cq`, `send` and `receive`, and is the only user of `cq`.
+///
+/// # Examples
+///
+/// ```
+/// use crate::bindings::rdma::QueuePair;
+///
+/// fn serve(qp: &mut QueuePair<()>, handle: fn(&[u8])) -> Result {
+///     qp.poll().map_err(|_| EIO)?;
+///     while let Some(message) = qp.message() {
+///         handle(message);
+///         qp.release_message();
+///     }
+///     qp.flush()
+/// }
+/// ```
+///
+/// A message cannot be used once it is released:
+///
+/// ```compile_fail,E0502
+/// fn first_byte(qp: &mut crate::bindings::rdma::QueuePair<()>) -> Option<u8> {
+///     let message = qp.message()?;
+///     qp.release_message();
+///     message.first().copied()
+/// }
+/// ```
 pub(crate) struct QueuePair<T> {
     qp: *mut raw::ib_qp,
     cm: Option<CmId>,
@@ -107,14 +133,14 @@ pub(crate) struct QueuePair<T> {
     device: Device,
 }
 
-// SAFETY: Verbs and both connection managers may be called from any thread, all the memory belongs
-// to this value, and the tickets are `Send`.
+// SAFETY: Any thread may call verbs on `qp` and `cq`, and the CM on `cm`. `send` and `receive` own
+// all the memory that their pointers refer to, and `T` is `Send`.
 unsafe impl<T: Send> Send for QueuePair<T> {}
 
 /// Setting up.
 impl<T> QueuePair<T> {
-    /// Creates a queue pair whose interrupts go to completion vector `vector`. Fails with `ENOBUFS`
-    /// if its queues cannot be mapped, or would leave too few bounce buffers.
+    /// Creates a QP whose interrupts go to completion vector `vector`. Fails with `ENOBUFS` if its
+    /// queues cannot be mapped, or would leave too few bounce buffers.
     pub(crate) fn new(
         device: &Device,
         port: u32,
@@ -150,11 +176,11 @@ impl<T> QueuePair<T> {
         cq.configure(&mut attr);
         send.configure(&mut attr);
         receive.configure(&mut attr);
-        // SAFETY: Everything in `attr` is on this device, and is freed only once `drop` has
-        // destroyed the queue pair.
+        // SAFETY: The CQ and any SRQ in `attr` are on `device`, and are destroyed only after `drop`
+        // has called `ib_destroy_qp()`.
         let qp = from_err_ptr(unsafe { raw::ib_create_qp(device.pd(), &mut attr) })?;
 
-        // INVARIANT: The queue pair was just created so, and `cq` is new.
+        // INVARIANT: `qp` was just created from `attr`, and `cq` is new.
         Ok(Self {
             qp,
             cm: None,
@@ -179,7 +205,7 @@ impl<T> QueuePair<T> {
     }
 
     pub(super) fn number(&self) -> u32 {
-        // SAFETY: By the invariants, and the field never changes.
+        // SAFETY: By the type invariants, `self.qp` is live. `qp_num` never changes.
         unsafe { (*self.qp).qp_num }
     }
 
@@ -193,9 +219,10 @@ impl<T> QueuePair<T> {
 
     /// # Safety
     ///
-    /// The fields of `attr` that `mask` selects are valid.
+    /// The fields of `attr` that `mask` selects must be valid.
     pub(super) unsafe fn modify(&mut self, attr: &mut raw::ib_qp_attr, mask: c_int) -> Result {
-        // SAFETY: By the invariants and the function's requirements.
+        // SAFETY: By the type invariants, `self.qp` is live. The caller guarantees that the fields
+        // of `attr` that `mask` selects are valid.
         to_result(unsafe { raw::ib_modify_qp(self.qp, attr, mask) })?;
         if self.state == State::New && attr.qp_state == raw::IB_QPS_RTR {
             self.state = State::Started;
@@ -203,7 +230,7 @@ impl<T> QueuePair<T> {
         Ok(())
     }
 
-    /// Takes over the ID of its connection.
+    /// Takes ownership of the connection's CM ID.
     pub(super) fn attach(&mut self, cm: CmId) {
         self.cm = Some(cm);
     }
@@ -218,8 +245,7 @@ impl<T> QueuePair<T> {
         ping.send(self.cm.as_ref().ok_or(EINVAL)?)
     }
 
-    /// Says that a message has arrived, which establishes the connection even if the peer's
-    /// confirmation was lost.
+    /// Tells the CM that a message has arrived. That establishes a connection whose RTU was lost.
     pub(crate) fn notify_established(&self) {
         if let Some(cm) = &self.cm {
             cm.notify_established();
@@ -229,7 +255,7 @@ impl<T> QueuePair<T> {
 
 /// Posting and polling.
 impl<T> QueuePair<T> {
-    /// Posts the receive buffers that are due, and then the work requests that are staged.
+    /// Posts the receive buffers that are due, and then the staged WRs.
     #[inline(always)]
     pub(crate) fn flush(&mut self) -> Result {
         match self.state {
@@ -240,7 +266,8 @@ impl<T> QueuePair<T> {
     }
 
     fn post(&mut self) -> Result {
-        // SAFETY: By the invariants, and `drop` destroys the queue pair or calls both `leak`s.
+        // SAFETY: By the type invariants, `receive` and `send` configured `self.qp`. `drop`
+        // destroys it, or calls `leak` on both.
         let result = unsafe {
             self.receive
                 .flush(self.qp)
@@ -249,7 +276,7 @@ impl<T> QueuePair<T> {
         result.inspect_err(|_| self.state = State::Failed)
     }
 
-    /// Takes in a batch of completions, and returns whether there may be more.
+    /// Processes a batch of completions, and returns whether there may be more.
     ///
     /// Their effects show in [`QueuePair::message`] and [`QueuePair::reap`].
     #[inline]
@@ -266,11 +293,11 @@ impl<T> QueuePair<T> {
         for completion in batch {
             error = error.or(completion.error());
             match completion.wr_id() {
-                // SAFETY: By the invariants, our receive queue posted it.
+                // SAFETY: By the type invariants, only `qp` uses `cq`, so `receive` posted this WR.
                 WrId::Receive(index) => unsafe {
                     self.receive.completed(index, completion.received())
                 },
-                // SAFETY: By the invariants, our send queue posted it.
+                // SAFETY: By the type invariants, only `qp` uses `cq`, so `send` posted this WR.
                 wr_id => unsafe { self.send.completed(wr_id, completion.error().is_none()) },
             }
         }
@@ -281,14 +308,14 @@ impl<T> QueuePair<T> {
         (batch.len() == POLL_BATCH, error)
     }
 
-    /// How many completions have been taken in, as a number that wraps.
+    /// Returns how many completions have been polled, as a number that wraps.
     #[inline]
     pub(crate) fn completions(&self) -> usize {
         self.completions
     }
 
-    /// Asks for a [`QpEvent::Completion`]. False if one may have been missed, so that the owner
-    /// has to poll again. If the adapter refuses, the next flush fails.
+    /// Requests a [`QpEvent::Completion`]. Returns `false` if one may have been missed, so that the
+    /// owner has to poll again. If the device refuses, the next [`QueuePair::flush`] fails.
     #[inline]
     pub(crate) fn arm(&mut self) -> bool {
         let armed = self.cq.arm();
@@ -300,53 +327,53 @@ impl<T> QueuePair<T> {
 
 /// Receiving.
 impl<T> QueuePair<T> {
-    /// How many messages have arrived and not been released.
+    /// Returns how many messages have arrived and not been released.
     #[inline]
     pub(crate) fn backlog(&self) -> usize {
         self.receive.backlog()
     }
 
-    /// The oldest of those messages.
+    /// Returns the oldest message that has not been released.
     #[inline]
     pub(crate) fn message(&self) -> Option<&[u8]> {
         self.receive.message()
     }
 
-    /// Is done with the oldest message.
+    /// Releases the oldest message, so that its buffer can be posted again.
     #[inline]
     pub(crate) fn release_message(&mut self) {
         self.receive.release_message();
     }
 
-    /// Whether [`QueuePair::keep_message`] works from `offset` on. It never does with a shared
-    /// queue, so that a slow connection cannot starve the others.
+    /// Returns whether [`QueuePair::keep_message`] works from `offset` on. It never does with an
+    /// SRQ, so that a slow connection cannot starve the others.
     #[inline]
     pub(crate) fn can_keep_from(&self, offset: usize) -> bool {
         self.receive.can_keep_from(offset)
     }
 
-    /// Is done with the oldest message, except for the bytes from `offset` on.
+    /// Releases the oldest message, but keeps its buffer for the bytes from `offset` on.
     #[inline]
     pub(crate) fn keep_message(&mut self, offset: usize) -> Option<Immediate> {
         self.receive.keep_message(offset)
     }
 
-    /// Puts the buffer of a message that was kept back into service.
+    /// Takes back the buffer of a message that was kept, to be posted again.
     #[inline]
     pub(crate) fn return_message(&mut self, data: Immediate) {
         self.receive.return_message(data);
     }
 }
 
-/// Sending. When the send queue is full, a completion is on its way once it has been flushed,
-/// unless it [`QueuePair::is_starved`].
+/// Sending. When the send queue is full, a completion follows the next [`QueuePair::flush`], unless
+/// [`QueuePair::is_starved`].
 impl<T> QueuePair<T> {
-    /// Whether the open transfer waits for bounce buffers that others have. No event tells of those.
+    /// Returns whether the open transfer waits for others' bounce buffers. No event ends that wait.
     pub(crate) fn is_starved(&self) -> bool {
         self.send.is_starved()
     }
 
-    /// Lets the send queue stage a work request, unless the queue pair has failed.
+    /// Makes room in the chain for one more WR. Fails if the QP has failed.
     #[inline]
     fn prepare(&mut self) -> Result {
         match self.state {
@@ -356,7 +383,7 @@ impl<T> QueuePair<T> {
         }
     }
 
-    /// Whether [`QueuePair::begin`] would succeed.
+    /// Returns whether [`QueuePair::begin`] would succeed.
     #[inline]
     pub(crate) fn can_begin(&self) -> bool {
         self.send.can_begin()
@@ -386,7 +413,8 @@ impl<T> QueuePair<T> {
     #[inline(never)]
     fn read_registered(&mut self, remote: (u64, u32), len: u32) -> Result<u32> {
         self.flush()?;
-        // SAFETY: By the invariants, and `drop` destroys the queue pair or calls `leak`.
+        // SAFETY: By the type invariants, `send` configured `self.qp`. `drop` destroys the QP, or
+        // else calls `SendQueue::leak`.
         let result = unsafe { self.send.read_registered(self.qp, remote, len) };
         result.inspect_err(|_| self.state = State::Failed)
     }
@@ -397,15 +425,14 @@ impl<T> QueuePair<T> {
         self.send.end(context)
     }
 
-    /// Returns the buffer and the ticket of the oldest transfer of kind `op`, if that has
-    /// completed.
+    /// Returns the buffer and the context of the oldest transfer for `op`, if it has completed.
     #[inline(always)]
     pub(crate) fn reap(&mut self, op: Op) -> Option<(DataBuffer, T)> {
         self.send.reap(op)
     }
 
     /// Sends a message, which `compose` writes and returns the length of. If the send queue is
-    /// full, returns false without calling it.
+    /// full, returns `false` without calling `compose`.
     #[inline(always)]
     pub(crate) fn send<const N: usize>(
         &mut self,
@@ -424,10 +451,10 @@ impl<T> QueuePair<T> {
     }
 }
 
-/// Taking down.
+/// Teardown.
 impl<T> QueuePair<T> {
-    /// Gets back the buffers of a shared receive queue, which outlives the queue pair.
-    /// `ib_drain_qp()` is no use here. It needs a spare slot in each queue, and waits a minute for
+    /// Moves the QP to the error state, and gets back the buffers that it took from an SRQ.
+    /// `ib_drain_qp()` is no use here: it needs a spare slot in each queue, and waits a minute for
     /// an event that some providers never raise.
     fn drain(&mut self) {
         let shared = self.state != State::New && self.receive.is_shared();
@@ -435,7 +462,7 @@ impl<T> QueuePair<T> {
             qp_state: raw::IB_QPS_ERR,
             ..pin_init::zeroed()
         };
-        // SAFETY: Only the state is selected. If this fails, the adapter is dead already.
+        // SAFETY: The mask selects only `qp_state`, which is set.
         let _ = unsafe { self.modify(&mut attr, raw::IB_QP_STATE as c_int) };
 
         for _ in 0..DRAIN_STEPS {
@@ -451,13 +478,13 @@ impl<T> QueuePair<T> {
 
 impl<T> Drop for QueuePair<T> {
     fn drop(&mut self) {
-        // On iWARP the ID holds on to the queue pair.
+        // On iWARP the CM ID holds a reference to the QP.
         self.cm = None;
         self.drain();
-        // SAFETY: By the invariants. After success the device uses none of the memory that the
-        // fields then free.
+        // SAFETY: By the type invariants, we own `self.qp`. Once it is destroyed, the device uses
+        // none of the memory that `send` and `receive` free.
         if let Err(error) = to_result(unsafe { raw::ib_destroy_qp(self.qp) }) {
-            // The completion queue and a shared receive queue stay, because they are still in use.
+            // The CQ and any SRQ are leaked too: they cannot be destroyed while the QP exists.
             self.device.abandon("queue pair", error);
             self.send.leak();
             self.receive.leak();

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The receiving half of a queue pair.
+//! The receive queue of a QP.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use kernel::{
     prelude::*,
@@ -23,15 +25,14 @@ use crate::bindings::{
     raw, //
 };
 
-/// Where a queue pair's messages land.
+/// Where a QP's receive buffers come from.
 pub(crate) enum Receives<'a> {
     Own {
         cache: &'a Arc<SlabCache>,
         count: u32,
         /// The length of the longest message.
         len: u32,
-        /// The offset from which a message can be kept. It will be at a sector
-        /// boundary.
+        /// The offset from which a message can be kept. It will be at a sector boundary.
         tail: Option<u32>,
         /// How many used buffers may wait, to be reposted together with the next.
         spare: u32,
@@ -41,9 +42,8 @@ pub(crate) enum Receives<'a> {
 
 /// # Invariants
 ///
-/// `arrived` and `vacant` have the indices in them, which are of `ring`. The lengths in `arrived`
-/// come from [`Ring::received`]. If there is an `srq`, `ring` is its ring.
-/// Each of `references` is `ring` too.
+/// `arrived` and `vacant` own the indices in them, which are of `ring`. The lengths in `arrived`
+/// come from [`Ring::received`]. Each of `references` is `ring`, and so is the ring of any `srq`.
 pub(super) struct ReceiveQueue {
     ring: Arc<Ring>,
     /// More references to `ring`, so that keeping a message takes no atomic operation.
@@ -81,7 +81,7 @@ impl ReceiveQueue {
                 vacant.push_within_capacity(index)?;
             }
         }
-        // INVARIANT: Nobody else has the indices of a new ring. A shared one keeps its own.
+        // INVARIANT: `vacant` owns the indices of a new ring, and none of an SRQ's.
         Ok(Self {
             arrived: Fifo::new(ring.count() as usize)?,
             ring,
@@ -108,28 +108,28 @@ impl ReceiveQueue {
     ///
     /// # Safety
     ///
-    /// `index` comes from a completion of this queue.
+    /// `index` must come from a completion of this queue, and be passed only once.
     #[inline]
     pub(super) unsafe fn completed(&mut self, index: u32, len: Option<u32>) {
         match len {
             Some(len) => {
-                // SAFETY: By the function's requirements.
+                // SAFETY: The caller guarantees that `index` comes from a completion.
                 let len = unsafe { self.ring.received(index, len) };
-                // INVARIANT: The completion gave up the index, and the length is the ring's.
+                // INVARIANT: The caller gives up `index`, and `len` comes from `Ring::received`.
                 let _ = self.arrived.push((index, len));
             }
             None => self.vacate(index),
         }
     }
 
-    /// Takes over `index`.
+    /// Takes ownership of `index`.
     #[inline(always)]
     fn vacate(&mut self, index: u32) {
-        // INVARIANT: Each caller gives up an index of our ring.
+        // INVARIANT: Each caller gives up an index of `self.ring`.
         let _ = self.vacant.push_within_capacity(index);
     }
 
-    /// Whether too few buffers are vacant for [`ReceiveQueue::flush`] to post them.
+    /// Returns whether too few buffers are vacant for [`ReceiveQueue::flush`] to post them.
     #[inline]
     pub(super) fn is_flushed(&self) -> bool {
         self.vacant.len() <= self.spare
@@ -139,29 +139,30 @@ impl ReceiveQueue {
     ///
     /// # Safety
     ///
-    /// `qp` was created after [`ReceiveQueue::configure`]. Before `self` is dropped, `qp` is
-    /// destroyed or [`ReceiveQueue::leak`] is called.
+    /// `qp` must be live, and created with [`ReceiveQueue::configure`]. Before `self` is dropped,
+    /// `qp` must be destroyed or [`ReceiveQueue::leak`] called.
     #[inline]
     pub(super) unsafe fn flush(&mut self, qp: *mut raw::ib_qp) -> Result {
         if self.is_flushed() {
             return Ok(());
         }
         let post = |chain| {
-            // SAFETY: By the function's requirements, and the ring passes a valid chain.
+            // SAFETY: The caller guarantees that `qp` is live, and `Ring::post` passes valid WRs.
             unsafe { raw::ib_post_recv(qp, chain) }
         };
         let result = match &self.srq {
-            // SAFETY: By the invariants, and the list is cleared below.
+            // SAFETY: By the type invariants, `vacant` owns indices of `srq`. It is cleared below.
             Some(srq) => unsafe { srq.post(&self.vacant) },
-            // SAFETY: Likewise, and by the function's requirements the buffers outlive `qp`.
+            // SAFETY: By the type invariants, `vacant` owns indices of `ring`. It is cleared below.
+            // The caller destroys `qp` before `self` is dropped, or leaks the ring.
             None => unsafe { self.ring.post(&self.vacant, post) },
         };
-        // INVARIANT: The indices have gone to the device.
+        // INVARIANT: `vacant` gave its indices to the device.
         self.vacant.clear();
         result
     }
 
-    /// Leaves the buffers to a queue pair that could not be destroyed.
+    /// Leaks the buffers, for a QP that could not be destroyed.
     pub(super) fn leak(&self) {
         self.ring.leak();
     }
@@ -174,7 +175,8 @@ impl ReceiveQueue {
     #[inline]
     pub(super) fn message(&self) -> Option<&[u8]> {
         let &(index, len) = self.arrived.front()?;
-        // SAFETY: By the invariants. The index cannot leave the list while `self` is borrowed.
+        // SAFETY: By the type invariants, `len` comes from `Ring::received`, and `arrived` owns
+        // `index`, which cannot leave it while `self` is borrowed.
         Some(unsafe { self.ring.message(index, len) })
     }
 
@@ -197,17 +199,17 @@ impl ReceiveQueue {
             .front()
             .filter(|_| self.can_keep_from(offset))?;
         let len = (len as usize).checked_sub(offset)? as u32;
-        // INVARIANT: The index goes from the list to the result.
+        // INVARIANT: `index` moves from `arrived` to the result.
         self.arrived.pop();
         let ring = self.references.pop().unwrap_or_else(|| self.ring.clone());
-        // SAFETY: The index has just left the list, and `offset` is the ring's tail.
+        // SAFETY: `index` has left `arrived`, and `can_keep_from` saw that `offset` is the tail.
         Some(unsafe { Immediate::new(ring, index, len) })
     }
 
     #[inline(always)]
     pub(super) fn return_message(&mut self, data: Immediate) {
         if let Some((ring, index)) = data.into_parts(&self.ring) {
-            // INVARIANT: It is the same ring.
+            // INVARIANT: `into_parts` checked that `ring` is `self.ring`.
             let _ = self.references.push_within_capacity(ring);
             self.vacate(index);
         }
@@ -220,7 +222,7 @@ impl Drop for ReceiveQueue {
             self.vacate(index);
         }
         if let Some(srq) = &self.srq {
-            // SAFETY: By the invariants, and the list is not used again.
+            // SAFETY: By the type invariants, `vacant` owns indices of `srq`. It is not used again.
             let _ = unsafe { srq.post(&self.vacant) };
         }
     }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive buffers, and the shared receive queue.
+//! Receive buffers, and the shared receive queue (SRQ).
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use core::{
     mem::{
@@ -47,14 +49,14 @@ use crate::bindings::{
 };
 
 const INCOMING: raw::dma_data_direction = raw::DMA_FROM_DEVICE;
-/// Work requests in one call to the provider.
+/// The most WRs in one call to the provider.
 const POST_BATCH: usize = 8;
 
 /// A set of receive buffers, known by their indices.
 ///
-/// The ring owns the memory throughout. The right to use a buffer goes with its index, which is in
-/// one place at a time: a receive queue, a completion, a queue pair's lists, or an [`Immediate`].
-/// An index that gets lost takes a buffer out of service, and does no other harm.
+/// The ring owns the memory throughout. The right to use a buffer goes with its index, which has
+/// one owner at a time: a posted WR, a completion, a `ReceiveQueue`, or an [`Immediate`]. An index
+/// that gets lost takes a buffer out of service, and does no other harm.
 ///
 /// # Invariants
 ///
@@ -76,9 +78,9 @@ pub(super) struct Ring {
     leaked: AtomicFlag,
 }
 
-// SAFETY: The buffers and their mappings belong to no thread.
+// SAFETY: The ring owns `buffers` and `tails`, and any thread may use, unmap and free them.
 unsafe impl Send for Ring {}
-// SAFETY: Only `leaked` ever changes, and each buffer has one user at a time.
+// SAFETY: `leaked` is atomic. Only the owner of an index uses its buffer and its entry in `tails`.
 unsafe impl Sync for Ring {}
 
 impl Ring {
@@ -95,7 +97,7 @@ impl Ring {
         if shift.checked_add(len).is_none_or(|end| end > cache.size()) {
             return Err(EINVAL);
         }
-        // INVARIANT: The message was seen to fit, and there is no buffer yet.
+        // INVARIANT: `shift + len` was checked above, and `buffers` is empty.
         let mut ring = Self {
             device: device.clone(),
             cache: cache.clone(),
@@ -109,17 +111,17 @@ impl Ring {
         };
         for _ in 0..count {
             let object = cache.alloc(device.node())?;
-            // SAFETY: The object stays allocated until `drop` has unmapped it.
+            // SAFETY: `object` is `cache.size()` bytes of slab, which `drop` unmaps before freeing.
             let buffer = unsafe { Mapping::new(device, object, cache.size() as usize, INCOMING) }
-                // SAFETY: The object was just allocated, and is not mapped.
+                // SAFETY: `object` came from `cache.alloc()`, and is not mapped.
                 .inspect_err(|_| unsafe { cache.free(object) })?;
-            // INVARIANT: The object is whole and mapped. Its list follows, if there is a tail.
+            // INVARIANT: `buffer` maps a whole object. Its entry in `tails`, if any, follows.
             ring.buffers.push_within_capacity(buffer)?;
 
             if tail.is_some() {
                 let list = Opaque::<raw::scatterlist>::uninit();
                 let start = object.as_ptr().wrapping_add(ring.shift + ring.tail);
-                // SAFETY: `start` is inside the object. An entry can move once it is initialised.
+                // SAFETY: `start` is inside `object`. A one-entry `list` may move afterwards.
                 unsafe { raw::sg_init_one(list.get(), start.cast(), 0) };
                 ring.tails.push(list, GFP_KERNEL)?;
             }
@@ -136,7 +138,7 @@ impl Ring {
         self.leaked.store(true, Relaxed);
     }
 
-    /// Whether the part of a message from `offset` on can become an [`Immediate`].
+    /// Returns whether the part of a message from `offset` on can become an [`Immediate`].
     #[inline]
     pub(super) fn has_tail_at(&self, offset: usize) -> bool {
         self.tail == offset && !self.tails.is_empty()
@@ -147,13 +149,13 @@ impl Ring {
     ///
     /// # Safety
     ///
-    /// `index` comes from a completion.
+    /// `index` must come from a completion, and not have been posted since.
     #[inline]
     pub(super) unsafe fn received(&self, index: u32, len: u32) -> u32 {
         let len = len.min(self.len);
         if let Some(buffer) = self.buffers.get(index as usize) {
             let range = self.shift..self.shift.wrapping_add(len as usize);
-            // SAFETY: By the invariants.
+            // SAFETY: By the type invariants, `buffer` is mapped for `device` and covers `range`.
             unsafe { buffer.sync(&self.device, range, INCOMING, Owner::Cpu) };
         }
         len
@@ -161,24 +163,24 @@ impl Ring {
 
     /// # Safety
     ///
-    /// [`Ring::received`] returned `len` for `index`, and the caller keeps the index for as long as
-    /// it uses the result.
+    /// [`Ring::received`] must have returned `len` for `index`, and the caller must own `index` for
+    /// as long as it uses the result.
     #[inline]
     pub(super) unsafe fn message(&self, index: u32, len: u32) -> &[u8] {
         self.buffers.get(index as usize).map_or(&[], |buffer| {
-            // SAFETY: The device initialised those bytes, and is done with them.
+            // SAFETY: The device wrote `len` bytes at `shift`, and the caller owns `index`.
             unsafe {
                 core::slice::from_raw_parts(buffer.cpu.as_ptr().add(self.shift), len as usize)
             }
         })
     }
 
-    /// Gives buffers to the device. `post` gets chains of work requests, valid for the call.
+    /// Gives buffers to the device. `post` gets chains of WRs, valid for the call.
     ///
     /// # Safety
     ///
-    /// The caller gives up each of the `indices`, also on failure. The ring outlives the queue that
-    /// `post` posts to, or [`Ring::leak`] is called.
+    /// The caller must give up each of `indices`, also on failure. The ring must outlive the queue
+    /// that `post` posts to, unless [`Ring::leak`] is called.
     pub(super) unsafe fn post(
         &self,
         indices: &[u32],
@@ -191,7 +193,7 @@ impl Ring {
             for ((&index, sge), request) in batch.iter().zip(&mut sges).zip(&mut requests) {
                 let buffer = self.buffers.get(index as usize).ok_or(EINVAL)?;
                 let range = self.shift..self.shift.wrapping_add(self.len as usize);
-                // SAFETY: By the invariants.
+                // SAFETY: By the type invariants, `buffer` is mapped for `device`, over `range`.
                 unsafe { buffer.sync(&self.device, range, INCOMING, Owner::Device) };
                 next = request.write(raw::ib_recv_wr {
                     next,
@@ -220,9 +222,10 @@ impl Drop for Ring {
             return;
         }
         for buffer in &self.buffers {
-            // SAFETY: By the invariants, and the queue that had the buffers has been destroyed.
+            // SAFETY: By the type invariants, the arguments are those of the mapping. `leaked` is
+            // not set, so by the requirements of `post` the queue has been destroyed.
             unsafe { buffer.unmap(&self.device, self.cache.size() as usize, INCOMING) };
-            // SAFETY: By the invariants, and the object is no longer mapped.
+            // SAFETY: By the type invariants, `buffer` is an object of `cache`. It is now unmapped.
             unsafe { self.cache.free(buffer.cpu) };
         }
     }
@@ -232,7 +235,7 @@ impl Drop for Ring {
 ///
 /// # Invariants
 ///
-/// This value has the index, and the message in that buffer has `len` bytes from its tail on.
+/// This value owns `index` of `ring`, and the message there has `len` bytes from its tail on.
 pub(crate) struct Immediate {
     ring: Arc<Ring>,
     index: u32,
@@ -242,10 +245,10 @@ pub(crate) struct Immediate {
 impl Immediate {
     /// # Safety
     ///
-    /// The caller gives up `index`, and the rest of the invariant holds.
+    /// The caller must give up `index` of `ring`, whose message has `len` bytes from its tail on.
     #[inline]
     pub(super) unsafe fn new(ring: Arc<Ring>, index: u32, len: u32) -> Self {
-        // INVARIANT: By the function's requirements.
+        // INVARIANT: The caller gives up `index`, whose message has `len` bytes from its tail on.
         Self { ring, index, len }
     }
 
@@ -263,7 +266,7 @@ impl Immediate {
             .get(self.index as usize)
             .filter(|_| len <= self.len)?
             .get();
-        // SAFETY: The entry is initialised, and is ours with the index.
+        // SAFETY: `first` is initialised, and by the type invariants we own it with `index`.
         unsafe { (*first).length = len };
         Some(SgList {
             first,
@@ -273,23 +276,23 @@ impl Immediate {
     }
 }
 
-/// A shared receive queue with its buffers.
+/// An SRQ with its buffers.
 ///
 /// # Invariants
 ///
-/// `srq` is ours, on the device of `ring`.
+/// `srq` is a live `ib_srq` that this value owns. It is on the device of `ring`.
 pub(crate) struct Srq {
     srq: *mut raw::ib_srq,
     ring: Arc<Ring>,
 }
 
-// SAFETY: An SRQ can be destroyed by any thread.
+// SAFETY: Any thread may call `ib_destroy_srq()`, and `Ring` is `Send` and `Sync`.
 unsafe impl Send for Srq {}
-// SAFETY: Providers lock an SRQ while they post to it.
+// SAFETY: Providers serialise concurrent calls to `ib_post_srq_recv()`.
 unsafe impl Sync for Srq {}
 
 impl Srq {
-    /// Creates a queue and fills it with `count` buffers for messages of up to `len` bytes.
+    /// Creates an SRQ and posts `count` buffers for messages of up to `len` bytes.
     pub(crate) fn new(
         device: &Device,
         cache: &Arc<SlabCache>,
@@ -302,19 +305,19 @@ impl Srq {
         attr.srq_type = raw::IB_SRQT_BASIC;
         attr.attr.max_wr = count;
         attr.attr.max_sge = 1;
-        // SAFETY: The domain is valid. Providers cope with the lack of an event handler.
+        // SAFETY: The `pd` of a `Device` is usable. Providers check for a null `event_handler`.
         let srq = from_err_ptr(unsafe { raw::ib_create_srq(device.pd(), &mut attr) })?;
 
-        // INVARIANT: The queue was just created on that device.
+        // INVARIANT: `srq` was just created on `device`, as was `ring`.
         let this = Self { srq, ring };
         for index in 0..count {
-            // SAFETY: Nobody has the indices of a new ring.
+            // SAFETY: `ring` is new, so we own each `index`, and post it once.
             unsafe { this.post(&[index]) }?;
         }
         Ok(Arc::new(this, GFP_KERNEL)?)
     }
 
-    /// The number of buffers.
+    /// Returns the number of buffers.
     pub(crate) fn size(&self) -> u32 {
         self.ring.count()
     }
@@ -333,20 +336,20 @@ impl Srq {
 
     /// # Safety
     ///
-    /// The caller gives up each of the `indices`, which are of this queue's ring.
+    /// The caller must give up each of `indices`, which must be of this SRQ's ring.
     pub(super) unsafe fn post(&self, indices: &[u32]) -> Result {
         let post = |chain| {
-            // SAFETY: By the invariants, and the ring passes a valid chain.
+            // SAFETY: By the type invariants, `self.srq` is live. `Ring::post` passes valid WRs.
             unsafe { raw::ib_post_srq_recv(self.srq, chain) }
         };
-        // SAFETY: By the function's requirements, and `drop` destroys the queue or leaks the ring.
+        // SAFETY: The caller gives up `indices`, and `drop` destroys the SRQ or leaks `ring`.
         unsafe { self.ring.post(indices, post) }
     }
 }
 
 impl Drop for Srq {
     fn drop(&mut self) {
-        // SAFETY: By the invariant. It fails if a queue pair still uses the queue.
+        // SAFETY: By the type invariants, we own `self.srq`. This fails if a QP still uses it.
         if let Err(error) = to_result(unsafe { raw::ib_destroy_srq(self.srq) }) {
             self.device().abandon("shared receive queue", error);
             self.ring.leak();

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The sending half of a queue pair: messages, and RDMA to and from [`DataBuffer`]s.
+//! The send queue of a QP: messages, and RDMA to and from [`DataBuffer`]s.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use kernel::{
     page::PAGE_SIZE,
@@ -55,7 +57,7 @@ struct Open {
 }
 
 impl Open {
-    /// Up to `len` of the bytes that are not staged. Fails if there are none.
+    /// Returns how many bytes are not staged, up to `len`. Fails if there are none.
     #[inline]
     fn next_len(&self, len: u32) -> Result<usize> {
         match self.len.wrapping_sub(self.offset) {
@@ -64,11 +66,11 @@ impl Open {
         }
     }
 
-    /// Up to `len` contiguous bytes that are not staged, or `None` if `bounce_maps` cannot map them now.
+    /// Returns the next contiguous bytes, up to `len`, or `None` if they cannot be mapped now.
     ///
     /// # Safety
     ///
-    /// The arguments are those of one [`SendQueue`].
+    /// `self` and `bounce_maps` must be the `open` and `bounce_maps` of one [`SendQueue`].
     unsafe fn next_span(
         &self,
         bounce_maps: &mut Option<BounceMaps>,
@@ -78,20 +80,19 @@ impl Open {
             return self.buffer.span(self.offset, len).ok_or(EINVAL).map(Some);
         };
         let rest = self.buffer.piece(self.offset, self.next_len(u32::MAX)?);
-        // SAFETY: By the queue's invariants. A transfer ends only once all of it is staged.
+        // SAFETY: By the invariants of `SendQueue`, `bounce_maps` has been advanced up to `rest`,
+        // and the buffer outlives its maps. `SendQueue::end` ends only a fully staged transfer.
         Ok(unsafe { bounce_maps.span(self.op, rest.ok_or(EINVAL)?, len) })
     }
 }
 
 /// # Invariants
 ///
-/// - Memory that a work request names is in `messages`, `open`, `writes` or `reads`, and leaves
-///   them only once that request has completed. It is mapped for the device of `regions`, by its
-///   buffer or by `bounce_maps`.
+/// - Memory that a WR refers to is in `messages`, `open`, `writes` or `reads`, and leaves them only
+///   once that WR has completed. Its buffer or `bounce_maps` maps it for the device of `mr_pool`.
 /// - `bounce_maps` has been advanced over all that was staged of those transfers, with the marks of
 ///   `accounting`, and has released what that calls done. It is dropped before the buffers are.
-/// - `accounting` has counted every work request, and had room for it. Those in `chain` are started,
-///   and are the last that it counted.
+/// - `accounting` had room for each WR and counted it. Those in `chain` are started and came last.
 /// - `messages` has a power of two of slots, and no fewer than the depth.
 pub(super) struct SendQueue<T> {
     accounting: SqAccounting,
@@ -103,7 +104,7 @@ pub(super) struct SendQueue<T> {
     reads: Fifo<Posted<T>>,
     messages: DataBuffer,
     /// On iWARP only.
-    regions: Option<MrPool>,
+    mr_pool: Option<MrPool>,
     write_sges: usize,
     read_sges: usize,
     lkey: u32,
@@ -111,7 +112,7 @@ pub(super) struct SendQueue<T> {
 
 impl<T> SendQueue<T> {
     pub(super) fn new(device: &Device, port: u32, depth: u32, sges: u32) -> Result<Self> {
-        // Room for a registered READ beside the requests that are left unsignalled.
+        // Room for a READ into an MR beside the WRs that are left unsignalled.
         if depth <= ROOM_PER_REGION {
             return Err(EINVAL);
         }
@@ -120,13 +121,13 @@ impl<T> SendQueue<T> {
             .checked_mul(MESSAGE_SLOT)
             .and_then(usize::checked_next_power_of_two)
             .ok_or(EINVAL)?;
-        let regions = device
+        let mr_pool = device
             .is_iwarp(port)
             .then(|| MrPool::new(device, depth))
             .transpose()?;
-        // INVARIANT: There is no work request yet, and `messages` was sized above.
+        // INVARIANT: There is no WR yet, and `messages` was sized above.
         Ok(Self {
-            accounting: SqAccounting::new(depth, regions.as_ref().map_or(0, MrPool::count)),
+            accounting: SqAccounting::new(depth, mr_pool.as_ref().map_or(0, MrPool::count)),
             chain: Chain::new()?,
             bounce_maps: device
                 .bounces()
@@ -141,7 +142,7 @@ impl<T> SendQueue<T> {
                 messages.max(PAGE_SIZE),
                 AllocMode::Normal,
             )?,
-            regions,
+            mr_pool,
             write_sges: sges,
             read_sges: (device.attributes().max_sge_rd as usize).clamp(1, sges),
             lkey: device.lkey(),
@@ -154,7 +155,7 @@ impl<T> SendQueue<T> {
         attr.cap.max_send_sge = self.write_sges as u32;
     }
 
-    /// Whether nothing can be staged until [`SendQueue::flush`].
+    /// Returns whether nothing can be staged until [`SendQueue::flush`].
     #[inline]
     pub(super) fn needs_flush(&self) -> bool {
         self.chain.is_full()
@@ -186,7 +187,7 @@ impl<T> SendQueue<T> {
             return Err(EINVAL);
         }
         buffer.sync(0..len, Owner::Device);
-        // INVARIANT: No transfer was open, and the buffer is of our device.
+        // INVARIANT: `can_begin` saw that `open` is empty, and `buffer` is for our device.
         self.open = Some(Open {
             op,
             buffer,
@@ -196,11 +197,10 @@ impl<T> SendQueue<T> {
         Ok(())
     }
 
-    /// Whether the open transfer takes [`SendQueue::read_registered`] in place of
-    /// [`SendQueue::transfer`].
+    /// Returns whether the open transfer needs [`SendQueue::read_registered`].
     #[inline]
     pub(super) fn needs_region(&self) -> bool {
-        self.regions.is_some() && self.open.as_ref().is_some_and(|open| open.op == Op::Read)
+        self.mr_pool.is_some() && self.open.as_ref().is_some_and(|open| open.op == Op::Read)
     }
 
     /// Stages one READ or WRITE of up to `len` bytes. Returns its length, or zero for no room.
@@ -215,7 +215,7 @@ impl<T> SendQueue<T> {
         let open = self.open.as_mut().ok_or(EINVAL)?;
         let len = open.next_len(len)?;
 
-        // INVARIANT: The request has room, is counted and started, and names only the open buffer.
+        // INVARIANT: `accounting` has room, and counts the WR. It is started, and refers to `open`.
         let staged = self.chain.append()?;
         let sges = match open.op {
             Op::Read => {
@@ -224,9 +224,9 @@ impl<T> SendQueue<T> {
                 self.read_sges
             }
             Op::Write => {
-                // siw sends the pages of an unsignalled request by reference, and TCP may still
-                // need them after a later request has completed.
-                let signal = self.regions.is_some();
+                // siw sends the pages of an unsignalled WR by reference, and TCP may still need
+                // them after a later WR has completed.
+                let signal = self.mr_pool.is_some();
                 let wr_id = WrId::Send(self.accounting.issue(signal));
                 staged.start(raw::IB_WR_RDMA_WRITE, wr_id, signal);
                 self.write_sges
@@ -250,18 +250,18 @@ impl<T> SendQueue<T> {
         Ok(done as u32)
     }
 
-    /// The same through the window, once there is room. The request is signalled, so that its piece
-    /// is unmapped at once.
+    /// Stages one READ or WRITE through `bounce_maps`, once `accounting` has room. The WR is
+    /// signalled, so that its piece is unmapped at once.
     #[inline(never)]
     fn transfer_piece(&mut self, remote: (u64, u32), len: u32) -> Result<u32> {
         let open = self.open.as_mut().ok_or(EINVAL)?;
-        // SAFETY: Both are ours.
+        // SAFETY: `open` and `bounce_maps` are both fields of `self`.
         let Some(span) = (unsafe { open.next_span(&mut self.bounce_maps, open.next_len(len)?) })?
         else {
             return Ok(0);
         };
 
-        // INVARIANT: The request has room, is counted and started, and names only the open buffer.
+        // INVARIANT: `transfer` saw room for the WR. It is counted, started, and refers to `open`.
         let staged = self.chain.append()?;
         let (opcode, wr_id) = match open.op {
             Op::Read => (
@@ -279,10 +279,10 @@ impl<T> SendQueue<T> {
         self.advance(&span)
     }
 
-    /// Notes that the latest request, which is signalled, names `span`. Returns its length.
+    /// Records that the latest WR, which is signalled, refers to `span`. Returns its length.
     fn advance(&mut self, span: &Span) -> Result<u32> {
         let open = self.open.as_mut().ok_or(EINVAL)?;
-        // INVARIANT: The window moves with the transfer.
+        // INVARIANT: `bounce_maps` advances with `open.offset`.
         open.offset = open.offset.wrapping_add(span.len);
         if let Some(bounce_maps) = &mut self.bounce_maps {
             bounce_maps.advance(span, self.accounting.mark(open.op))?;
@@ -290,12 +290,12 @@ impl<T> SendQueue<T> {
         Ok(span.len as u32)
     }
 
-    /// Posts one READ of up to `len` bytes into a memory region, once the chain has been flushed.
-    /// Returns its length, or zero for no room.
+    /// Posts one READ of up to `len` bytes into an MR, once `chain` has been flushed. Returns its
+    /// length, or zero for no room.
     ///
     /// # Safety
     ///
-    /// As for [`SendQueue::flush`].
+    /// `qp` must meet the requirements of [`SendQueue::flush`].
     pub(super) unsafe fn read_registered(
         &mut self,
         qp: *mut raw::ib_qp,
@@ -303,24 +303,24 @@ impl<T> SendQueue<T> {
         len: u32,
     ) -> Result<u32> {
         let ready = self.needs_region() && self.chain.is_empty();
-        let (true, Some(open), Some(regions)) = (ready, &mut self.open, &mut self.regions) else {
+        let (true, Some(open), Some(mr_pool)) = (ready, &mut self.open, &mut self.mr_pool) else {
             return Err(EINVAL);
         };
-        let len = open.next_len(len)?.min(regions.max_len());
+        let len = open.next_len(len)?.min(mr_pool.max_len());
         let Some(index) = self.accounting.next_region() else {
             return Ok(0);
         };
-        // SAFETY: Both are ours.
+        // SAFETY: `open` and `bounce_maps` are both fields of `self`.
         let Some(span) = (unsafe { open.next_span(&mut self.bounce_maps, len) })? else {
             return Ok(0);
         };
 
-        // INVARIANT: Both requests have room and are counted, and the chain is empty.
+        // INVARIANT: `next_region` saw room for both WRs, which are counted, and `chain` is empty.
         self.accounting.issue(false);
         let wr_id = WrId::Read(self.accounting.issue_read());
-        // SAFETY: By the function's requirements, and the ledger says that the region is free. By
-        // the invariants we keep the buffer, and `drop` destroys the regions before it.
-        unsafe { regions.read(qp, index, &span, remote, wr_id) }?;
+        // SAFETY: The caller destroys `qp` before `self`, and `next_region` saw that MR `index` is
+        // idle. By the type invariants we keep the buffer, and `drop` destroys `mr_pool` before it.
+        unsafe { mr_pool.read(qp, index, &span, remote, wr_id) }?;
         self.advance(&span)
     }
 
@@ -331,7 +331,7 @@ impl<T> SendQueue<T> {
             op, buffer, len, ..
         } = open.ok_or(EINVAL)?;
         let mark = self.accounting.hold(op, buffer.capacity());
-        // INVARIANT: `begin` saw room in the list, and nothing was added since.
+        // INVARIANT: `begin` saw room in `reads` and `writes`, and nothing was added since.
         self.posted(op).push(Posted {
             buffer,
             len,
@@ -354,13 +354,13 @@ impl<T> SendQueue<T> {
         if !self.accounting.is_done(op, mark) {
             return None;
         }
-        // INVARIANT: The requests that name the buffer have completed.
+        // INVARIANT: `is_done` saw that the WRs that refer to the buffer have completed.
         let mut posted = self.posted(op).pop()?;
         posted.buffer.sync(0..posted.len, Owner::Cpu);
         Some((posted.buffer, posted.context))
     }
 
-    /// Stages the message that `compose` writes. False for no room.
+    /// Stages the message that `compose` writes. Returns `false` for no room.
     #[inline(always)]
     pub(super) fn send<const N: usize>(
         &mut self,
@@ -378,12 +378,12 @@ impl<T> SendQueue<T> {
         let span = self.messages.span(offset, N).ok_or(EINVAL)?;
 
         self.messages.sync(range.clone(), Owner::Cpu);
-        // SAFETY: The slot is initialised and lies within one page. By the invariants, and as there
-        // is room, the request that had it before has completed.
+        // SAFETY: `span` is `N` initialised bytes of one slot. By the type invariants `messages`
+        // has a slot per WR, and `accounting` has room, so the slot's last WR has completed.
         let len = compose(unsafe { &mut *span.cpu.cast() }).min(N);
         self.messages.sync(range, Owner::Device);
 
-        // INVARIANT: The request has room, is counted and started, and names only its slot.
+        // INVARIANT: `accounting` has room, and counts the WR. It is started, and refers to `slot`.
         let staged = self.chain.append()?;
         staged.start(
             raw::IB_WR_SEND,
@@ -399,14 +399,14 @@ impl<T> SendQueue<T> {
         // No key is checked for no bytes, but some iWARP adapters object to zero.
         const ANY_KEY: u32 = 1;
 
-        // INVARIANT: Either request has room, is counted and started, and names no memory.
-        if self.regions.is_none() && self.accounting.room() > 0 {
+        // INVARIANT: `accounting` has room for either WR, and counts it. Neither refers to memory.
+        if self.mr_pool.is_none() && self.accounting.room() > 0 {
             let staged = self.chain.append()?;
             let wr_id = WrId::Send(self.accounting.issue(true));
             staged.start(raw::IB_WR_RDMA_WRITE, wr_id, true);
             staged.set_remote((0, ANY_KEY));
         } else if self.accounting.next_region().is_some() {
-            // On iWARP, a WRITE is complete once TCP has it. The READ leaves its region unused.
+            // On iWARP, a WRITE is complete once TCP has it. The READ leaves its MR unused.
             let staged = self.chain.append()?;
             let wr_id = WrId::Read(self.accounting.issue_read());
             staged.start(raw::IB_WR_RDMA_READ, wr_id, true);
@@ -416,44 +416,45 @@ impl<T> SendQueue<T> {
         Ok(())
     }
 
-    /// Posts what is staged.
+    /// Posts the staged WRs.
     ///
     /// # Safety
     ///
-    /// `qp` was created after [`SendQueue::configure`], on our device. Before `self` is dropped,
-    /// `qp` is destroyed or [`SendQueue::leak`] is called.
+    /// `qp` must be live, on our device, and created with [`SendQueue::configure`]. Before `self`
+    /// is dropped, `qp` must be destroyed or [`SendQueue::leak`] called.
     #[inline]
     pub(super) unsafe fn flush(&mut self, qp: *mut raw::ib_qp) -> Result {
         if self.chain.is_empty() {
             return Ok(());
         }
-        // SAFETY: By the invariants and the function's requirements.
+        // SAFETY: By the type invariants, the WRs in `chain` are started, and we keep their memory
+        // until they complete. The caller keeps `self` until `qp` is destroyed, or leaks it.
         unsafe { self.chain.post(qp, self.accounting.take_signal()) }
     }
 
-    /// Notes the end of the request that carried `wr_id`.
+    /// Records the end of the WR that carried `wr_id`.
     ///
     /// # Safety
     ///
-    /// The arguments are those of the next completion of this queue.
+    /// The arguments must be those of the next completion of this queue.
     #[inline]
     pub(super) unsafe fn completed(&mut self, wr_id: WrId, success: bool) {
-        // INVARIANT: The ledger lets go only of what the device is done with.
+        // INVARIANT: `accounting` counts as done only WRs that the device has completed.
         match wr_id {
             WrId::Read(number) => self.accounting.end_read(number, success),
             WrId::Send(number) if success => self.accounting.complete(number),
             _ => return,
         }
         if let Some(bounce_maps) = &mut self.bounce_maps {
-            // SAFETY: By the invariants.
+            // SAFETY: By the type invariants, `bounce_maps` has the marks of `accounting`.
             unsafe { bounce_maps.release(&self.accounting) };
         }
     }
 
-    /// Leaves all that a work request can name to the device, for ever, and drops the tickets.
+    /// Leaks all the memory that a WR can refer to, and drops the contexts.
     #[cold]
     pub(super) fn leak(&mut self) {
-        // INVARIANT: The memory is never freed, and no later request can name any.
+        // INVARIANT: `DataBuffer::leak` keeps the memory allocated, out of reach of later WRs.
         self.messages.leak();
         if let Some(bounce_maps) = &mut self.bounce_maps {
             bounce_maps.leak();
@@ -464,15 +465,15 @@ impl<T> SendQueue<T> {
         while let Some(mut posted) = self.writes.pop().or_else(|| self.reads.pop()) {
             posted.buffer.leak();
         }
-        if let Some(regions) = &mut self.regions {
-            regions.leak();
+        if let Some(mr_pool) = &mut self.mr_pool {
+            mr_pool.leak();
         }
     }
 }
 
 impl<T> Drop for SendQueue<T> {
     fn drop(&mut self) {
-        if let Some(Err(_)) = self.regions.as_mut().map(MrPool::destroy) {
+        if let Some(Err(_)) = self.mr_pool.as_mut().map(MrPool::destroy) {
             self.leak();
         }
     }

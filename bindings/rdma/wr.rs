@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What all work requests have in common.
+//! Work requests (WRs): their IDs, and chains of send WRs.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use core::{
     mem,
@@ -23,14 +25,14 @@ pub(crate) enum Op {
     Write,
 }
 
-/// What a work request carries in `wr_id`.
+/// What a WR carries in `wr_id`.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum WrId {
-    /// The registration of a memory region, for which the READ after it stands.
+    /// The registration of an MR. Only the READ after it is signalled.
     None,
     /// The index of the buffer.
     Receive(u32),
-    /// The number of the request. Its 61 bits last for millennia.
+    /// The number of the WR. Its 61 bits last for millennia.
     Send(u64),
     Read(u64),
 }
@@ -63,11 +65,11 @@ impl WrId {
     }
 }
 
-/// Work requests in one chain.
+/// The most WRs in one chain.
 const BATCH: usize = 32;
 pub(super) const MAX_SGES: usize = 16;
 
-/// A work request with its SGEs.
+/// A WR with its SGEs.
 #[derive(Zeroable)]
 #[repr(C)]
 pub(super) struct Staged {
@@ -76,7 +78,7 @@ pub(super) struct Staged {
 }
 
 impl Staged {
-    /// Starts over, with no SGE.
+    /// Resets the WR, leaving it with no SGE.
     #[inline(always)]
     pub(super) fn start(&mut self, opcode: raw::ib_wr_opcode, wr_id: WrId, signal: bool) {
         let request = &mut self.request.wr;
@@ -131,7 +133,7 @@ impl Chain {
         self.len == BATCH
     }
 
-    /// Adds a request, for the caller to [`Staged::start`].
+    /// Adds a WR, for the caller to [`Staged::start`].
     #[inline]
     pub(super) fn append(&mut self) -> Result<&mut Staged> {
         let staged = self.requests.get_mut(self.len).ok_or(ENOSPC)?;
@@ -139,12 +141,12 @@ impl Chain {
         Ok(staged)
     }
 
-    /// Posts the requests and forgets them. The last is signalled if `signal` is set.
+    /// Posts the WRs and empties the chain. The last is signalled if `signal` is set.
     ///
     /// # Safety
     ///
-    /// `qp` is valid, and each request has been started. The memory that one names is the device's
-    /// until it completes or `qp` is destroyed, also if this fails.
+    /// `qp` must be live, and each WR started. The memory that a WR refers to must be left to the
+    /// device until the WR completes or `qp` is destroyed, also if this fails.
     #[inline]
     pub(super) unsafe fn post(&mut self, qp: *mut raw::ib_qp, signal: bool) -> Result {
         let count = mem::take(&mut self.len);
@@ -165,7 +167,8 @@ impl Chain {
             };
             next = (&raw mut staged.request).cast();
         }
-        // SAFETY: By the function's requirements, and the provider copies the chain.
+        // SAFETY: The caller guarantees that `qp` is live, and leaves the memory of the SGEs to the
+        // device. `ib_post_send()` copies the WRs.
         to_result(unsafe { raw::ib_post_send(qp, next) })
     }
 }

@@ -8,7 +8,7 @@ use crate::bindings::raw;
 
 macro_rules! zeroable {
     ($($name:ident),* $(,)?) => {$(
-        // SAFETY: It holds only numbers, raw pointers and optional function pointers.
+        // SAFETY: `$name` holds only integers, raw pointers and optional function pointers.
         unsafe impl Zeroable for raw::$name {}
     )*};
 }
