@@ -30,9 +30,12 @@ impl SlabCache {
     /// The alignment of every object: a sector.
     pub(crate) const ALIGN: u32 = 512;
 
-    /// Creates a cache. `size` must be in `1..=KMALLOC_MAX_SIZE`, which not every kernel checks.
+    /// Fails with `EINVAL` unless `size` is from one byte to 4 MiB.
     pub(crate) fn new(name: &'static CStr, size: u32) -> Result<Self> {
-        // SAFETY: `name` is a static C string, and `ALIGN` is a power of two.
+        if !(1..=4 << 20).contains(&size) {
+            return Err(EINVAL);
+        }
+        // SAFETY: `name` is a static C string, `ALIGN` is a power of two, and `size` is not zero.
         let cache = unsafe { raw::kmem_cache_create(name.as_char_ptr(), size, Self::ALIGN) };
         let cache = NonNull::new(cache).ok_or(ENOMEM)?;
         // INVARIANT: `cache` was just created with `size`.

@@ -71,26 +71,23 @@ impl OwnedQueue {
     pub(crate) fn for_io(name: &CStr) -> Result<Self> {
         // SAFETY: `name` is a C string, which `alloc_workqueue()` copies.
         let queue = unsafe { raw::alloc_io_workqueue(name.as_char_ptr()) };
-        Self::own(queue)
+        // INVARIANT: `queue` is new.
+        NonNull::new(queue).map(Self).ok_or(ENOMEM)
     }
 
     /// For I/O that may block: work runs on the CPU that queued it, and under memory pressure.
     pub(crate) fn for_blocking(name: &CStr) -> Result<Self> {
         // SAFETY: `name` is a C string, which `alloc_workqueue()` copies.
         let queue = unsafe { raw::alloc_blocking_workqueue(name.as_char_ptr()) };
-        Self::own(queue)
+        // INVARIANT: `queue` is new.
+        NonNull::new(queue).map(Self).ok_or(ENOMEM)
     }
 
     /// For work that may block for a long time.
     pub(crate) fn unbound(name: &CStr) -> Result<Self> {
         // SAFETY: `name` is a C string, which `alloc_workqueue()` copies.
         let queue = unsafe { raw::alloc_unbound_workqueue(name.as_char_ptr()) };
-        Self::own(queue)
-    }
-
-    /// Takes ownership of the result of `alloc_workqueue()`.
-    fn own(queue: *mut raw::workqueue_struct) -> Result<Self> {
-        // INVARIANT: Each caller has just allocated `queue`.
+        // INVARIANT: `queue` is new.
         NonNull::new(queue).map(Self).ok_or(ENOMEM)
     }
 

@@ -30,11 +30,17 @@ impl DeviceId {
     /// `device` is valid.
     #[inline]
     pub(super) unsafe fn of(device: *const raw::se_device) -> Self {
-        // SAFETY: The caller keeps `device`, whose `dev_index` and passthrough bit are constant.
-        let (index, flags) = unsafe { ((*device).dev_index, u32::from((*device).transport_flags)) };
+        // SAFETY: The caller keeps `device`, whose `dev_index` is constant. configfs can change other
+        // bits of `transport_flags`.
+        let (index, flags) = unsafe {
+            (
+                (*device).dev_index,
+                (&raw const (*device).transport_flags).read_volatile(),
+            )
+        };
         Self {
             id: Self::id_of(index),
-            passes_through: flags & raw::TRANSPORT_FLAG_PASSTHROUGH != 0,
+            passes_through: u32::from(flags) & raw::TRANSPORT_FLAG_PASSTHROUGH != 0,
         }
     }
 }

@@ -454,7 +454,8 @@ impl<T, B: Segments> SeCmd<T, B> {
             // SAFETY: `list` comes from the command's `buffer`.
             unsafe { prepared.check_for_dynamic_acl(list) }?;
         }
-        if prepared.can_use(list) {
+        // SAFETY: `list` has just come from `Segments::segments`.
+        if unsafe { prepared.can_use(list) } {
             // SAFETY: By the contract of `Segments`, `list` has `list_len` bytes, and stays valid
             // since `buffer` is not used until the release. `can_use` holds for it.
             unsafe { prepared.set_list(list) };

@@ -273,7 +273,7 @@ unsafe fn run_other(cmd: *mut raw::se_cmd, execution: Execution) -> raw::sense_r
                 }
                 let reason = while_keys_change(|| (execution.backend)(cmd));
                 if let (raw::TCM_NO_SENSE, Some(own)) = (reason, own) {
-                    reservation::free_preempted(own);
+                    own.free();
                 }
                 reason
             }

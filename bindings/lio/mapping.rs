@@ -194,6 +194,9 @@ pub(super) unsafe fn add(acl: *mut raw::se_node_acl, lun: *mut raw::se_lun) -> R
 
 /// Takes the LUN from `acl`, under each of its numbers and with its registrations.
 ///
+/// LIO's unlink goes by the number alone, and takes `lun_entry_mutex` itself. So this relies on no
+/// second admin mapping that number to another LUN between the search and the unlink.
+///
 /// # Safety
 ///
 /// `acl` is valid. `lun` has its device. `lun_shutdown` is set, or nobody else finds `acl`.

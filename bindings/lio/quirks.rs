@@ -331,12 +331,16 @@ impl Prepared {
     /// `pscsi_map_sg()`, `transport_kmap_data_sg()` and `compare_and_write_callback()`, all
     /// devices: they take each entry to lie within a page. Plain reads and writes of an emulated
     /// disk do not, but a disk may want its blocks aligned.
+    ///
+    /// # Safety
+    ///
+    /// `list` comes from `Segments::segments`, and is still valid.
     #[inline]
-    pub(super) fn can_use(&self, list: SgList) -> bool {
+    pub(super) unsafe fn can_use(&self, list: SgList) -> bool {
         if list.layout == Layout::Pages {
             return true;
         }
-        // SAFETY: `SeCmd::prepare` passes a `list` from `Segments`, so `Contiguous` has one entry.
+        // SAFETY: The caller guarantees that `list` is valid, and `Layout::Contiguous` has one entry.
         let offset = unsafe { (*list.first).offset };
         self.is_plain_io && offset & device!(self.dev_attrib.hw_block_size).wrapping_sub(1) == 0
     }

@@ -48,11 +48,18 @@ const HEADER_LEN: usize = 8;
 #[repr(transparent)]
 struct PrRegistration(Opaque<raw::t10_pr_registration>);
 
+/// Reads a number in a [`PrRegistration`].
+macro_rules! field {
+    ($this:ident . $field:ident) => {
+        // SAFETY: By the type invariants, a lock keeps the registration valid. LIO may change the field
+        // under another lock, and any value does.
+        unsafe { (&raw const (*$this.0.get()).$field).read_volatile() }
+    };
+}
+
 impl PrRegistration {
     fn scope_and_type(&self) -> u8 {
-        // SAFETY: By the type invariants, a lock keeps `self.0` valid.
-        let (scope, kind) = unsafe { ((*self.0.get()).pr_res_scope, (*self.0.get()).pr_res_type) };
-        (scope & 0xf0) as u8 | (kind & 0x0f) as u8
+        (field!(self.pr_res_scope) & 0xf0) as u8 | (field!(self.pr_res_type) & 0x0f) as u8
     }
 
     fn protocol(&self) -> c_int {
@@ -61,22 +68,13 @@ impl PrRegistration {
     }
 
     fn registrant(&self, held_by_all: Option<u8>) -> Registrant<'_> {
-        let this = self.0.get();
-        // SAFETY: By the type invariants, `this` and its `pr_reg_nacl` outlive `&self`.
-        let (acl, key) = unsafe { (acl_name((*this).pr_reg_nacl), (*this).pr_res_key) };
-        // SAFETY: By the type invariants, a lock keeps `this` valid.
-        let (holder, all_ports, port) = unsafe {
-            (
-                (*this).pr_res_holder,
-                (*this).pr_reg_all_tg_pt,
-                (*this).tg_pt_sep_rtpi,
-            )
-        };
+        let is_holder = field!(self.pr_res_holder) != 0;
         Registrant {
-            acl,
-            key,
-            held: (holder != 0).then(|| self.scope_and_type()).or(held_by_all),
-            target_port: (all_ports == 0).then_some(port),
+            // SAFETY: By the type invariants, `self.0` and its `pr_reg_nacl` outlive `&self`.
+            acl: unsafe { acl_name((*self.0.get()).pr_reg_nacl) },
+            key: field!(self.pr_res_key),
+            held: is_holder.then(|| self.scope_and_type()).or(held_by_all),
+            target_port: (field!(self.pr_reg_all_tg_pt) == 0).then(|| field!(self.tg_pt_sep_rtpi)),
         }
     }
 }
@@ -101,17 +99,26 @@ unsafe fn registrations<'a>(
     .iter()
 }
 
-/// The registration of a host that is about to preempt its own key, which holds no reservation.
+/// A host is about to preempt its own key, which holds no reservation.
 ///
-/// `core_scsi3_emulate_pro_preempt()` then uses that after it has freed it, or for PREEMPT AND
-/// ABORT never frees it. So this makes the command the latter, and [`free_preempted`] frees it.
+/// `core_scsi3_emulate_pro_preempt()` then uses the registration after it has freed it, or for PREEMPT
+/// AND ABORT never frees it. So the command is made the latter, and [`SelfPreempt::free`] frees it.
 ///
+/// # Invariants
+///
+/// This value owns a count of the `cmd_kref` of `cmd`. `own` was registered on `disk` while that had
+/// `generation`.
+pub(super) struct SelfPreempt {
+    cmd: *mut raw::se_cmd,
+    disk: Disk,
+    own: *mut raw::t10_pr_registration,
+    generation: u32,
+}
+
 /// # Safety
 ///
 /// `cmd` is a PERSISTENT RESERVE OUT that has its data, and is the caller's to execute.
-pub(super) unsafe fn prepare_self_preempt(
-    cmd: *mut raw::se_cmd,
-) -> Option<*mut raw::t10_pr_registration> {
+pub(super) unsafe fn prepare_self_preempt(cmd: *mut raw::se_cmd) -> Option<SelfPreempt> {
     let mut list = [0; cdb::PR_LIST_LEN];
     // SAFETY: The caller guarantees that `cmd` has its data. It has 32 bytes at `t_task_cdb`, and
     // holds references to `se_dev` and `se_sess`.
@@ -138,20 +145,45 @@ pub(super) unsafe fn prepare_self_preempt(
             .find(|&it| (*it).pr_reg_nacl == acl)
             .filter(|&it| (*it).pr_res_key == key)?;
         cdb[1] = cdb::PREEMPT_AND_ABORT;
-        Some(own)
+        // INVARIANT: This is our count, and `dev_reservation_lock` protects `pr_generation`.
+        kernel::bindings::refcount_inc((&raw mut (*cmd).cmd_kref).cast());
+        Some(SelfPreempt {
+            cmd,
+            disk: Disk::get((*cmd).se_lun),
+            own,
+            generation: (*device).t10_pr.pr_generation,
+        })
     }
 }
 
-/// # Safety
-///
-/// `own` is from [`prepare_self_preempt`], whose command has just succeeded.
-pub(super) unsafe fn free_preempted(own: *mut raw::t10_pr_registration) {
-    // SAFETY: `core_scsi3_emulate_pro_preempt()` has unlisted `own`, put it once too often, and
-    // kept no pointer to it. The count differs if another fabric has made it the holder first.
-    unsafe {
-        if (&raw const (*own).pr_res_holders.counter).read_volatile() < 0 {
-            kernel::bindings::kfree(own.cast());
+impl SelfPreempt {
+    /// Leaks the registration if another command has changed the keys meanwhile, since that one may have
+    /// freed it.
+    ///
+    /// # Safety
+    ///
+    /// The command has just succeeded.
+    pub(super) unsafe fn free(self) {
+        // SAFETY: `self.disk` keeps the device. If only our command has changed `pr_generation`, nothing
+        // else has removed `own`. `core_scsi3_emulate_pro_preempt()` has then unlisted it, put it once too
+        // often and kept no pointer to it, unless it had become the holder, and is still listed.
+        unsafe {
+            let device = self.disk.device();
+            let _guard = lock(&raw mut (*device).dev_reservation_lock);
+            if (*device).t10_pr.pr_generation == self.generation.wrapping_add(1)
+                && (&raw const (*self.own).pr_res_holders.counter).read_volatile() < 0
+            {
+                kernel::bindings::kfree(self.own.cast());
+            }
         }
+    }
+}
+
+impl Drop for SelfPreempt {
+    /// Until now the command was not released, so its owner has not let the next one run.
+    fn drop(&mut self) {
+        // SAFETY: By the type invariants, the count of `cmd_kref` is ours.
+        unsafe { raw::target_put_sess_cmd(self.cmd) };
     }
 }
 
@@ -266,7 +298,7 @@ unsafe fn write_list(cmd: *mut raw::se_cmd) -> Option<usize> {
         });
     }
     // SAFETY: `cmd` keeps `device`. LIO too reads `pr_generation` without its lock.
-    let generation = unsafe { (*device).t10_pr.pr_generation };
+    let generation = unsafe { (&raw const (*device).t10_pr.pr_generation).read_volatile() };
     put(
         0,
         [generation, (end - HEADER_LEN) as u32]

@@ -230,35 +230,26 @@ impl Device {
     pub(super) fn check_port(&self, port: u32) -> Result {
         self.ports().contains(&port).then_some(()).ok_or(EINVAL)
     }
+}
 
-    fn port_is(
-        &self,
-        port: u32,
-        test: unsafe extern "C" fn(*mut raw::ib_device, u32) -> bool,
-    ) -> bool {
-        // SAFETY: Each caller's `test` needs only a usable device and a port that `check_port` saw.
-        self.check_port(port).is_ok() && unsafe { test(self.as_ptr(), port) }
-    }
+/// Defines methods that ask C about a port, and are false for one that does not exist.
+macro_rules! port_tests {
+    ($($vis:vis $name:ident = $test:ident;)*) => {
+        impl Device {$(
+            $vis fn $name(&self, port: u32) -> bool {
+                // SAFETY: By the type invariants the device is usable, and `check_port` has found `port`.
+                self.check_port(port).is_ok() && unsafe { raw::$test(self.as_ptr(), port) }
+            }
+        )*}
+    };
+}
 
-    pub(crate) fn is_infiniband(&self, port: u32) -> bool {
-        self.port_is(port, raw::rdma_protocol_ib)
-    }
-
-    pub(super) fn is_roce(&self, port: u32) -> bool {
-        self.port_is(port, raw::rdma_protocol_roce)
-    }
-
-    pub(crate) fn is_iwarp(&self, port: u32) -> bool {
-        self.port_is(port, raw::rdma_protocol_iwarp)
-    }
-
-    pub(crate) fn has_ib_cm(&self, port: u32) -> bool {
-        self.port_is(port, raw::rdma_cap_ib_cm)
-    }
-
-    pub(crate) fn has_mads(&self, port: u32) -> bool {
-        self.port_is(port, raw::rdma_cap_ib_mad)
-    }
+port_tests! {
+    pub(crate) is_infiniband = rdma_protocol_ib;
+    pub(super) is_roce = rdma_protocol_roce;
+    pub(crate) is_iwarp = rdma_protocol_iwarp;
+    pub(crate) has_ib_cm = rdma_cap_ib_cm;
+    pub(crate) has_mads = rdma_cap_ib_mad;
 }
 
 /// An asynchronous event of a device, or of the port with that number.

@@ -108,17 +108,21 @@ impl Listener {
     ) -> Result<Self> {
         let hook = RequestHook::new(KBox::new(handle, GFP_KERNEL)?)?;
         // On iWARP the IPv6 wildcard does not stand for IPv4 too, so each family needs an ID.
+        // SAFETY: Each ID is dropped before `hook`, here or as an earlier field of the `Listener`.
+        let listen = |family| unsafe { Self::listen(net, family, port, &hook) };
         // INVARIANT: `listen` creates both IDs with `hook` as their context.
         Ok(Self {
-            _id: Self::listen(net, raw::AF_INET, port, &hook)?,
+            _id: listen(raw::AF_INET)?,
             // The kernel may have no IPv6.
-            _ipv6: Self::listen(net, raw::AF_INET6, port, &hook).ok(),
+            _ipv6: listen(raw::AF_INET6).ok(),
             _hook: hook,
         })
     }
 
-    /// Creates a listening ID. The caller must drop it before `hook`.
-    fn listen(net: &Net, family: u32, port: u16, hook: &RequestHook) -> Result<Id> {
+    /// # Safety
+    ///
+    /// The result is dropped before `hook`.
+    unsafe fn listen(net: &Net, family: u32, port: u16, hook: &RequestHook) -> Result<Id> {
         // Both families start with these two fields, and the rest of a wildcard is zero.
         let mut address = raw::sockaddr_in6 {
             sin6_family: family as u16,
