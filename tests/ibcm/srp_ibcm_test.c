@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The kernel half of the test initiator: IB/CM connections over RoCE.
+ * The kernel half of the test initiator: IB/CM connections from a port to itself.
  *
- * ib_srp cannot use IB/CM on rxe, because no subnet administrator answers its
- * path query, and user space cannot either, because ib_cm consumes the replies.
- * This module makes up the path record and exchanges the CM messages for a queue
- * pair of srp-initiator, whose cases thus run over both connection managers.
+ * User space cannot use IB/CM, because ib_cm consumes the replies. This module
+ * makes up the path record and exchanges the CM messages for a queue pair of
+ * srp-initiator, whose cases thus run over both connection managers. On RoCE it
+ * serves to show that nobody listens.
  */
 
 #include <linux/kfifo.h>
@@ -96,6 +96,27 @@ static int create_id(struct connection *conn, const char *netdev)
 	return 0;
 }
 
+static int set_addresses(struct sa_path_rec *path, const struct ib_gid_attr *gid)
+{
+	struct ib_port_attr port;
+	int ret;
+
+	path->sgid = gid->gid;
+	path->dgid = gid->gid;
+	if (rdma_protocol_roce(gid->device, PORT)) {
+		path->rec_type = sa_conv_gid_to_pathrec_type(gid->gid_type);
+		return rdma_read_gid_l2_fields(gid, NULL, path->roce.dmac);
+	}
+
+	ret = ib_query_port(gid->device, PORT, &port);
+	if (ret)
+		return ret;
+	path->rec_type = SA_PATH_REC_TYPE_IB;
+	sa_path_set_slid(path, port.lid);
+	sa_path_set_dlid(path, port.lid);
+	return 0;
+}
+
 static int send_req(struct connection *conn, const struct srp_ibcm_command *command)
 {
 	struct sa_path_rec path = {
@@ -133,11 +154,8 @@ static int send_req(struct connection *conn, const struct srp_ibcm_command *comm
 	gid = rdma_get_gid_attr(conn->device, PORT, 0);
 	if (IS_ERR(gid))
 		return PTR_ERR(gid);
-	path.rec_type = sa_conv_gid_to_pathrec_type(gid->gid_type);
-	path.sgid = gid->gid;
-	path.dgid = gid->gid;
 	req.ppath_sgid_attr = gid;
-	ret = rdma_read_gid_l2_fields(gid, NULL, path.roce.dmac) ?: ib_send_cm_req(conn->id, &req);
+	ret = set_addresses(&path, gid) ?: ib_send_cm_req(conn->id, &req);
 	rdma_put_gid_attr(gid);
 	return ret;
 }
@@ -232,5 +250,5 @@ static struct miscdevice srp_ibcm_test = {
 };
 module_misc_device(srp_ibcm_test);
 
-MODULE_DESCRIPTION("IB/CM over RoCE for the SRP test initiator");
+MODULE_DESCRIPTION("IB/CM for the SRP test initiator");
 MODULE_LICENSE("GPL");

@@ -1,14 +1,16 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# IB/CM, which InfiniBand initiators use. srp_ibcm_test lets srp-initiator reach it over rxe.
+# IB/CM, which InfiniBand initiators use. srp_ibcm_test lets srp-initiator reach it on the test
+# adapter.
 
 . "$(dirname "$0")/lib.sh"
 . "$selftests/lib/protocol.sh"
 
 setup() {
 	need_modules srp_ibcm_test
-	start_protocol_target ib_cm_on_roce=1
+	use_adapter mlx5
+	start_protocol_target
 	listen 0
 	SRP_ADDRESS=
 }
@@ -52,14 +54,16 @@ test_acl_by_port_guid() {
 	remove_acl
 }
 
-test_no_listener_on_roce_by_default() {
-	switch_driver "$driver"
-	SRP_ADDRESS='' expect_failure srp-initiator stranger
+# The adapter's third device is a RoCE one.
+test_no_listener_on_roce() {
+	link=roce add_link 1
+	export_backstores rxe1 "${stores[@]}"
+	SRP_DEVICE=rxe1 SRP_TPG=$tpg expect_failure srp-initiator stranger
 	# The CM's own reject: invalid service ID.
 	expect_match "$output" 'Rejected \{ reason: 08,'
-	clear_target
-	unload_driver
-	serve_protocol_backstores ib_cm_on_roce=1
+	remove_directories "$tpg"/{acls/*/lun_*,acls/*,lun/lun_*} "$tpg" "${tpg%/*}"
+	remove_device rxe1
+	ip link delete srpt1
 }
 
 run_cases "$@"

@@ -47,9 +47,9 @@ impl Device {
         Ok(Box::leak(Box::new(Self { name, pd, context })))
     }
 
-    /// Reads a file in the port's sysfs directory.
-    pub fn port_attribute(&self, file: &str) -> Result<String> {
-        let path = format!("/sys/class/infiniband/{}/ports/{PORT}/{file}", self.name);
+    /// Reads a file in the device's sysfs directory.
+    pub fn attribute(&self, file: &str) -> Result<String> {
+        let path = format!("/sys/class/infiniband/{}/{file}", self.name);
         Ok(fs::read_to_string(&path).context(path)?.trim().to_owned())
     }
 

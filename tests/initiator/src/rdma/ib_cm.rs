@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! IB/CM from a RoCE port to itself, through the `srp_ibcm_test` module.
+//! IB/CM from a port to itself, through the `srp_ibcm_test` module.
 
 use super::{
     connection::{Manager, RETRIES},
@@ -22,7 +22,7 @@ const FIRST_PSN: u32 = 0x12_3456;
 
 pub(super) struct IbCm {
     file: File,
-    gid: [u8; 16],
+    lid: u16,
     ack_timeout: u8,
     reply: sys::srp_ibcm_event,
 }
@@ -37,9 +37,10 @@ impl IbCm {
     ) -> Result<Self> {
         let path = "/dev/srp_ibcm_test";
         let file = File::options().read(true).write(true).open(path);
+        let lid = device.attribute(&format!("ports/{PORT}/lid"))?;
         let mut this = Self {
             file: file.context(path)?,
-            gid: device.gid(0)?,
+            lid: u16::from_str_radix(lid.trim_start_matches("0x"), 16)?,
             ack_timeout,
             reply: Default::default(),
         };
@@ -51,7 +52,7 @@ impl IbCm {
             mtu: MTU as u8,
             ..Default::default()
         };
-        let netdev = device.port_attribute("gid_attrs/ndevs/0")?;
+        let netdev = device.attribute("parent")?;
         command.netdev[..netdev.len()].copy_from_slice(netdev.as_bytes());
         command.login[..data.len()].copy_from_slice(data);
         this.send(sys::SRP_IBCM_SEND_REQ, command)?;
@@ -107,9 +108,7 @@ impl Manager for IbCm {
             ..Default::default()
         };
         attributes.ah_attr.port_num = PORT;
-        attributes.ah_attr.is_global = 1;
-        attributes.ah_attr.grh.dgid.raw = self.gid;
-        attributes.ah_attr.grh.hop_limit = 1;
+        attributes.ah_attr.dlid = self.lid;
         let mask = match qp_state {
             sys::IBV_QPS_INIT => {
                 sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_ACCESS_FLAGS
