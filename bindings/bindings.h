@@ -34,7 +34,6 @@ struct srpt_rs_parameters {
 	long rdma_cm_port;
 	u64 srpt_service_guid;
 	unsigned int initiator_timeout;
-	bool ib_cm_on_roce;
 };
 
 extern struct srpt_rs_parameters srpt_rs_parameters;

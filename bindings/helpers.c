@@ -345,11 +345,6 @@ bool srpt_rs_rdma_protocol_roce(struct ib_device *device, u32 port)
 	return rdma_protocol_roce(device, port);
 }
 
-bool srpt_rs_rdma_cap_ib_cm(struct ib_device *device, u32 port)
-{
-	return rdma_cap_ib_cm(device, port);
-}
-
 bool srpt_rs_rdma_cap_ib_mad(struct ib_device *device, u32 port)
 {
 	return rdma_cap_ib_mad(device, port);

@@ -24,7 +24,6 @@ srpt_rs_param(max_channels, long, 0444, "Channels on one port (1..1048576)");
 srpt_rs_param(rdma_cm_port, long, 0444, "RDMA/CM port to listen on from the start (0: none)");
 srpt_rs_param(initiator_timeout, uint, 0644,
 	      "Seconds for which an idle initiator may be unreachable (0: for ever)");
-srpt_rs_param(ib_cm_on_roce, bool, 0444, "Accept IB/CM logins on RoCE devices too");
 
 static int guid_set(const char *text, const struct kernel_param *kp)
 {

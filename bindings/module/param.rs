@@ -31,7 +31,6 @@ parameters! {
     max_channels: c_long,
     rdma_cm_port: c_long,
     initiator_timeout: c_uint,
-    ib_cm_on_roce: bool,
 }
 
 fn guid() -> &'static Atomic<u64> {

@@ -248,7 +248,6 @@ port_tests! {
     pub(crate) is_infiniband = rdma_protocol_ib;
     pub(super) is_roce = rdma_protocol_roce;
     pub(crate) is_iwarp = rdma_protocol_iwarp;
-    pub(crate) has_ib_cm = rdma_cap_ib_cm;
     pub(crate) has_mads = rdma_cap_ib_mad;
 }
 

@@ -82,7 +82,7 @@ def own_subnets() -> dict[str | None, str]:
 def acl_findings(driver: Driver, target: Target, acl: Path) -> Iterator[Finding]:
     title = f"ACL {acl.name} of {target.title}"
     number = names.digits(acl.name) or ""
-    needs_ib_cm = len(number) == 16 and driver.parameters.get("ib_cm_on_roce") != "Y"
+    needs_ib_cm = len(number) == 16
     if names.matches_nobody(acl.name) or (
         needs_ib_cm and target.is_present and not target.is_infiniband
     ):

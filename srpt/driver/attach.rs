@@ -15,10 +15,7 @@ use super::{
 use crate::{
     bindings::{
         kext::work::OwnedDelayedWork,
-        module::{
-            log::Log,
-            param, //
-        },
+        module::log::Log,
         rdma::{
             Client,
             Device,
@@ -106,9 +103,7 @@ pub(crate) struct Attachment {
 
 impl Attachment {
     fn new(driver: &Arc<Driver>, device: &Device) -> Result<Self> {
-        let wants_ib_cm =
-            |port| device.is_infiniband(port) || (param::ib_cm_on_roce() && device.has_ib_cm(port));
-        let listens_for_ib_cm = device.ports().any(wants_ib_cm);
+        let listens_for_ib_cm = device.ports().any(|port| device.is_infiniband(port));
         driver.devices.service_guids.learn(device.node_guid())?;
 
         let bound = BoundHca::new(&driver.devices, Hca::new(device, listens_for_ib_cm))?;

@@ -21,7 +21,6 @@ test_defaults() {
 	expect_parameter max_channels 16384 444
 	expect_parameter rdma_cm_port 0 444
 	expect_parameter initiator_timeout 60 644
-	expect_parameter ib_cm_on_roce N 444
 	expect_match "$(<"/sys/module/$driver/version")" '^[0-9]+\.[0-9]+\.[0-9]+$'
 	add_link 0
 	expect_file "$parameters/srpt_service_guid" \
