@@ -58,16 +58,39 @@ check_drop_in_name() {
 		SRPT_DRIVER=ib_srpt '"$serves_a_lun" SRPT_DROP_IN=1
 }
 
+# run_dkms ARGUMENT...
+# DKMS with its trees and its configuration in $scratch.
+run_dkms() {
+	mkdir -p "$scratch"/{src,dkms,etc,modules}
+	in_root --unshare-user --uid 0 --tmpfs /var/lib/dkms --bind "$scratch/etc" /etc/dkms dkms "$@" \
+		--sourcetree "$scratch/src" --dkmstree "$scratch/dkms" --installtree "$scratch/modules"
+}
+
 # The build is in deb-slow.sh.
 check_dkms_add() {
-	local version
-
-	version=$(sed -n 's/^srpt-version := //p' Kbuild)
-	mkdir "$scratch"/{src,dkms}
-	in_root --unshare-user --uid 0 --tmpfs /var/lib/dkms \
-		dkms add scripts/dkms --sourcetree "$scratch/src" --dkmstree "$scratch/dkms"
+	run_dkms add scripts/dkms
 	diff -r srpt "$scratch/dkms/ib-srpt-rs/$version/source/srpt"
 	grep -q "_MIN=\"${known_series[-1]}\"" scripts/dkms/dkms.conf
+}
+
+# No compiler fits these headers, so a build that has started ends by asking for one.
+check_dkms_skips_an_untested_series() {
+	local headers=(--kernelsourcedir "$scratch/headers") log=$scratch/dkms/ib-srpt-rs/$version/build/make.log
+	local untested=${known_series[0]}0.1
+
+	mkdir -p "$scratch/headers/include"
+	sed '/RUSTC_VERSION_TEXT/s/=.*/="rustc 0.1"/' "$kernel/build/.config" >"$scratch/headers/.config"
+	run_dkms add scripts/dkms
+
+	expect 0 "not been tested on Linux ${untested%.1};.*allow-untested.*was skipped" \
+		run_dkms autoinstall -k "$untested" "${headers[@]}"
+	[[ ! -e $log ]]
+	expect 10 'Bad return status' run_dkms build "ib-srpt-rs/$version" -k "$stock_release" "${headers[@]}"
+	grep "Linux $stock_release needs rustc 0.1" "$log"
+
+	touch "$scratch/etc/ib-srpt-rs.allow-untested"
+	expect 10 'Bad return status' run_dkms build "ib-srpt-rs/$version" -k "$untested" "${headers[@]}"
+	grep "Linux $untested needs rustc 0.1" "$log"
 }
 
 check_in_tree_files() {
@@ -90,5 +113,6 @@ check_in_tree_files() {
 	grep -qx "$tests:io.sh" "$scratch/out/kselftest-list.txt"
 }
 
+version=$(sed -n 's/^srpt-version := //p' "$top/Kbuild")
 need_kernel stock
 run_checks "$@"

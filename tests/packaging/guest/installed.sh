@@ -45,6 +45,18 @@ options ib_srpt_rs srpt_srq_size=88 max_channels=5'
 	[[ ! -e /sys/module/ib_srpt ]]
 }
 
+test_the_log_names_an_untested_series() {
+	local list=/usr/local/libexec/ib_srpt_rs/series.sh
+
+	hide_the_module
+	cp "$list" "$tmp/series.sh"
+	defer cp "$tmp/series.sh" "$list"
+	sed -i 's/^known_series=.*/known_series=(7.1)/' "$list"
+	modprobe ib_srpt
+	[[ -d /sys/module/ib_srpt ]]
+	expect_log 'falling back to the C driver: .* not been tested on Linux .*allow-untested'
+}
+
 # All that a reboot would lose.
 shut_down() {
 	logout_all
