@@ -99,3 +99,14 @@ kvm_works() {
 		"Trying KVM" fill_kvm_verdict)
 	[[ -e $verdict/works ]]
 }
+
+fill_tsc_khz() {
+	in_root gcc -O2 -Wall -Werror -o "$1/tsc_khz" "$top/scripts/lab/tsc_khz.c"
+}
+
+tsc_khz() {
+	local dir
+
+	dir=$(cached "tsc-$(digest <"$top/scripts/lab/tsc_khz.c")" "Building tsc_khz" fill_tsc_khz)
+	in_root "$dir/tsc_khz"
+}

@@ -15,6 +15,7 @@ check_passes_everything_on() {
 	guest --share "$share" --append lab.marker=1 -- bash -ec '
 		[[ $EUID == 0 && $(nproc) == 2 && $(ls /sys/class/net) == lo ]]
 		grep -q lab.marker=1 /proc/cmdline
+		[[ $(cat /sys/kernel/slab/kmalloc-64/{sanity_checks,red_zone,poison} | xargs) == "1 1 1" ]]
 		[[ ! -e /sys/module/ib_core ]]
 		for module in ib_srpt ib_srpt_rs; do
 			modprobe $module
@@ -32,6 +33,19 @@ check_passes_everything_on() {
 	[[ $(tail -n 1 "$scratch/stderr") == "it's \$2" && ! -e written-by-a-guest ]]
 	cmp "$share/in" "$scratch/stdout"
 	cmp "$share/in" "$share/out"
+}
+
+check_the_clock_keeps_time() {
+	local start
+
+	guest --append 'nr_cpus=1 slub_debug=-' -- sh -ec \
+		'grep -qx 0 /sys/kernel/slab/kmalloc-64/poison; echo; sleep 3; echo' | {
+		read -r
+		start=${EPOCHREALTIME/[.,]/}
+		read -r
+		# The first line may have come late.
+		((${EPOCHREALTIME/[.,]/} - start > 2000000))
+	}
 }
 
 check_a_warning_fails_though_the_log_was_cleared() {
