@@ -1,46 +1,41 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# For host scripts that are a list of checks: each is a check_* function, reported as KTAP.
+# For host scripts whose cases are check_* functions.
 
 # shellcheck source=scripts/lab/build.sh
 . "$(dirname "${BASH_SOURCE[0]}")/build.sh"
+# shellcheck source=tests/selftests/lib/cases.sh
+. "$top/tests/selftests/lib/cases.sh"
+
+# A check has $scratch, an empty directory, and fails when one of its commands does. Only then is
+# its output shown.
+run_check() {
+	local scratch=$work/$1
+
+	mkdir "$scratch"
+	(
+		set -e
+		"check_$1"
+	) &>"$work/log" </dev/null
+	# shellcheck disable=SC2181 # See report_cases.
+	(($? != 0)) || return 0
+	sed 's/^/# /' "$work/log"
+	return 1
+}
 
 # run_checks [NAME...]
-# Runs the named checks, or all in the order of the file. Each has $scratch, an empty directory,
-# and fails when one of its commands does. Output is shown only for those that fail.
 run_checks() {
-	local names=("$@") name number=0 failed=0 status start
-
-	(($#)) || mapfile -t names < <(sed -n 's/^check_\([a-z0-9_]*\)() .*/\1/p' "$0")
-	for name in "${names[@]}"; do
-		declare -F "check_$name" >/dev/null || die "there is no check called '$name'"
-	done
-	mkdir -p "$cache"
+	need_source
+	# shellcheck source=/dev/null
+	. "$source/tools/testing/selftests/kselftest/ktap_helpers.sh"
+	choose_cases check "$@"
 	work=$(mktemp -d "$cache/job-XXXXXX")
 	trap 'rm -rf "$work"' EXIT
 	cd "$top" || exit
-
-	printf 'KTAP version 1\n1..%d\n' "${#names[@]}"
-	for name in "${names[@]}"; do
-		scratch=$work/$name start=$SECONDS
-		mkdir "$scratch"
-		set +e
-		(
-			set -e
-			"check_$name"
-		) &>"$work/log" </dev/null
-		status=$?
-		set -e
-		echo "# $name took $((SECONDS - start)) s"
-		if ((status)); then
-			failed=1
-			sed 's/^/# /' "$work/log"
-			printf 'not '
-		fi
-		echo "ok $((++number)) $name"
-	done
-	return "$failed"
+	set +e
+	report_cases run_check
+	ktap_finished
 }
 
 # expect STATUS PATTERN COMMAND...

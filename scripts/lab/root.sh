@@ -17,7 +17,7 @@ list_packages() {
 install_host_packages() {
 	local missing=() sudo=() package
 
-	for package in mmdebstrap bubblewrap uidmap debian-archive-keyring; do
+	for package in mmdebstrap bubblewrap uidmap debian-archive-keyring perl; do
 		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
 			missing+=("$package")
 	done

@@ -5,10 +5,29 @@
 
 # shellcheck source=tests/packaging/lib.sh
 . "$(dirname "$0")/lib.sh"
-# shellcheck source=scripts/lab/results.sh
-. "$top/scripts/lab/results.sh"
-# shellcheck source=scripts/lab/long_cases.sh
-. "$top/scripts/lab/long_cases.sh"
+
+# mock_checkout ROW...
+# Makes a checkout with that table, and with no test but those of mock_test.
+mock_checkout() {
+	mkdir -p "$scratch"/top/tests/{packaging,selftests}
+	cp -r scripts "$scratch/top"
+	cp -r tests/selftests/lib{,.sh} "$scratch/top/tests/selftests"
+	printf '%s\n' "$@" >"$scratch/top/tests/table"
+}
+
+# mock_test NAME LINE...
+mock_test() {
+	printf '%s\n' '#!/bin/bash' "${@:2}" >"$scratch/top/tests/packaging/$1.sh"
+	chmod +x "$scratch/top/tests/packaging/$1.sh"
+}
+
+# counts "PASSED FAILED" LINE...
+# Expects that result of scripts/test, for a test that consists of these lines.
+counts() {
+	mock_checkout 'test stock mock'
+	mock_test mock "${@:2}"
+	expect $((${1#* } != 0)) $'\n'"${1% *} passed, ${1#* } failed\$" "$scratch/top/scripts/test"
+}
 
 # write_test NAME LINE...
 write_test() {
@@ -22,7 +41,7 @@ write_test() {
 reported() {
 	expect 0 "^$2\$" cat "$scratch/out/$1.status"
 	expect 0 "^TAP version 13.*$3" cat "$scratch/out/$1.log"
-	expect 0 "^$4\$" count_cases "$scratch/out/$1.log" "$2"
+	counts "$4" "cat ${scratch@Q}/out/$1.log" "exit $2"
 }
 
 check_installed_tests_skip() {
@@ -63,40 +82,63 @@ check_installed_tests_skip() {
 	reported runner 0 $'\nok 1 selftests: [^ ]+ faults.sh # SKIP' '0 1'
 }
 
-# crash STATUS LINE...
-# Expects that status of initiator_crashed, for a kernel log with these lines.
+check_only_a_pass_counts() {
+	counts '2 0' 'echo 1..2; echo ok 1 a; echo ok 2 b'
+	counts '1 1' 'echo 1..2; echo ok 1 a; echo not ok 2 b'
+	counts '1 1' 'echo 1..2; echo ok 1 a; echo "ok 2 b # SKIP"'
+	counts '1 2' 'echo 1..3; echo ok 1 a'
+	counts '1 1' 'echo 1..1; echo ok 1 a; exit 125'
+	counts '0 1' 'echo "1..0 # SKIP"'
+	counts '0 1' :
+	counts '1 1' 'printf "%s\n" "running 2 tests" "test a ... ok" "test b ... ignored"'
+}
+
+# crash "PASSED FAILED" LINE...
+# Expects that result of a test whose first guest dies with this kernel log, and whose second passes.
 crash() {
 	printf '[   12.345678] %s\n' "${@:2}" >"$scratch/log"
-	expect "$1" '^$' initiator_crashed "$scratch/log"
+	counts "$1" "cd ${scratch@Q}; echo 1..1" 'cat log && rm log && exit 125' 'echo ok 1 a'
 }
 
 check_only_the_initiators_race_is_excused() {
 	local handler='ib_poll_handler+0x4b/0xd0 [ib_core]' ours='RIP: 0010:poll+0x1/0x9 [ib_srpt_rs]'
 
-	crash 0 'RIP: 0010:rxe_req_notify_cq+0x1c/0x80 [rdma_rxe]' 'Call Trace:' " $handler"
-	crash 0 "RIP: 0010:$handler" 'Call Trace:' ' irq_poll_softirq+0x9d/0x110'
-	crash 0 "BUG: KASAN: slab-use-after-free in $handler"
-	crash 1 'RIP: 0010:rxe_req_notify_cq+0x1c/0x80 [rdma_rxe]' ' poll+0x1/0x9 [ib_srpt_rs]'
-	crash 1 'RIP: 0010:srp_recv_done+0x1c/0x80 [ib_srp]' 'Call Trace:' " $handler"
-	crash 1 "$ours" "RIP: 0010:$handler"
+	crash '1 0' 'RIP: 0010:rxe_req_notify_cq+0x1c/0x80 [rdma_rxe]' 'Call Trace:' " $handler"
+	crash '1 0' "RIP: 0010:$handler" 'Call Trace:' ' irq_poll_softirq+0x9d/0x110'
+	crash '1 0' "BUG: KASAN: slab-use-after-free in $handler"
+	crash '0 1' 'RIP: 0010:rxe_req_notify_cq+0x1c/0x80 [rdma_rxe]' ' poll+0x1/0x9 [ib_srpt_rs]'
+	crash '0 1' 'RIP: 0010:srp_recv_done+0x1c/0x80 [ib_srp]' 'Call Trace:' " $handler"
+	crash '0 1' "$ours" "RIP: 0010:$handler"
 }
 
-# leaves STATUS PATTERN KERNEL TEST
-leaves() {
-	expect "$1" "$2" without_long_cases "$scratch/list" "$3" "$4" "$scratch/script"
+# with_table STATUS PATTERN TABLE [ARGUMENT...]
+with_table() {
+	mock_checkout "$3"
+	mock_test mock '. scripts/lab/checks.sh' 'check_read() { :; }' 'check_read_back() { :; }' \
+		'check_write() { false; echo too far; }' 'run_checks "$@"'
+	expect "$1" "$2" "$scratch/top/scripts/test" "${@:4}"
 }
 
-check_only_the_listed_cases_are_left_out() {
-	printf 'test_%s() { :; }\n' read read_back write >"$scratch/script"
-	printf '%s\n' 'stock io:read' 'debug io' 'stock typo:raed' >"$scratch/list"
+check_the_table_chooses_the_cases() {
+	local table=$'test stock mock\nlong stock mock:read,write'
 
-	leaves 0 '^io:read_back,write$' stock io
-	leaves 0 '^io:write$' stock io:read,write
-	leaves 0 '^$' stock io:read
-	leaves 0 '^$' debug io:write
-	leaves 0 '^i$' stock i
-	leaves 0 '^io:read$' arm64 io:read
-	leaves 1 "names 'raed', which is no case of typo" stock typo
+	with_table 0 'ok 1 read_back.*1 passed, 0 failed$' "$table"
+	with_table 1 'not ok - mock write.2 passed, 1 failed$' "$table" --all
+	with_table 1 'not ok - mock write.2 passed, 1 failed$' "$table" mock
+	with_table 0 'ok 1 read.*1 passed, 0 failed$' "$table" --case read mock
+	with_table 0 '^mock stock$' "$table" --list
+}
+
+check_a_wrong_or_missing_name_is_an_error() {
+	with_table 1 "no test is called 'mokc'" 'test stock mock mokc'
+	with_table 1 "mock has no case 'raed'" $'test stock mock\narm64 arm64 mock:raed'
+	with_table 1 "no tier is called 'lnog'" 'lnog stock mock'
+	with_table 1 "no kernel is called 'stcok'" 'test stcok mock'
+	with_table 1 'no row has mock:read_back$' 'test stock mock:read,write'
+	with_table 1 "no test is called 'mokc'" 'test stock mock' mokc
+	with_table 1 "has no case 'raed'" 'test stock mock' --case raed mock
+	install tests/selftests/swap.sh "$scratch/top/tests/selftests"
+	with_table 1 'no row has swap:' 'test stock mock'
 }
 
 need_kernel stock

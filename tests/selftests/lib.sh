@@ -39,6 +39,7 @@ ktap_helpers=$selftests/../../../kselftest/ktap_helpers.sh
 . "$selftests/lib/check.sh"
 . "$selftests/lib/needs.sh"
 . "$selftests/lib/cases.sh"
+. "$selftests/lib/fixture.sh"
 . "$selftests/lib/adapter.sh"
 . "$selftests/lib/network.sh"
 . "$selftests/lib/subnet.sh"

@@ -20,7 +20,7 @@ declare -A strerror=(
 )
 
 # A case fails on a bare stack dump too, unless its test names it in $expected_dump.
-# shellcheck disable=SC2034 # cases.sh uses it.
+# shellcheck disable=SC2034 # fixture.sh uses it.
 kernel_trouble="$kernel_complaint|Call Trace:"
 
 tmp=$(mktemp -d)
@@ -151,6 +151,7 @@ expect_no_leaks() {
 	local kmemleak=/sys/kernel/debug/kmemleak report
 
 	[[ -e $kmemleak && ${SRPT_LEAKS-} != later ]] || return 0
+	[[ $(</proc/cmdline) != *kmemleak=off* ]] || return 0
 	# An object is reported once it is five seconds old and two scans have missed it.
 	put "$kmemleak" scan
 	pause 5
