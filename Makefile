@@ -11,6 +11,7 @@ In a guest, with a toolchain and kernels that are fetched and cached on first us
     TEST="NAME..."            only these tests ("scripts/test --list" names them)
     KERNEL=stock|debug        only on this kernel
     CASE="NAME..."            only these cases of the test
+    SRPT_JOBS=N               run this many rows of tests/table at once (default: 3)
   make lint                 only the linters
   make soak [SOAK_SECONDS=1800] [SEED=N]
                             check histories of I/O under random disruption, on the debug kernel

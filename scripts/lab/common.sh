@@ -22,7 +22,7 @@ die() {
 
 # Prints the comment at the top of the running script.
 usage() {
-	sed -n '4,/^[^#]/s/^# \?//p' "$0"
+	sed -En '4,/^([^#]|$)/s/^# ?//p' "$0"
 }
 
 usage_error() {

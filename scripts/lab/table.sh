@@ -19,7 +19,7 @@ script_of() {
 	case $1 in
 	lint) echo scripts/lint ;;
 	bench) echo tests/bench/check.sh ;;
-	cargo-host) echo tests/host/Cargo.toml ;;
+	cargo-host) echo scripts/lab/test-host ;;
 	*) [[ -x $top/tests/packaging/$1.sh ]] && echo "tests/packaging/$1.sh" || echo "tests/selftests/$1.sh" ;;
 	esac
 }
@@ -36,7 +36,7 @@ expand() {
 
 	script=$top/$(script_of "$name")
 	[[ $script != */selftests/"$name".sh ]] || prefix='test'
-	[[ -x $script || $name == cargo-host ]] || die "tests/table: no test is called '$name'"
+	[[ -x $script ]] || die "tests/table: no test is called '$name'"
 	all=$(cases_of $prefix "$script")
 	for case in $([[ $1 == *:* ]] && tr , ' ' <<<"${1#*:}" || echo "$all"); do
 		[[ " ${all//$'\n'/ } " == *" $case "* ]] || die "tests/table: $name has no case '$case'"
@@ -46,14 +46,18 @@ expand() {
 
 # Fails if the table names what does not exist, or leaves out a test or a case that does.
 check_table() {
-	local tier flavour row entry script listed='' existing='' missing
+	local tier flavour row entry places script listed='' existing='' missing
 
 	while read -r tier flavour row; do
 		[[ $tier =~ ^($tiers)$ ]] || die "tests/table: no tier is called '$tier'"
 		[[ $flavour =~ ^(stock|debug|arm64)$ ]] || die "tests/table: no kernel is called '$flavour'"
+		places=''
 		for entry in ${row%% --*}; do
 			listed+=$(expand "$entry")$'\n'
+			if is_selftest "$entry"; then places+=guest; else places+=host; fi
 		done
+		[[ $places != *guest* || $places != *host* ]] ||
+			die "tests/table: '${row%% --*}' mixes selftests with tests of the host"
 	done < <(table)
 	for script in "$top"/tests/{selftests,packaging}/*.sh; do
 		[[ $script != */lib.sh && $script != *-slow.sh ]] || continue

@@ -139,6 +139,7 @@ check_a_wrong_or_missing_name_is_an_error() {
 	with_table 1 "has no case 'raed'" 'test stock mock' --case raed mock
 	install tests/selftests/swap.sh "$scratch/top/tests/selftests"
 	with_table 1 'no row has swap:' 'test stock mock'
+	with_table 1 'mixes selftests with tests of the host' 'test stock mock swap' --list
 }
 
 need_kernel stock
