@@ -3,7 +3,7 @@
 #
 # LUNs that block. "srp-initiator list" names the checks in each case.
 #
-# Boot with "mem=512M": one case takes half of the machine's memory.
+# Boot with "mem=1G": one case takes half of the machine's memory.
 
 . "$(dirname "$0")/lib.sh"
 . "$selftests/lib/protocol.sh"
