@@ -74,8 +74,8 @@ check_installed_tests_skip() {
 
 	reported user 4 '1\.\.0 # SKIP the tests must run as root' '0 1'
 	reported driver 4 '1\.\.0 # SKIP the module absent is missing' '0 1'
-	reported some 0 'ok 1 module # SKIP.*ok 2 present.*absent is missing.ok 3 program # SKIP' '2 2'
-	reported all 4 'module absent is missing.ok 1 module # SKIP' '1 1'
+	reported some 0 'ok 1 module # SKIP.*ok 2 present.*absent is missing.*ok 3 program # SKIP' '2 2'
+	reported all 4 'module absent is missing.*ok 1 module # SKIP' '1 1'
 	reported setup 4 'ok 1 a # SKIP.ok 2 b # SKIP.ok 3 nothing_left_behind # SKIP' '0 3'
 	reported broken 1 'ok 1 module # SKIP.*not ok 2 load' '1 2'
 	# The stock kernel cannot inject faults.
