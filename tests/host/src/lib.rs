@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's protocol code and scheduling rules, built for the host.
+//! The driver's protocol code and policy, built for the host.
 //!
 //! [`model`] says a second time, and in another way, what each parser must do. The tests here and
 //! the fuzzers in `tests/fuzz` differ only in where their inputs come from.

@@ -4,11 +4,8 @@
 
 use super::get;
 use crate::bindings::scsi::{self, cdb, Direction};
-use crate::proto::{
-    block::{BlockCommand, Extent, Operation},
-    copy::Segment,
-    read_only::is_harmless,
-};
+use crate::proto::block::{BlockCommand, Extent, Operation};
+use crate::proto::{copy::Segment, read_only::is_harmless};
 
 const DISK: u32 = 0;
 
@@ -36,10 +33,8 @@ fn check_cdb(cdb: &[u8]) {
     if let Some([Some(lba), Some(blocks)]) = fields.map(|it| it.map(|(at, n)| get(cdb, at, n))) {
         let expected = (lba, lba.saturating_add(blocks));
         assert_eq!((start, end), expected, "{cdb:02x?}");
-        assert!(
-            [0, blocks].contains(&cdb::long_count(cdb).into()),
-            "{cdb:02x?}"
-        );
+        let count = cdb::long_count(cdb).into();
+        assert!([0, blocks].contains(&count), "{cdb:02x?}");
     }
 }
 
@@ -50,10 +45,8 @@ fn check_workarounds(bytes: &[u8]) {
     let (operation, is_read) = (BlockCommand::parse(cdb).operation, is_harmless(DISK, cdb));
     let contradicts = [Direction::In, Direction::Out].map(|it| cdb::contradicts_a_disk(cdb, it));
     assert!(contradicts != [true; 2], "{cdb:02x?}");
-    assert!(
-        !contradicts[0] || operation != Operation::Other,
-        "{cdb:02x?}"
-    );
+    let is_other = operation == Operation::Other;
+    assert!(!contradicts[0] || !is_other, "{cdb:02x?}");
     assert!(!contradicts[1] || is_read, "{cdb:02x?}");
     assert_eq!(cdb::is_flush(opcode), operation == Operation::Flush);
     assert!(!cdb::names_only_a_range(opcode) || is_read, "{cdb:02x?}");

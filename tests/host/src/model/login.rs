@@ -34,21 +34,17 @@ pub(crate) struct Layout {
 
 impl Carrier {
     pub(crate) fn layout(self) -> Layout {
-        let [len, opcode, tag, it_iu_len, formats, flags, immediate_offset, initiator, target] =
-            match self {
-                Self::IbCm => [64, 0, 8, 16, 24, 26, 28, 32, 48],
-                Self::RdmaCm => [56, 11, 0, 12, 8, 10, 48, 16, 32],
-            };
+        let at = |ib_cm, rdma_cm| [ib_cm, rdma_cm][self as usize];
         Layout {
-            len,
-            opcode,
-            tag,
-            it_iu_len,
-            formats,
-            flags,
-            immediate_offset,
-            initiator,
-            target,
+            len: at(64, 56),
+            opcode: at(0, 11),
+            tag: at(8, 0),
+            it_iu_len: at(16, 12),
+            formats: at(24, 8),
+            flags: at(26, 10),
+            immediate_offset: at(28, 48),
+            initiator: at(32, 16),
+            target: at(48, 32),
         }
     }
 }

@@ -3,10 +3,8 @@
 //! Directory names, and which of them `ib_srpt` accepts for an ACL.
 
 use super::check_printable;
-use crate::proto::{
-    acl::{AclKey, AclName, Peer},
-    name::{PortId, TargetKind, TargetName},
-};
+use crate::proto::acl::{AclKey, AclName, Peer};
+use crate::proto::name::{PortId, TargetKind, TargetName};
 
 fn is_hex(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_hexdigit())
@@ -86,10 +84,8 @@ fn check_admission(text: &[u8], name: AclName) {
     other[15] ^= 1;
     let other = PortId::from_bytes(other);
     let admits = |initiator, gid| {
-        let key = AclKey {
-            initiator,
-            peer: Peer::IbCm { gid },
-        };
+        let peer = Peer::IbCm { gid };
+        let key = AclKey { initiator, peer };
         [TargetKind::Guid, TargetKind::Gid].map(|kind| key.matches(text, kind).is_some())
     };
 

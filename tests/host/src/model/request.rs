@@ -4,11 +4,8 @@
 
 use super::{check_printable, get, transfer};
 use crate::bindings::scsi::{Direction, TaskAttribute, Tmf};
-use crate::proto::{
-    error::ParseError,
-    request::{Command, Data, Request, Table, TaskManagement},
-    transfer::Descriptor,
-};
+use crate::proto::request::{Command, Data, Request, Table, TaskManagement};
+use crate::proto::{error::ParseError, transfer::Descriptor};
 
 fn tag(iu: &[u8], offset: usize) -> u64 {
     u64::from_ne_bytes(iu[offset..offset + 8].try_into().unwrap())
@@ -37,13 +34,8 @@ fn remote(iu: &[u8], at: usize, format: u8, direction: Direction) -> Option<Data
             if !(1..=4096).contains(&(needed / 16)) {
                 return None;
             } else if list.len() < needed {
-                (
-                    total,
-                    Table::External(Descriptor {
-                        len: needed as u32,
-                        ..first
-                    }),
-                )
+                let len = needed as u32;
+                (total, Table::External(Descriptor { len, ..first }))
             } else if transfer::is_valid(list, total) {
                 (total, Table::Inline(list))
             } else {
@@ -125,12 +117,8 @@ fn check_data(data: &Data<'_>) {
     };
     assert_eq!((data.len(), data.direction()), (len, direction));
     assert_eq!(len == 0, direction.is_none());
-    if let Data::Remote {
-        table: Table::Inline(table),
-        ..
-    } = data
-    {
-        assert!(transfer::check(table, len));
+    if let Data::Remote { table, .. } = data {
+        assert!(!matches!(table, Table::Inline(table) if !transfer::check(table, len)));
     }
 }
 
@@ -146,9 +134,9 @@ pub fn check(iu: &[u8], immediate_offset: Option<u16>) {
         (0x01, ..) if iu.len() < 48 => Request::BadRequest(tag, ParseError::Truncated),
         (0x01, ..) => Request::TaskManagement(tag, task_management(iu)),
         (0x02, Some(command), _) => Request::Command(tag, command),
-        // Of several flaws, any may be named.
+        // If several `ParseError`s apply, any will do.
         (0x02, None, Request::BadCommand(_, error)) => Request::BadCommand(tag, *error),
-        (0x02, None, _) => panic!("{iu:02x?} is flawed, but gave {request:?}"),
+        (0x02, None, _) => panic!("{iu:02x?} is malformed, but gave {request:?}"),
         (0x03, ..) => Request::Logout,
         (opcode, ..) => Request::BadRequest(tag, ParseError::UnknownType(opcode)),
     };

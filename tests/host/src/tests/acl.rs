@@ -2,13 +2,8 @@
 
 //! Which ACL a login gets.
 
-use fastrand::Rng;
-
-use super::{
-    for_all,
-    name::{guid_spellings, spellings},
-    pick,
-};
+use super::name::{guid_spellings, spellings};
+use super::*;
 use crate::proto::{
     acl::{AclKey, Match, Peer},
     name::{PortId, TargetKind},
@@ -26,22 +21,18 @@ fn port_id(bits: u128) -> PortId {
 }
 
 fn key(peer: Peer) -> AclKey {
-    AclKey {
-        initiator: port_id(INITIATOR),
-        peer,
-    }
+    let initiator = port_id(INITIATOR);
+    AclKey { initiator, peer }
 }
 
 fn over_ip(source: &str) -> AclKey {
-    key(Peer::RdmaCm {
-        source: source.parse().unwrap(),
-    })
+    let source = source.parse().unwrap();
+    key(Peer::RdmaCm { source })
 }
 
 fn over_ib() -> AclKey {
-    key(Peer::IbCm {
-        gid: port_id(SOURCE_GID),
-    })
+    let gid = port_id(SOURCE_GID);
+    key(Peer::IbCm { gid })
 }
 
 /// How `text` matches under a GUID name and under a GID name.
@@ -80,16 +71,6 @@ fn look_up_in_c<'a>(key: &AclKey, tpgs: &Tpgs<'a>) -> Option<(usize, &'a str)> {
     None
 }
 
-fn random_tpgs<'a>(rng: &mut Rng, names: &'a [String]) -> Vec<(TargetKind, Vec<&'a str>)> {
-    (0..rng.usize(1..=4))
-        .map(|_| {
-            let acls = names.iter().filter(|_| rng.u8(..6) == 0);
-            let acls = acls.map(String::as_str).collect();
-            (pick(rng, &KINDS), acls)
-        })
-        .collect()
-}
-
 #[test]
 fn a_login_that_ib_srpt_admits_gets_the_same_acl() {
     let names = [
@@ -100,17 +81,14 @@ fn a_login_that_ib_srpt_admits_gets_the_same_acl() {
         &["192.0.2.1", "192.0.2.7", "2001:db8::7"].map(String::from),
     ]
     .concat();
-    let claims = [
-        over_ib(),
-        over_ip("192.0.2.7"),
-        over_ip("192.0.2.1"),
-        over_ip("2001:db8::7"),
-    ];
-    let mut admitted = 0;
-    for_all(5_000, |rng| {
-        let (key, tpgs) = (pick(rng, &claims), random_tpgs(rng, &names));
+    let claims = ["192.0.2.7", "192.0.2.1", "2001:db8::7"].map(over_ip);
+    let claims = pick(&[&[over_ib()], &claims[..]].concat());
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    let acls = vec(0..names.len(), 0..8).prop_map(|it| it.iter().map(|&at| names[at]).collect());
+    let (tpgs, mut admitted) = (vec((pick(&KINDS), acls), 1..=4), 0);
+    for_all(5_000, (claims, tpgs), |(key, tpgs)| {
         if let Some(acl) = look_up_in_c(&key, &tpgs) {
-            assert_eq!(look_up(&key, &tpgs), Some(acl), "{key:?} {tpgs:?}");
+            assert_eq!(look_up(&key, &tpgs), Some(acl));
             admitted += 1;
         }
     });
@@ -173,10 +151,7 @@ fn guids_match_only_over_ib_cm() {
 #[test]
 fn a_port_id_goes_before_a_source_address_in_an_older_tpg() {
     let port_id = &spellings(INITIATOR)[2];
-    let tpgs = [
-        (TargetKind::Gid, vec!["192.0.2.7"]),
-        (TargetKind::Gid, vec![port_id]),
-    ];
+    let tpgs = ["192.0.2.7", port_id].map(|acl| (TargetKind::Gid, vec![acl]));
     let key = over_ip("192.0.2.7");
     assert_eq!(look_up(&key, &tpgs), Some((1, port_id.as_str())));
     assert_eq!(look_up(&key, &tpgs[..1]), Some((0, "192.0.2.7")));

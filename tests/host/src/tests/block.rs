@@ -2,45 +2,38 @@
 
 //! Which blocks a command changes.
 
-use super::{damage, for_all, noise};
-use crate::{
-    model::{block::check, set},
-    proto::{
-        copy::{Naa, Segment},
-        read_only::is_harmless,
-    },
-};
+use super::*;
+use crate::model::{block::check, set};
+use crate::proto::copy::{Naa, Segment};
+use crate::proto::read_only::is_harmless;
 
 #[test]
 fn every_opcode_at_every_length() {
-    for_all(40, |rng| {
-        for opcode in 0..=u8::MAX {
-            let mut cdb = noise(rng, 32);
+    for_all(40, (noise(32), 0..0x12u64), |(mut cdb, action)| {
+        for opcode in (0..=u8::MAX).chain([0x7f]) {
             cdb[0] = opcode;
-            if opcode == 0x7f {
-                set(&mut cdb, 8, 2, rng.u64(..0x12));
-            }
             (0..=cdb.len()).for_each(|len| check(&cdb[..len]));
         }
+        set(&mut cdb, 8, 2, action);
+        (0..=cdb.len()).for_each(|len| check(&cdb[..len]));
     });
 }
 
 #[test]
 fn damaged_copies() {
-    for_all(20_000, |rng| {
-        let mut list = vec![0; 108];
+    let lists = ([0..1u64 << 60, 0..1 << 60], noise(18)).prop_map(|(disks, blocks)| {
+        let mut list = [vec![0; 90], blocks].concat();
         for (offset, len, value) in [(2, 2, 64), (8, 4, 28), (80, 4, 0x0200_0018), (86, 2, 1)] {
             set(&mut list, offset, len, value);
         }
-        for target in [16, 48] {
+        for (target, disk) in [16, 48].into_iter().zip(disks) {
             set(&mut list, target, 8, 0xe400_0000_0103_0010);
-            set(&mut list, target + 8, 8, (6 << 60) | rng.u64(..1 << 60));
+            set(&mut list, target + 8, 8, (6 << 60) | disk);
         }
-        list[90..].copy_from_slice(&noise(rng, 18));
         assert!(Segment::parse(&list).is_ok());
-        damage(rng, &mut list);
-        check(&list);
+        list
     });
+    for_all(20_000, damaged(lists), |list| check(&list));
 }
 
 #[test]

@@ -2,14 +2,14 @@
 
 //! State, credits and transfers.
 
-use super::{for_all, noise, pick};
-use crate::{
-    model::{set, transfer},
-    proto::{
-        state::{Credits, State},
-        transfer::{Cursor, Descriptor},
-    },
-};
+use super::*;
+use crate::model::{set, transfer};
+use crate::proto::state::{Credits, State};
+use crate::proto::transfer::{Cursor, Descriptor};
+
+fn range(address: u64, key: u32, len: u32) -> Descriptor {
+    Descriptor { address, key, len }
+}
 
 #[test]
 fn state_only_advances() {
@@ -40,38 +40,44 @@ fn aborted_commands_return_their_credits_with_the_next_response() {
 /// The initiator keeps its own count from the deltas, and both must agree at every step.
 #[test]
 fn credits_are_neither_lost_nor_made() {
-    for_all(500, |rng| {
-        let limit = pick(rng, &[1, 2, 4, 128]);
+    #[derive(Clone, Debug)]
+    enum Step {
+        Answer,
+        Abort,
+        Send(u32),
+    }
+    let ends = pick(&[Step::Answer, Step::Answer, Step::Answer, Step::Abort]);
+    let step = prop_oneof![4 => ends, 1 => (0..=128u32).prop_map(Step::Send)];
+    let inputs = (pick(&[1, 2, 4, 128]), vec(step, 0..600), any::<bool>());
+    for_all(500, inputs, |(limit, steps, is_far_over)| {
         let mut credits = Credits::new(limit);
         let (mut held, mut in_flight) = (limit, 0);
-        for _ in 0..300 {
-            match rng.u8(..5) {
-                0 => {
-                    let batch = rng.u32(..=held);
+        for step in steps {
+            match step {
+                Step::Send(batch) => {
+                    let batch = batch % (held + 1);
                     assert!(credits.spend(batch));
                     (held, in_flight) = (held - batch, in_flight + batch);
                 }
                 _ if in_flight == 0 => {}
-                1 => {
+                Step::Abort => {
                     credits.defer();
                     in_flight -= 1;
                 }
-                _ => {
-                    held += credits.grant();
-                    in_flight -= 1;
+                Step::Answer => {
+                    (held, in_flight) = (held + credits.grant(), in_flight - 1);
                     assert_eq!(held + in_flight, limit);
                 }
             }
             assert_eq!(credits.held(), held);
         }
-        assert!(!credits.spend(pick(rng, &[held + 1, u32::MAX])));
+        assert!(!credits.spend(if is_far_over { u32::MAX } else { held + 1 }));
         assert_eq!(credits.held(), 0);
     });
 }
 
 #[test]
 fn underflow_ends_a_transfer_inside_a_descriptor() {
-    let range = |address, key, len| Descriptor { address, key, len };
     let table = [range(0x1000, 1, 100), range(0x9000, 2, 100)];
     let mut cursor = Cursor::new(130);
     for (expected, step) in [
@@ -87,37 +93,33 @@ fn underflow_ends_a_transfer_inside_a_descriptor() {
 
 #[test]
 fn any_steps_cover_each_byte_once() {
-    for_all(5_000, |rng| {
-        let scale = pick(rng, &[2, 5000, u32::MAX / 8]);
-        let table: Vec<_> = (0..rng.usize(..=8))
-            .map(|_| Descriptor {
-                address: rng.u64(..) | pick(rng, &[0, !0xf]),
-                key: rng.u32(..),
-                len: rng.u32(1..=scale) * pick(rng, &[0, 1, 1]),
-            })
-            .collect();
+    let address = prop_oneof![any::<u64>(), !0xf..=u64::MAX];
+    let len = prop_oneof![0..=2u32, 0..=5000u32, 0..=u32::MAX / 8, Just(0)];
+    let ranges = (address, any::<u32>(), len).prop_map(|it| range(it.0, it.1, it.2));
+    let inputs = (vec(ranges, 0..=8), any::<u32>(), vec(1..=100u64, 1..8));
+    for_all(5_000, inputs, |(table, part, percentages)| {
         let total: u32 = table.iter().map(|d| d.len).sum();
-        for len in [0, rng.u32(..=total), total, total + 1] {
-            transfer::check_walk(&table, len, |most| rng.u32(1..=most));
+        let mut percentages = percentages.iter().cycle();
+        let mut step = |most| (u64::from(most) * percentages.next().unwrap()).div_ceil(100) as u32;
+        for len in [0, part % (total + 1), total, total + 1] {
+            transfer::check_walk(&table, len, &mut step);
         }
     });
 }
 
 #[test]
 fn fetched_tables_must_cover_the_total() {
-    for_all(5_000, |rng| {
-        let lens: Vec<_> = (0..rng.usize(1..=8))
-            .map(|_| pick(rng, &[0, 1, 512, 4096, 4096, 1 << 31, u32::MAX]))
-            .map(u64::from)
-            .collect();
-        let mut table = noise(rng, 16 * lens.len());
+    let len = pick(&[0, 1, 512, 4096, 4096, 1 << 31, u64::from(u32::MAX)]);
+    let inputs = (vec(len, 1..=8), noise(16 * 8), any::<u32>());
+    for_all(5_000, inputs, |(lens, mut table, part)| {
+        table.truncate(16 * lens.len());
         for (index, &len) in lens.iter().enumerate() {
             set(&mut table, 16 * index + 12, 4, len);
         }
         let sum: u64 = lens.iter().sum();
         let most = u32::try_from(sum).unwrap_or(u32::MAX);
         assert!(transfer::check(&table, most));
-        assert!(transfer::check(&table, rng.u32(..=most)));
+        assert!(transfer::check(&table, part % most.max(1)));
         if most < u32::MAX {
             assert!(!transfer::check(&table, most + 1));
         }

@@ -6,14 +6,8 @@ use crate::bindings::scsi::{is_failure, BUSY, CHECK_CONDITION, GOOD, TASK_ABORTE
 
 #[test]
 fn statuses() {
-    for (status, failed) in [
-        (GOOD, false),
-        (0x18, false),
-        (BUSY, true),
-        (TASK_ABORTED, true),
-    ] {
-        assert_eq!(is_failure(status, &[]), failed, "{status:#x}");
-    }
+    let failures = [GOOD, 0x18, BUSY, TASK_ABORTED].map(|status| is_failure(status, &[]));
+    assert_eq!(failures, [false, false, true, true]);
     assert!(is_failure(CHECK_CONDITION, &[0x70]));
 }
 

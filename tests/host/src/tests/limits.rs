@@ -2,7 +2,7 @@
 
 //! Queue sizing.
 
-use super::{for_all, pick};
+use super::*;
 use crate::proto::limits::{DeviceLimits, QueueSizes};
 
 /// `max_qp_wr`, `max_cqe` and `max_send_sge` of the providers in Linux 7.3.
@@ -31,32 +31,27 @@ const DEVICES: [(&str, [u32; 3]); 12] = [
     ("the largest that fits an int", [i32::MAX as u32; 3]),
 ];
 
-fn device([max_qp_wr, max_cqe, max_send_sge]: [u32; 3]) -> DeviceLimits {
-    DeviceLimits {
+/// What must hold for the queues to be created, and never to overflow.
+fn check(device: [u32; 3], sq_size: u32, srq_size: Option<u32>) -> Option<QueueSizes> {
+    let [max_qp_wr, max_cqe, max_send_sge] = device;
+    let limits = DeviceLimits {
         max_qp_wr,
         max_cqe,
         max_send_sge,
-    }
-}
-
-/// What must hold for the queues to be created, and never to overflow.
-fn check(limits: DeviceLimits, sq_size: u32, srq_size: Option<u32>) -> Option<QueueSizes> {
+    };
     let sizes = limits.fit(sq_size, srq_size)?;
     let incoming = srq_size.map_or(sizes.receives, |_| sizes.credits);
     let conditions = [
         sizes.credits <= limits.credits(),
         sizes.credits <= srq_size.unwrap_or(sizes.receives),
         (4..=128).contains(&sizes.credits),
-        (4..=sq_size.min(limits.max_qp_wr)).contains(&sizes.sends),
-        (1..=limits.max_send_sge).contains(&sizes.send_sges),
-        (sizes.credits..=limits.max_qp_wr).contains(&incoming),
+        (4..=sq_size.min(max_qp_wr)).contains(&sizes.sends),
+        (1..=max_send_sge).contains(&sizes.send_sges),
+        (sizes.credits..=max_qp_wr).contains(&incoming),
         (sizes.receives == 0) == srq_size.is_some(),
-        (sizes.sends + incoming..=limits.max_cqe).contains(&sizes.completions),
+        (sizes.sends + incoming..=max_cqe).contains(&sizes.completions),
     ];
-    assert!(
-        conditions.iter().all(|&holds| holds),
-        "{conditions:?}: {limits:?}, {sq_size}, {srq_size:?} gave {sizes:?}"
-    );
+    assert_eq!(conditions, [true; 8], "{limits:?} gave {sizes:?}");
     Some(sizes)
 }
 
@@ -65,7 +60,7 @@ fn every_setting_gives_full_credits_on_every_provider() {
     for (name, limits) in DEVICES {
         for sq_size in [4, 5, 16, 255, 256, 257, 4096, 32767, 65535] {
             for srq_size in [None, Some(128), Some(4095), Some(65535)] {
-                let sizes = check(device(limits), sq_size, srq_size).expect(name);
+                let sizes = check(limits, sq_size, srq_size).expect(name);
                 assert_eq!(sizes.credits, 128, "{name}");
             }
         }
@@ -73,43 +68,25 @@ fn every_setting_gives_full_credits_on_every_provider() {
 }
 
 #[test]
-fn a_small_shared_queue_sets_the_credits() {
+fn queues_follow_the_shared_queue_and_do_not_grow_with_the_device() {
     for (name, limits) in DEVICES {
-        let sizes = check(device(limits), 4096, Some(4)).expect(name);
-        assert_eq!(sizes.credits, 4, "{name}");
-    }
-}
-
-#[test]
-fn queues_do_not_grow_with_the_device() {
-    for (name, limits) in DEVICES {
-        let sizes = check(device(limits), 65535, None).expect(name);
-        assert!(sizes.completions <= 512, "{name}: {sizes:?}");
-        assert_eq!(sizes.send_sges, limits[2].min(16), "{name}");
-    }
-}
-
-#[test]
-fn a_whole_shared_queue_fits_the_completion_queue() {
-    for (name, limits) in DEVICES.into_iter().filter(|(_, limits)| limits[1] > 8192) {
-        let sizes = check(device(limits), 4096, Some(4095)).expect(name);
-        assert!(sizes.completions >= sizes.sends + 4095, "{name}: {sizes:?}");
+        let fit = |sq_size, srq_size| check(limits, sq_size, srq_size).expect(name);
+        let (own, small, large) = (fit(65535, None), fit(4096, Some(4)), fit(4096, Some(4095)));
+        assert!(own.completions <= 512, "{name}: {own:?}");
+        assert_eq!(own.send_sges, limits[2].min(16), "{name}");
+        assert_eq!(small.credits, 4, "{name}");
+        let holds_all = large.completions >= large.sends + 4095;
+        assert!(holds_all || limits[1] <= 8192, "{name}: {large:?}");
     }
 }
 
 #[test]
 fn any_device_is_fitted_or_is_too_small() {
-    for_all(50_000, |rng| {
-        let limits = [(); 3].map(|()| {
-            let scale = pick(rng, &[10, 600, u32::MAX]);
-            rng.u32(..=scale)
-        });
-        let sq_size = pick(rng, &[4, 5, 100, 4096, 65535]);
-        let srq_size = pick(rng, &[None, None, Some(4), Some(200), Some(65535)]);
-        assert_eq!(
-            check(device(limits), sq_size, srq_size).is_some(),
-            limits[0] >= 4 && limits[1] >= 8 && limits[2] >= 1,
-            "{limits:?}"
-        );
+    let limits = [(); 3].map(|()| prop_oneof![0..=10u32, 0..=600u32, any::<u32>()]);
+    let srq_sizes = pick(&[None, None, Some(4), Some(200), Some(65535)]);
+    let inputs = (limits, pick(&[4, 5, 100, 4096, 65535]), srq_sizes);
+    for_all(50_000, inputs, |(limits, sq_size, srq_size)| {
+        let is_enough = limits[0] >= 4 && limits[1] >= 8 && limits[2] >= 1;
+        assert_eq!(check(limits, sq_size, srq_size).is_some(), is_enough);
     });
 }

@@ -2,15 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{damage, for_all, noise, pick};
-use crate::{
-    model::{
-        get,
-        login::{check, Carrier, MAX_IT_IU_LEN, SERVICE_GUID},
-        set,
-    },
-    proto::login::RejectReason,
-};
+use super::*;
+use crate::model::login::{check, Carrier, MAX_IT_IU_LEN, SERVICE_GUID};
+use crate::model::{get, set};
+use crate::proto::login::RejectReason;
 
 const CARRIERS: [Carrier; 2] = [Carrier::IbCm, Carrier::RdmaCm];
 
@@ -33,62 +28,40 @@ fn result(data: &[u8], carrier: Carrier, enabled: bool) -> Option<u64> {
 }
 
 #[test]
-fn stock_initiator_is_accepted() {
+fn stock_initiator_is_accepted_and_a_shorter_request_is_not_answered() {
     let mut expected = b"\xc0\0\0\0\0\0\0\x80some tag\0\0\x20\x54\0\0\x20\x44\0\x06\x80".to_vec();
     expected.resize(52, 0);
     for carrier in CARRIERS {
         let mut data = request(carrier);
         data[carrier.layout().tag..][..8].copy_from_slice(b"some tag");
         assert_eq!(check(&data, carrier, true).unwrap(), expected);
+        assert!((0..data.len()).all(|len| check(&data[..len], carrier, true).is_none()));
         data.resize(92, 0xff);
         assert_eq!(check(&data, carrier, true).unwrap(), expected);
     }
 }
 
-/// iPXE's 0x0200 is among them.
-#[test]
-fn any_required_formats_are_accepted() {
-    for carrier in CARRIERS {
-        let mut data = request(carrier);
-        for formats in 0..=0xffff {
-            set(&mut data, carrier.layout().formats, 2, formats);
-            assert_eq!(result(&data, carrier, true), Some(128));
-        }
-    }
+/// The answer to `request(carrier)` with `value` in the `len` bytes at `offset`.
+fn answer_with(carrier: Carrier, offset: usize, len: usize, value: u64) -> Vec<u8> {
+    let mut data = request(carrier);
+    set(&mut data, offset, len, value);
+    check(&data, carrier, true).unwrap()
 }
 
 #[test]
-fn short_requests_get_no_srp_answer() {
+fn each_field_has_its_bounds() {
     for carrier in CARRIERS {
-        let data = request(carrier);
-        for len in 0..data.len() {
-            assert_eq!(check(&data[..len], carrier, true), None);
-        }
-    }
-}
+        let (at, max) = (carrier.layout(), u64::from(MAX_IT_IU_LEN));
+        // Any required formats are accepted. iPXE's 0x0200 is among them.
+        assert!((0..=0xffff).all(|it| answer_with(carrier, at.formats, 2, it)[7] == 128));
 
-#[test]
-fn iu_length_bounds() {
-    let max = u64::from(MAX_IT_IU_LEN);
-    for carrier in CARRIERS {
-        let mut data = request(carrier);
-        let results = [0, 63, 64, max, max + 1, 1 << 31].map(|len| {
-            set(&mut data, carrier.layout().it_iu_len, 4, len);
-            result(&data, carrier, true).unwrap()
-        });
+        let results = [0, 63, 64, max, max + 1, 1 << 31]
+            .map(|len| get(&answer_with(carrier, at.it_iu_len, 4, len), 4, 4).unwrap());
         assert_eq!(results, [0x1_0002, 0x1_0002, 128, 128, 0x1_0002, 0x1_0002]);
-    }
-}
 
-#[test]
-fn immediate_data_starts_after_the_command() {
-    for carrier in CARRIERS {
-        let mut data = request(carrier);
-        let flags = [0, 47, 48, 0xffff].map(|offset| {
-            set(&mut data, carrier.layout().immediate_offset, 2, offset);
-            check(&data, carrier, true).unwrap()[26]
-        });
-        assert_eq!(flags, [0, 0, 0x80, 0x80]);
+        // Immediate data starts after the command.
+        let flags = |offset| answer_with(carrier, at.immediate_offset, 2, offset)[26];
+        assert_eq!([0, 47, 48, 0xffff].map(flags), [0, 0, 0x80, 0x80]);
     }
 }
 
@@ -112,15 +85,19 @@ fn checks_run_in_order() {
 #[test]
 fn damaged_requests_agree_with_the_model() {
     let mut results = BTreeSet::new();
-    for_all(20_000, |rng| {
-        let carrier = pick(rng, &CARRIERS);
-        let (mut data, at) = (request(carrier), carrier.layout());
-        data[at.tag..][..8].copy_from_slice(&noise(rng, 8));
-        data[at.initiator..][..16].copy_from_slice(&noise(rng, 16));
-        data[at.flags] = rng.u8(..);
-        damage(rng, &mut data);
-        results.insert(result(&data, carrier, rng.u8(..8) != 0));
-    });
+    for carrier in CARRIERS {
+        let requests = (noise(8), noise(16), any::<u8>()).prop_map(|(tag, initiator, flags)| {
+            let (mut data, at) = (request(carrier), carrier.layout());
+            data[at.tag..][..8].copy_from_slice(&tag);
+            data[at.initiator..][..16].copy_from_slice(&initiator);
+            data[at.flags] = flags;
+            data
+        });
+        let inputs = (damaged(requests), prop::bool::weighted(0.875));
+        for_all(10_000, inputs, |(data, enabled)| {
+            results.insert(result(&data, carrier, enabled));
+        });
+    }
     // No answer, acceptance, and four reasons.
     assert_eq!(results.len(), 6, "{results:x?}");
 }

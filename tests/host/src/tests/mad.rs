@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use super::{for_all, noise, pick};
+use super::*;
 use crate::model::{mad::check, set};
 
 const GET: u8 = 1;
@@ -46,13 +46,13 @@ fn statuses_are_those_of_ib_srpt() {
 #[test]
 fn replies_hold_only_the_request_and_the_attribute() {
     let mut answered = 0;
-    for_all(10_000, |rng| {
-        let method = pick(rng, &[GET, GET, GET, GET, SET, 0, 0x81]);
-        let attribute = pick(rng, &[0, 0x01, 0x10, 0x11, 0x11, 0x12, 0x12, 0x1200]);
-        let modifier = (0..4).fold(0, |bytes, _| {
-            (bytes << 8) | pick(rng, &[0, 0, 0, 0, 0, 1, 1, 2, 3, 16, 17, 255])
-        });
-        answered += usize::from(status(&noise(rng, 256), method, attribute, modifier) == 0);
+    let methods = pick(&[GET, GET, GET, GET, SET, 0, 0x81]);
+    let attributes = pick(&[0, 0x01, 0x10, 0x11, 0x11, 0x12, 0x12, 0x1200]);
+    let modifiers = [(); 4].map(|()| pick(&[0, 0, 0, 0, 0, 1, 1, 2, 3, 16, 17, 255]));
+    let inputs = (methods, attributes, modifiers, noise(256));
+    for_all(10_000, inputs, |(method, attribute, modifier, rest)| {
+        let modifier = u32::from_be_bytes(modifier).into();
+        answered += usize::from(status(&rest, method, attribute, modifier) == 0);
     });
     assert!(answered > 1000);
 }

@@ -2,7 +2,11 @@
 
 //! Examples and seeded properties. `SRPT_SEED=N` gives the properties other inputs.
 
-use fastrand::Rng;
+use std::panic::{catch_unwind, AssertUnwindSafe};
+use std::{cell::RefCell, fmt::Debug};
+
+use proptest::test_runner::{Config, RngAlgorithm, RngSeed, TestError, TestRunner};
+use proptest::{collection::vec, prelude::*, sample::select};
 
 mod acl;
 mod block;
@@ -18,35 +22,51 @@ mod policy;
 mod request;
 mod response;
 
-/// Calls `property` on `count` random cases.
-fn for_all(count: usize, mut property: impl FnMut(&mut Rng)) {
+/// Calls `property` on `cases` of the `inputs`. If it panics, reports the simplest input that does.
+fn for_all<S: Strategy>(cases: u32, inputs: S, property: impl FnMut(S::Value)) {
     let seed = std::env::var("SRPT_SEED").map_or(1, |seed| seed.parse().expect("SRPT_SEED"));
-    println!("SRPT_SEED={seed}");
-    let mut rng = Rng::with_seed(seed);
-    (0..count).for_each(|_| property(&mut rng));
+    let mut runner = TestRunner::new(Config {
+        cases,
+        max_shrink_iters: 20_000,
+        rng_algorithm: RngAlgorithm::XorShift,
+        rng_seed: RngSeed::Fixed(seed),
+        ..Config::default()
+    });
+    let property = RefCell::new(property);
+    let call = |input| property.borrow_mut()(input);
+    let result = runner.run(&inputs, |input| {
+        catch_unwind(AssertUnwindSafe(|| call(input))).map_err(|_| TestCaseError::fail("panic"))
+    });
+    if let Err(TestError::Fail(_, input)) = result {
+        println!("\nSRPT_SEED={seed} fails, and shrinks to {input:?}");
+        call(input);
+        panic!("the same input passed when it was repeated");
+    }
+    result.unwrap();
 }
 
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
+/// One of the `choices`. It shrinks towards the first.
+fn pick<T: Clone + Debug + 'static>(choices: &[T]) -> impl Strategy<Value = T> + Clone {
+    select(choices.to_vec())
 }
 
-fn noise(rng: &mut Rng, len: usize) -> Vec<u8> {
-    (0..len).map(|_| rng.u8(..)).collect()
+fn noise(len: usize) -> impl Strategy<Value = Vec<u8>> {
+    vec(any::<u8>(), len)
 }
 
 /// Changes up to three bytes, or the length, preferring what a mistake by one would give.
-fn damage(rng: &mut Rng, bytes: &mut Vec<u8>) {
-    for _ in 0..rng.usize(1..=3) {
-        if bytes.is_empty() {
-            return;
+fn damaged(sound: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+    (sound, vec((0..1usize << 16, 0..8, 0..8usize), 1..=3)).prop_map(|(mut bytes, changes)| {
+        for (at, kind, bit) in changes {
+            match (at.checked_rem(bytes.len()), kind) {
+                (None, _) => break,
+                (Some(at), 0..3) => bytes[at] ^= 1 << bit,
+                (Some(at), 3 | 4) => bytes[at] = bytes[at].wrapping_add([1, 0xff][bit % 2]),
+                (Some(at), 5) => bytes[at] = [0, 0xff][bit % 2],
+                (Some(at), 6) => bytes.truncate(at),
+                _ => _ = bytes.pop(),
+            }
         }
-        let at = rng.usize(..bytes.len());
-        match rng.u8(..8) {
-            0 => bytes.truncate(at),
-            1 => bytes.truncate(bytes.len() - 1),
-            2 => bytes[at] = pick(rng, &[0, 0xff]),
-            3 | 4 => bytes[at] = bytes[at].wrapping_add(pick(rng, &[1, 0xff])),
-            _ => bytes[at] ^= 1 << rng.u8(..8),
-        }
-    }
+        bytes
+    })
 }

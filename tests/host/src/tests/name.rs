@@ -4,17 +4,11 @@
 
 use std::net::Ipv6Addr;
 
-use fastrand::Rng;
-
-use super::{for_all, pick};
-use crate::{
-    model::{self, name::c_accepts},
-    proto::{
-        acl::AclName,
-        name::{Guid, PortId, TargetKind, TargetName},
-        number::{self, NumberError},
-    },
-};
+use super::*;
+use crate::model::{self, name::c_accepts};
+use crate::proto::acl::AclName;
+use crate::proto::name::{Guid, PortId, TargetKind, TargetName};
+use crate::proto::number::{self, NumberError};
 
 fn acl(text: &str) -> Option<AclName> {
     model::name::check(text.as_bytes());
@@ -49,18 +43,16 @@ pub(super) fn guid_spellings(guid: u64) -> [String; 5] {
 }
 
 /// 128 bits, with runs of zeros to compress.
-fn sparse_bits(rng: &mut Rng) -> u128 {
-    (0..8).fold(0, |bits, _| {
-        (bits << 16) | (rng.u128(..) & pick(rng, &[0, 0, 0xf, 0xffff]))
-    })
+fn sparse_bits() -> impl Strategy<Value = u128> {
+    let group = prop_oneof![2 => Just(0), 1 => 0..=0xfu16, 1 => any::<u16>()];
+    prop::array::uniform8(group).prop_map(|groups| Ipv6Addr::from(groups).to_bits())
 }
 
 #[test]
 fn every_spelling_names_the_port() {
-    for_all(2_000, |rng| {
-        let bits = sparse_bits(rng);
+    for_all(2_000, (sparse_bits(), 0..64u8), |(bits, bit)| {
         let gid = PortId::from_bytes(bits.to_be_bytes());
-        let neighbour = PortId::from_bytes((bits ^ (1 << rng.u8(..64))).to_be_bytes());
+        let neighbour = PortId::from_bytes((bits ^ (1 << bit)).to_be_bytes());
         let (gids, guids) = (spellings(bits), guid_spellings(bits as u64));
         assert_eq!(gid.to_string(), gids[0]);
         assert_eq!(gid.guid().to_string(), guids[0]);
@@ -96,8 +88,7 @@ fn what_is_no_target_name() {
 
 #[test]
 fn second_spellings_of_an_acl_are_recognized() {
-    for_all(500, |rng| {
-        let bits = sparse_bits(rng) | 2;
+    for_all(500, sparse_bits().prop_map(|bits| bits | 2), |bits| {
         let forms = |bits| {
             let (ids, guids) = (spellings(bits), guid_spellings(bits as u64));
             [&ids[..], &guids].map(|texts| Vec::from_iter(texts.iter().map(|t| acl(t).unwrap())))
@@ -116,19 +107,17 @@ fn second_spellings_of_an_acl_are_recognized() {
 fn what_acl_names_mean() {
     let id = PortId::from_halves(0, 0x0002_c903_00a1_b2c3);
     let address = |text: &str| AclName::Address(text.parse().unwrap());
+    let ipv4 = address("::ffff:c000:207");
     for (text, expected) in [
         ("0x00000000000000000002c90300a1b2c3", AclName::PortId(id)),
         ("00000000000000000002C90300A1B2C3", AclName::PortId(id)),
         ("::2:c903:a1:b2c3", AclName::PortIdOrAddress(id)),
         ("0002:c903:00a1:b2c3", AclName::Guid(id.guid())),
         ("0x00000000000000ab", AclName::Guid(Guid(0xab))),
-        ("192.0.2.7", address("::ffff:c000:207")),
-        ("192.000.002.007", address("::ffff:c000:207")),
-        ("::FFFF:192.0.2.7", address("::ffff:c000:207")),
-        (
-            "00000000000000000000ffffc0000207",
-            address("::ffff:c000:207"),
-        ),
+        ("192.0.2.7", ipv4),
+        ("192.000.002.007", ipv4),
+        ("::FFFF:192.0.2.7", ipv4),
+        ("00000000000000000000ffffc0000207", ipv4),
         ("2001:DB8::7", address("2001:db8::7")),
         ("fd00:0:0:0:0:0:0:7", address("fd00::7")),
         ("::1", address("::1")),
@@ -153,10 +142,8 @@ fn acls_that_cannot_match_say_why() {
     ] {
         assert!(c_accepts(text.as_bytes()), "{text}");
         let name = acl(text);
-        assert!(
-            matches!(name, Some(AclName::Nobody(why)) if why.contains(words)),
-            "{text}: {name:?}"
-        );
+        let says_why = matches!(name, Some(AclName::Nobody(why)) if why.contains(words));
+        assert!(says_why, "{text}: {name:?}");
     }
 }
 
@@ -197,15 +184,15 @@ fn odd_names_that_ib_srpt_accepts_are_accepted() {
     }
 }
 
-/// Runs `check` on good values with a few slips of the hand, and expects both outcomes often.
-fn mistype(good: &[&str], slips: &[&str], check: fn(&[u8]) -> bool) {
+/// Runs `check` on `good` values with a few `slips` in them, and expects both outcomes often.
+fn mistype(good: &[&'static str], slips: &[&'static str], check: fn(&[u8]) -> bool) {
+    let edits = vec((0..1000usize, 0..3usize, pick(slips)), 1..=3);
     let mut accepted = 0;
-    for_all(30_000, |rng| {
-        let mut text = pick(rng, good).as_bytes().to_vec();
-        for _ in 0..rng.usize(1..=3) {
-            let start = rng.usize(..=text.len());
-            let end = text.len().min(start + rng.usize(..3));
-            text.splice(start..end, pick(rng, slips).bytes());
+    for_all(30_000, (pick(good), edits), |(text, edits)| {
+        let mut text = text.as_bytes().to_vec();
+        for (start, len, slip) in edits {
+            let start = start % (text.len() + 1);
+            text.splice(start..text.len().min(start + len), slip.bytes());
         }
         accepted += usize::from(check(&text));
     });

@@ -2,20 +2,13 @@
 
 use std::{collections::HashSet, mem::discriminant};
 
-use fastrand::Rng;
-
-use super::{damage, for_all, noise, pick};
+use super::*;
 use crate::bindings::scsi::{Direction, TaskAttribute, Tmf};
-use crate::{
-    model::{request::check, set},
-    proto::{
-        error::ParseError,
-        request::{Command, Data, Request, Table, TaskManagement},
-        transfer::Descriptor,
-    },
-};
+use crate::model::{request::check, set};
+use crate::proto::request::{Command, Data, Request, Table, TaskManagement};
+use crate::proto::{error::ParseError, transfer::Descriptor};
 
-const TAG: [u8; 8] = *b"\x01\x02\x03\x04\x05\x06\x07\x08";
+const TAG: u64 = u64::from_ne_bytes([1, 2, 3, 4, 5, 6, 7, 8]);
 const INQUIRY: u64 = 0x12;
 /// Operation codes, or 0x7f and a service action.
 const READS: [u64; 3] = [0x08, 0x88, 0x7f_0009];
@@ -26,7 +19,7 @@ const MAX: u32 = 64 << 20;
 fn header(opcode: u8) -> Vec<u8> {
     let mut iu = vec![0; 48];
     iu[0] = opcode;
-    iu[8..16].copy_from_slice(&TAG);
+    iu[8..16].copy_from_slice(&TAG.to_ne_bytes());
     iu[21] = 5;
     iu
 }
@@ -97,10 +90,7 @@ fn direct_read() {
             table: Table::Inline(&iu[48..]),
         },
     };
-    assert_eq!(
-        Request::parse(&iu, None),
-        Request::Command(u64::from_ne_bytes(TAG), expected)
-    );
+    assert_eq!(Request::parse(&iu, None), Request::Command(TAG, expected));
 }
 
 #[test]
@@ -162,10 +152,8 @@ fn immediate_data_needs_agreement_and_room() {
     assert_eq!(parse(&iu, Some(51)), Err(ParseError::ImmediateOverlaps));
     assert_eq!(parse(&iu, Some(u16::MAX)), Err(ParseError::Truncated));
     assert_eq!(parse(&iu, None), Err(ParseError::ImmediateNotAgreed));
-    assert_eq!(
-        error(&immediate(u32::MAX, 512)),
-        Some(ParseError::Truncated)
-    );
+    let iu = immediate(u32::MAX, 512);
+    assert_eq!(error(&iu), Some(ParseError::Truncated));
 }
 
 #[test]
@@ -173,22 +161,12 @@ fn limits_are_exact_and_named() {
     assert_eq!(error(&direct(0x28, 0x01, MAX)), None);
     assert_eq!(error(&indirect(32, MAX, &[MAX - 1, 1])), None);
     assert_eq!(error(&indirect(4096 * 16, MAX, &[])), None);
+    let too_long = ParseError::TooLong(MAX + 1);
+    let too_many = ParseError::TooManyDescriptors(4097);
     for (iu, expected, words) in [
-        (
-            direct(0x28, 1, MAX + 1),
-            ParseError::TooLong(MAX + 1),
-            "64 MiB",
-        ),
-        (
-            indirect(32, MAX + 1, &[]),
-            ParseError::TooLong(MAX + 1),
-            "64 MiB",
-        ),
-        (
-            indirect(4097 * 16, MAX, &[]),
-            ParseError::TooManyDescriptors(4097),
-            "limit of 4096",
-        ),
+        (direct(0x28, 1, MAX + 1), too_long, "64 MiB"),
+        (indirect(32, MAX + 1, &[]), too_long, "64 MiB"),
+        (indirect(4097 * 16, MAX, &[]), too_many, "limit of 4096"),
     ] {
         assert_eq!(error(&iu), Some(expected));
         assert!(expected.to_string().contains(words), "{expected}");
@@ -196,7 +174,7 @@ fn limits_are_exact_and_named() {
 }
 
 #[test]
-fn each_flaw_is_told_apart() {
+fn each_parse_error_is_told_apart() {
     for (iu, expected) in [
         (direct(INQUIRY, 0x11, 512), ParseError::Bidirectional),
         (direct(INQUIRY, 0x03, 512), ParseError::UnknownFormat(3)),
@@ -240,10 +218,8 @@ fn abort_names_its_task() {
         lun: 5,
         function: Some(Tmf::AbortTask(u64::from_ne_bytes(*b"the task"))),
     };
-    assert_eq!(
-        Request::parse(&iu, None),
-        Request::TaskManagement(u64::from_ne_bytes(TAG), expected)
-    );
+    let request = Request::parse(&iu, None);
+    assert_eq!(request, Request::TaskManagement(TAG, expected));
 }
 
 fn samples() -> [Vec<u8>; 6] {
@@ -264,10 +240,7 @@ fn no_truncation_goes_unnoticed() {
             match Request::parse(&iu[..len], Some(68)) {
                 Request::Runt => assert!(len < 16),
                 Request::BadCommand(_, error) | Request::BadRequest(_, error) => {
-                    assert!(
-                        len >= 16 && error == ParseError::Truncated,
-                        "{len}: {error}"
-                    );
+                    assert_eq!((len >= 16, error), (true, ParseError::Truncated), "{len}");
                 }
                 other => panic!("{len} of {} bytes gave {other:?}", iu.len()),
             }
@@ -288,45 +261,47 @@ fn every_value_of_every_byte_agrees_with_the_model() {
     }
 }
 
-/// A command without a flaw, with noise in every field that may hold any value.
-fn random_command(rng: &mut Rng) -> Vec<u8> {
-    let count = pick(rng, &[1, 2, 3, 12, 255]);
-    let lens: Vec<_> = (0..count).map(|_| rng.u32(1..=MAX / count)).collect();
-    let listed = rng.usize(..=lens.len());
-    let mut iu = match rng.u8(..5) {
-        0 => direct(pick(rng, &READS), 0x01, lens[0]),
-        1 => direct(pick(rng, &WRITES), 0x10, lens[0]),
-        2 => indirect(16 * count, lens.iter().sum(), &lens),
-        3 => indirect(16 * count, lens.iter().sum(), &lens[..listed]),
-        _ => immediate(count, lens.len() + listed),
-    };
-    iu[1..5].copy_from_slice(&noise(rng, 4));
-    iu[8..31].copy_from_slice(&noise(rng, 23));
-    iu[31] |= rng.u8(..4);
-    if rng.bool() {
-        iu.swap(6, 7);
-    }
-    iu
+/// Commands without a `ParseError`, with noise in every field that may hold any value.
+fn sound_commands() -> impl Strategy<Value = Vec<u8>> {
+    let lens = pick(&[1, 2, 3, 12, 255]).prop_flat_map(|n| vec(1..=MAX / n, n as usize));
+    let operations = (pick(&READS), pick(&WRITES));
+    let fields = (noise(27), 0..4u8, any::<bool>());
+    (0..5, operations, lens, 0..256usize, fields).prop_map(|input| {
+        let (kind, (read, write), lens, listed, (noise, reserved, swaps_counts)) = input;
+        let (count, listed) = (lens.len() as u32, listed % (lens.len() + 1));
+        let mut iu = match kind {
+            0 => direct(read, 0x01, lens[0]),
+            1 => direct(write, 0x10, lens[0]),
+            2 => indirect(16 * count, lens.iter().sum(), &lens),
+            3 => indirect(16 * count, lens.iter().sum(), &lens[..listed]),
+            _ => immediate(count, lens.len() + listed),
+        };
+        iu[1..5].copy_from_slice(&noise[..4]);
+        iu[8..31].copy_from_slice(&noise[4..]);
+        iu[31] |= reserved;
+        if swaps_counts {
+            iu.swap(6, 7);
+        }
+        iu
+    })
 }
 
 #[test]
 fn sound_commands_are_accepted() {
-    for_all(5_000, |rng| assert_eq!(error(&random_command(rng)), None));
+    for_all(5_000, sound_commands(), |iu| assert_eq!(error(&iu), None));
 }
 
 #[test]
 fn damaged_commands_agree_with_the_model() {
-    let mut flaws = HashSet::new();
-    for_all(50_000, |rng| {
-        let mut iu = random_command(rng);
-        damage(rng, &mut iu);
-        let offset = pick(rng, &[None, Some(48), Some(68), Some(68), Some(69)]);
+    let mut errors = HashSet::new();
+    let offsets = pick(&[None, Some(48), Some(68), Some(68), Some(69)]);
+    let inputs = (damaged(sound_commands()), offsets);
+    for_all(50_000, inputs, |(iu, offset)| {
         check(&iu, offset);
-        if let Request::BadCommand(_, error) | Request::BadRequest(_, error) =
-            Request::parse(&iu, offset)
-        {
-            flaws.insert(discriminant(&error));
+        let request = Request::parse(&iu, offset);
+        if let Request::BadCommand(_, error) | Request::BadRequest(_, error) = request {
+            errors.insert(discriminant(&error));
         }
     });
-    assert!(flaws.len() >= 8, "only {} kinds of flaw", flaws.len());
+    assert!(errors.len() >= 8, "only {errors:?}");
 }

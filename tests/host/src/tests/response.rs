@@ -2,16 +2,11 @@
 
 use zerocopy::IntoBytes;
 
-use super::{for_all, noise, pick};
+use super::*;
 use crate::bindings::scsi::{self, Direction, Residual};
-use crate::{
-    model::set,
-    proto::{
-        name::PortId,
-        reservation::FullStatus,
-        response::{Response, ResponseCode, MAX_LEN},
-    },
-};
+use crate::model::set;
+use crate::proto::response::{Response, ResponseCode, MAX_LEN};
+use crate::proto::{name::PortId, reservation::FullStatus};
 
 const TAG: [u8; 8] = *b"some tag";
 
@@ -67,23 +62,25 @@ fn bad_command_has_whole_sense_data_at_the_smallest_iu_length() {
 
 #[test]
 fn sense_and_residuals_fit_any_iu_length() {
-    for_all(10_000, |rng| {
-        let (credits, status, count) = (rng.u32(..), rng.u8(..), rng.u32(1..));
-        let (residual, flag, offset) = pick(
-            rng,
-            &[
-                (None, 0, 0),
-                (Some((Direction::Out, Residual::Overflow(count))), 0x04, 20),
-                (Some((Direction::Out, Residual::Underflow(count))), 0x08, 20),
-                (Some((Direction::In, Residual::Overflow(count))), 0x10, 24),
-                (Some((Direction::In, Residual::Underflow(count))), 0x20, 24),
-            ],
-        );
-        let sense_len = pick(rng, &[0, 1, 18, 28, 29, 95, 96, 97, 252]);
-        let sense = &noise(rng, sense_len);
-        let max_len = pick(rng, &[64, 65, 131, 132, 133, 8260, u32::MAX]);
-
-        let sent = sense_len.min(96).min(max_len as usize - 36);
+    let senses = pick(&[0, 1, 18, 28, 29, 95, 96, 97, 252]).prop_flat_map(noise);
+    let max_lens = pick(&[64, 65, 131, 132, 133, 8260, u32::MAX]);
+    let inputs = (
+        any::<(u32, u8)>(),
+        0..5usize,
+        1..=u32::MAX,
+        senses,
+        max_lens,
+    );
+    for_all(10_000, inputs, |input| {
+        let ((credits, status), kind, count, ref sense, max_len) = input;
+        let (residual, flag, offset) = [
+            (None, 0, 0),
+            (Some((Direction::Out, Residual::Overflow(count))), 0x04, 20),
+            (Some((Direction::Out, Residual::Underflow(count))), 0x08, 20),
+            (Some((Direction::In, Residual::Overflow(count))), 0x10, 24),
+            (Some((Direction::In, Residual::Underflow(count))), 0x20, 24),
+        ][kind];
+        let sent = sense.len().min(96).min(max_len as usize - 36);
         let mut expected = header(credits, flag + 2 * u8::from(sent > 0), status);
         if residual.is_some() {
             set(&mut expected, offset, 4, count.into());

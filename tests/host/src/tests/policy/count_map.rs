@@ -2,22 +2,19 @@
 
 use std::collections::HashMap;
 
-use crate::{
-    policy::count_map::CountMap,
-    tests::{for_all, pick},
-};
+use super::*;
+use crate::policy::count_map::CountMap;
 
 #[test]
 fn agrees_with_a_map() {
     const KEYS: [u64; 7] = [0, 1, 2, 3, 256, 1 << 32, u64::MAX];
-    for_all(200, |rng| {
-        let room = rng.usize(..=KEYS.len());
-        // What the room held before means nothing.
-        let mut counts = CountMap::new(vec![(pick(rng, &KEYS), 9); room]);
+    let steps = vec((prop::bool::weighted(0.4), pick(&KEYS), 1..=3usize), 0..400);
+    let inputs = (0..=KEYS.len(), pick(&KEYS), steps);
+    for_all(200, inputs, |(room, stale_key, steps)| {
+        let mut counts = CountMap::new(vec![(stale_key, 9); room]);
         let mut map = HashMap::new();
-        for _ in 0..200 {
-            let (key, amount) = (pick(rng, &KEYS), rng.usize(1..=3));
-            if rng.u8(..5) < 2 {
+        for (adds, key, amount) in steps {
+            if adds {
                 let fits = map.len() < room || map.contains_key(&key);
                 assert_eq!(counts.add(key, amount), fits);
                 if fits {

@@ -2,12 +2,8 @@
 
 //! An initiator that logs in again and again, while its old writes are still in the backends.
 
-use fastrand::Rng;
-
-use crate::{
-    policy::fence::Access,
-    tests::{for_all, pick},
-};
+use super::*;
+use crate::policy::fence::Access;
 
 const DISKS: [u64; 2] = [1, 2];
 /// A passed-through device.
@@ -63,21 +59,20 @@ struct Command {
     target: u64,
 }
 
-impl Command {
-    fn random(rng: &mut Rng) -> Self {
-        let (opcode, has_data_out, effect) = pick(rng, &COMMANDS);
-        let device = pick(rng, &DEVICES);
-        Self {
-            access: Access::of(opcode, has_data_out),
-            effect,
-            device,
-            target: match effect {
-                Effect::Copies => pick(rng, &DISKS),
-                _ => device,
-            },
-        }
-    }
+fn commands() -> impl Strategy<Value = Command> {
+    let inputs = (pick(&COMMANDS), pick(&DEVICES), pick(&DISKS));
+    inputs.prop_map(|((opcode, has_data_out, effect), device, disk)| Command {
+        access: Access::of(opcode, has_data_out),
+        effect,
+        device,
+        target: match effect {
+            Effect::Copies => disk,
+            _ => device,
+        },
+    })
+}
 
+impl Command {
     fn changes_data(&self) -> bool {
         match self.effect {
             Effect::Query | Effect::Reads => false,
@@ -90,7 +85,7 @@ impl Command {
 #[derive(Default)]
 struct Channel {
     in_backends: Vec<Command>,
-    /// What it last told later channels. That lags behind.
+    /// As of the last `Channel::report`, so it lags behind `in_backends`.
     dirty_devices: Option<Vec<u64>>,
 }
 
@@ -106,23 +101,38 @@ impl Channel {
     }
 }
 
+#[derive(Clone, Debug)]
+enum Step {
+    LogIn,
+    Report,
+    End(usize),
+    Send(Command),
+}
+
 #[test]
 fn no_old_write_lands_after_a_new_command_has_used_the_data() {
     let (mut waits, mut old_writes) = (0, 0);
-    for_all(300, |rng| {
+    let step = prop_oneof![
+        1 => Just(Step::LogIn),
+        7 => Just(Step::Report),
+        16 => CHOICE.prop_map(Step::End),
+        20 => commands().prop_map(Step::Send),
+    ];
+    // The `age` of a channel, for `Report` and `End`, is the number of logins after its own.
+    for_all(300, vec((step, 0..4usize), 0..800), |steps| {
         // Oldest first. Only the last is live.
         let mut channels = vec![Channel::default()];
         // The latest channel that has had an answer about the data of each device.
         let mut used_by = [0; DEVICES.len() + 1];
-        for _ in 0..400 {
+        for (step, age) in steps {
             let live = channels.len() - 1;
-            let some = live - rng.usize(..=live.min(3));
-            match rng.u8(..40) {
-                0 => channels.push(Channel::default()),
-                1..8 if some < live => channels[some].report(),
-                8..24 if !channels[some].in_backends.is_empty() => {
+            let some = live.saturating_sub(age);
+            match step {
+                Step::LogIn => channels.push(Channel::default()),
+                Step::Report if some < live => channels[some].report(),
+                Step::End(choice) if !channels[some].in_backends.is_empty() => {
                     let commands = &mut channels[some].in_backends;
-                    let command = commands.swap_remove(rng.usize(..commands.len()));
+                    let command = commands.swap_remove(choice % commands.len());
                     let user = &mut used_by[command.target as usize];
                     if command.changes_data() {
                         assert!(*user <= some, "{command:?} of channel {some} is late");
@@ -132,13 +142,9 @@ fn no_old_write_lands_after_a_new_command_has_used_the_data() {
                         *user = live;
                     }
                 }
-                _ => {
-                    let command = Command::random(rng);
-                    match channels[..live].iter().any(|old| old.holds(&command)) {
-                        true => waits += 1,
-                        false => channels[live].in_backends.push(command),
-                    }
-                }
+                Step::Send(new) if channels[..live].iter().any(|old| old.holds(&new)) => waits += 1,
+                Step::Send(new) => channels[live].in_backends.push(new),
+                Step::Report | Step::End(_) => (),
             }
         }
     });
@@ -147,24 +153,25 @@ fn no_old_write_lands_after_a_new_command_has_used_the_data() {
 
 #[test]
 fn queries_and_other_devices_do_not_wait() {
-    for_all(10_000, |rng| {
-        let mut old = Channel {
-            in_backends: (0..rng.u8(..5)).map(|_| Command::random(rng)).collect(),
-            dirty_devices: None,
-        };
-        let new = Command::random(rng);
-        assert_eq!(old.holds(&new), new.effect != Effect::Query, "{new:?}");
+    for_all(
+        10_000,
+        (vec(commands(), 0..5), commands()),
+        |(held, new)| {
+            let mut old = Channel::default();
+            old.in_backends.extend(held);
+            assert_eq!(old.holds(&new), new.effect != Effect::Query);
 
-        old.report();
-        // Nobody knows what a tape makes of a command, or where a copy goes.
-        let may_conflict = |old: &Command| {
-            let may_change =
-                old.changes_data() || old.device == TAPE && old.effect != Effect::Query;
-            let may_meet =
-                old.device == new.device || [old.effect, new.effect].contains(&Effect::Copies);
-            may_change && may_meet && new.effect != Effect::Query
-        };
-        let expected = old.in_backends.iter().any(may_conflict);
-        assert_eq!(old.holds(&new), expected, "{new:?}, {:?}", old.in_backends);
-    });
+            old.report();
+            // `Access::of` cannot tell what a tape makes of a command, or where a copy goes.
+            let may_conflict = |old: &Command| {
+                let may_change =
+                    old.changes_data() || old.device == TAPE && old.effect != Effect::Query;
+                let may_meet =
+                    old.device == new.device || [old.effect, new.effect].contains(&Effect::Copies);
+                may_change && may_meet && new.effect != Effect::Query
+            };
+            let expected = old.in_backends.iter().any(may_conflict);
+            assert_eq!(old.holds(&new), expected);
+        },
+    );
 }

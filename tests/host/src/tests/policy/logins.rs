@@ -2,23 +2,18 @@
 
 //! A port whose hosts log in, crash and return, while some old channels are slow to go.
 
-use fastrand::Rng;
-
-use super::MIB;
-use crate::{
-    policy::logins::ChannelCounts,
-    tests::{for_all, pick},
-};
+use super::*;
+use crate::policy::logins::ChannelCounts;
 
 const HOSTS: u8 = 12;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 struct Channel {
     host: u8,
     is_closing: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 struct Port {
     channels: Vec<Channel>,
     max_channels: usize,
@@ -27,16 +22,17 @@ struct Port {
     machine: usize,
 }
 
-impl Port {
-    fn random(rng: &mut Rng) -> Self {
-        Self {
-            channels: Vec::new(),
-            max_channels: pick(rng, &[1, 4, 16, usize::MAX]),
-            bytes: pick(rng, &[MIB, 3 * MIB, 16 * MIB, 40 * MIB]),
-            machine: pick(rng, &[64 * MIB, 256 * MIB]),
-        }
-    }
+fn empty_ports() -> impl Strategy<Value = Port> {
+    let sizes = (pick(&[1, 3, 16, 40]), pick(&[64, 256]));
+    (pick(&[1, 4, 16, usize::MAX]), sizes).prop_map(|(max_channels, (channel, machine))| Port {
+        channels: Vec::new(),
+        max_channels,
+        bytes: channel * MIB,
+        machine: machine * MIB,
+    })
+}
 
+impl Port {
     fn count(&self, select: impl Fn(&Channel) -> bool) -> usize {
         self.channels.iter().filter(|it| select(it)).count()
     }
@@ -66,35 +62,23 @@ impl Port {
         }
         is_admitted
     }
-
-    /// Adds channels until the port refuses one.
-    fn fill(&mut self, rng: &mut Rng) {
-        while self.log_in(rng.u8(..HOSTS), false) {
-            assert!(self.channels.len() <= self.fit(1));
-        }
-    }
-}
-
-#[test]
-fn a_port_fills_up_to_its_limits_and_takes_at_least_one_channel() {
-    for_all(200, |rng| {
-        let mut port = Port::random(rng);
-        port.fill(rng);
-        let expected = port.max_channels.min(port.fit(4)).max(1);
-        assert_eq!(port.channels.len(), expected);
-    });
 }
 
 /// As after a power cut, and with a backend that lets none of the old channels go.
 #[test]
-fn all_hosts_can_replace_their_channels_on_a_full_port() {
-    for_all(500, |rng| {
-        let mut port = Port::random(rng);
-        port.fill(rng);
+fn a_port_fills_up_to_its_limits_and_all_hosts_can_replace_their_channels() {
+    let order = Just(Vec::from_iter(0..HOSTS)).prop_shuffle();
+    let inputs = (empty_ports(), vec(0..HOSTS, 1..64), order);
+    for_all(500, inputs, |(mut port, first_logins, order)| {
+        let mut hosts = first_logins.into_iter().cycle();
+        while port.log_in(hosts.next().unwrap(), false) {
+            assert!(port.channels.len() <= port.fit(1));
+        }
+        let expected = port.max_channels.min(port.fit(4)).max(1);
+        assert_eq!(port.channels.len(), expected);
+
         let before = port.clone();
-        let mut hosts: Vec<_> = (0..HOSTS).collect();
-        rng.shuffle(&mut hosts);
-        for host in hosts {
+        for host in order {
             for channel in 0..before.count(|it| it.host == host) {
                 assert!(port.log_in(host, channel == 0));
             }
@@ -105,18 +89,27 @@ fn all_hosts_can_replace_their_channels_on_a_full_port() {
 
 #[test]
 fn the_hard_bounds_hold_whatever_stays_behind() {
+    #[derive(Clone, Debug)]
+    enum Step {
+        LogIn(u8, bool),
+        Close,
+        Free,
+    }
+    let steps = |frees| {
+        let logins = (0..HOSTS, any::<bool>()).prop_map(|it| Step::LogIn(it.0, it.1));
+        let step = prop_oneof![180 => logins, 20 => Just(Step::Close), frees => Just(Step::Free)];
+        vec((step, CHOICE), 0..600)
+    };
+    let inputs = (empty_ports(), prop_oneof![steps(100), steps(1)]);
     let mut reached = [false; 2];
-    for_all(300, |rng| {
-        let mut port = Port::random(rng);
-        let patience = pick(rng, &[3, 200]);
-        for _ in 0..300 {
-            let some = rng.usize(..port.channels.len().max(1));
-            match port.channels.get_mut(some) {
-                Some(it) if it.is_closing && rng.u8(..patience) == 0 => {
-                    port.channels.swap_remove(some);
-                }
-                Some(it) if rng.u8(..10) == 0 => it.is_closing = true,
-                _ => _ = port.log_in(rng.u8(..HOSTS), rng.bool()),
+    for_all(300, inputs, |(mut port, steps)| {
+        for (step, choice) in steps {
+            let some = choice % port.channels.len().max(1);
+            match (step, port.channels.get_mut(some)) {
+                (Step::LogIn(host, replaces), _) => _ = port.log_in(host, replaces),
+                (Step::Close, Some(it)) => it.is_closing = true,
+                (Step::Free, Some(it)) if it.is_closing => _ = port.channels.swap_remove(some),
+                _ => (),
             }
             assert!(port.count(|it| !it.is_closing) <= port.max_channels);
             assert!(port.count(|it| !it.is_closing) <= port.fit(4).max(1));

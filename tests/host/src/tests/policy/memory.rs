@@ -1,14 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Size classes, and single grants. `order` has the grants at work in a channel.
+//! Size classes, and single grants. The module `order` runs `Usage::grant` in a channel.
 
-use super::{GIB, KIB, MIB};
-use crate::{
-    policy::memory::{Grant, SizeClass, Usage, CHANNEL_BYTES, LUN_BYTES},
-    tests::{for_all, pick},
-};
+use super::*;
+use crate::policy::memory::{Grant, SizeClass, Usage, CHANNEL_BYTES, LUN_BYTES};
 
 const PAGE_SIZES: [usize; 3] = [4 * KIB, 16 * KIB, 64 * KIB];
+
+/// Sizes up to `most`, spread over so many powers of two.
+fn any_size(most: usize, powers: u32) -> impl Strategy<Value = usize> {
+    (0..=most, 0..powers).prop_map(|(size, shift)| size >> shift)
+}
+
+fn usage(lun: usize, channel: usize, driver: usize, machine: usize) -> Usage {
+    Usage {
+        lun,
+        channel,
+        driver,
+        machine,
+    }
+}
 
 /// Each class, found as the one for a byte more than the one before holds.
 fn classes(page: usize) -> Vec<SizeClass> {
@@ -23,21 +34,13 @@ fn classes(page: usize) -> Vec<SizeClass> {
 }
 
 #[test]
-fn classes_have_no_gaps_and_are_found_by_their_capacity() {
+fn classes_have_no_gaps_and_are_made_of_whole_chunks() {
     for page in PAGE_SIZES {
         let classes = classes(page);
         assert_eq!(classes[0].capacity, page);
         for (index, &class) in classes.iter().enumerate() {
-            assert_eq!(class.index, index);
-            assert_eq!(SizeClass::of(class.capacity, page), class);
-        }
-    }
-}
-
-#[test]
-fn capacities_are_made_of_whole_chunks() {
-    for page in PAGE_SIZES {
-        for SizeClass { capacity, .. } in classes(page) {
+            let capacity = class.capacity;
+            assert_eq!((class.index, SizeClass::of(capacity, page)), (index, class));
             assert_eq!(capacity % page, 0);
             assert!(capacity.is_power_of_two() || capacity % (128 * KIB) == 0);
         }
@@ -61,23 +64,18 @@ fn a_length_gets_the_smallest_class_and_wastes_little() {
         for class in &classes {
             (class.capacity - 1..=GIB.min(class.capacity + 1)).for_each(check);
         }
-        for_all(5_000, |rng| check(rng.usize(..=GIB) >> rng.u8(..20)));
+        for_all(5_000, any_size(GIB, 20), check);
     }
 }
 
 #[test]
 fn limits_are_exact() {
-    let usage = |channel, driver| Usage {
-        lun: LUN_BYTES,
-        channel,
-        driver,
-        machine: GIB,
-    };
-    for (usage, room) in [
-        (usage(100 * MIB, 100 * MIB), CHANNEL_BYTES - 100 * MIB),
-        (usage(2 * MIB, 500 * MIB), 12 * MIB),
-        (usage(4 * KIB, GIB), LUN_BYTES - 4 * KIB),
+    for (channel, driver, room) in [
+        (100 * MIB, 100 * MIB, CHANNEL_BYTES - 100 * MIB),
+        (2 * MIB, 500 * MIB, 12 * MIB),
+        (4 * KIB, GIB, LUN_BYTES - 4 * KIB),
     ] {
+        let usage = usage(LUN_BYTES, channel, driver, GIB);
         assert_eq!(usage.grant(room, || GIB), Grant::Allocate);
         assert_eq!(usage.grant(room + 1, || GIB), Grant::Wait);
     }
@@ -85,18 +83,13 @@ fn limits_are_exact() {
 
 #[test]
 fn only_a_lun_with_something_to_wait_for_waits() {
-    for_all(20_000, |rng| {
-        let machine = pick(rng, &[256 * MIB, GIB, 64 * GIB]);
-        let lun = pick(rng, &[0, LUN_BYTES - 1, LUN_BYTES, 70 * MIB]);
-        let channel = lun + (rng.usize(..256 * MIB) >> rng.u8(..10));
-        let usage = Usage {
-            lun,
-            channel,
-            driver: channel + rng.usize(..machine),
-            machine,
-        };
-        let capacity = (4 * KIB) << rng.u8(..=14);
-        let available = rng.usize(..machine) >> rng.u8(..8);
+    let machines = pick(&[256 * MIB, GIB, 64 * GIB]);
+    let luns = pick(&[0, LUN_BYTES - 1, LUN_BYTES, 70 * MIB]);
+    let sizes = (any_size(256 * MIB, 10), 0..64 * GIB, any_size(64 * GIB, 16));
+    for_all(20_000, (machines, luns, sizes, 0..=14), |input| {
+        let (machine, lun, (other_luns, other_channels, available), order) = input;
+        let (channel, capacity) = (lun + other_luns, (4 * KIB) << order);
+        let usage = usage(lun, channel, channel + other_channels % machine, machine);
         let can_spare = available >= capacity + machine / 32;
         match usage.grant(capacity, || available) {
             Grant::Allocate => {

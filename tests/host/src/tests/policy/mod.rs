@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The scheduling rules, each at work in a simulation of the part of the driver that asks them.
+//! Each part of `srpt/policy`, in a simulation of the code that calls it.
+
+use super::*;
 
 mod count_map;
 mod fence;
@@ -13,3 +15,6 @@ mod threads;
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
+
+/// Says which of several things a step applies to, modulo their number.
+const CHOICE: std::ops::Range<usize> = 0..1 << 12;

@@ -2,16 +2,9 @@
 
 //! A channel whose requests wait for memory, for their data and for each other.
 
-use fastrand::Rng;
-
-use super::{GIB, KIB, MIB};
-use crate::{
-    policy::{
-        memory::{Grant, SizeClass, Usage, CHANNEL_BYTES, LUN_BYTES},
-        order::{Class, CmdState, Place},
-    },
-    tests::{for_all, pick},
-};
+use super::*;
+use crate::policy::memory::{Grant, SizeClass, Usage, CHANNEL_BYTES, LUN_BYTES};
+use crate::policy::order::{Class, CmdState, Place};
 
 const PAGE: usize = 4 * KIB;
 const CREDITS: usize = 32;
@@ -39,56 +32,64 @@ impl Request {
     }
 }
 
-/// Moves requests as the driver's worker does, and looks at held ones only when it would.
+/// Moves requests as `Queue::advance` does, and retries the wait list only when the driver would.
 #[derive(Default)]
 struct Channel {
     machine: usize,
     /// The buffers of other channels. No change of them wakes this one.
     foreign: usize,
     arrivals: usize,
-    pending: Vec<Request>,
+    wait_list: Vec<Request>,
     in_lio: Vec<Request>,
     /// All that LIO has been given, in that order.
     submitted: Vec<Request>,
     refused: usize,
     withdrawn: usize,
-    needs_review: bool,
+    retry_waiting: bool,
     /// LIO completes no command of these LUNs.
     stuck: Vec<u64>,
 }
 
 impl Channel {
+    fn new(machine: usize, stuck: Vec<u64>) -> Self {
+        Self {
+            machine,
+            stuck,
+            ..Self::default()
+        }
+    }
+
     fn bytes(&self, select: impl Fn(&Request) -> bool) -> usize {
-        let all = self.pending.iter().chain(&self.in_lio);
+        let all = self.wait_list.iter().chain(&self.in_lio);
         all.filter(|request| request.place.state != CmdState::NeedBuffer && select(request))
             .map(|request| request.capacity)
             .sum()
     }
 
     fn has_credit(&self) -> bool {
-        self.pending.len() + self.in_lio.len() < CREDITS
+        self.wait_list.len() + self.in_lio.len() < CREDITS
     }
 
     fn arrive(&mut self, lun: u64, class: Class, len: usize, needs_fetch: bool) -> usize {
         let (id, state) = (self.arrivals, CmdState::NeedBuffer);
         self.arrivals += 1;
-        self.pending.push(Request {
+        self.wait_list.push(Request {
             id,
             place: Place { lun, class, state },
             capacity: SizeClass::of(len, PAGE).capacity * usize::from(len > 0),
             needs_fetch: needs_fetch && len > 0,
         });
-        self.advance(self.pending.len() - 1);
-        self.review();
+        self.advance(self.wait_list.len() - 1);
+        self.retry();
         id
     }
 
     fn earlier(&self, index: usize) -> impl Iterator<Item = Place> + '_ {
-        self.pending[..index].iter().map(|request| request.place)
+        self.wait_list[..index].iter().map(|request| request.place)
     }
 
     fn grant(&self, index: usize) -> Grant {
-        let request = self.pending[index];
+        let request = self.wait_list[index];
         if request.capacity == 0 {
             return Grant::Allocate;
         }
@@ -112,22 +113,22 @@ impl Channel {
     }
 
     fn advance(&mut self, index: usize) {
-        if self.pending[index].place.state == CmdState::NeedBuffer {
-            self.pending[index].place.state = match self.grant(index) {
-                Grant::Allocate if self.pending[index].needs_fetch => CmdState::NeedData,
+        if self.wait_list[index].place.state == CmdState::NeedBuffer {
+            self.wait_list[index].place.state = match self.grant(index) {
+                Grant::Allocate if self.wait_list[index].needs_fetch => CmdState::NeedData,
                 Grant::Allocate => CmdState::NeedTurn,
                 Grant::Wait => return,
                 Grant::Refuse => {
-                    self.pending.remove(index);
+                    self.wait_list.remove(index);
                     self.refused += 1;
-                    self.needs_review = true;
+                    self.retry_waiting = true;
                     return;
                 }
             };
         }
-        let place = self.pending[index].place;
+        let place = self.wait_list[index].place;
         if place.state == CmdState::NeedTurn && place.may_submit(self.earlier(index)) {
-            let request = self.pending.remove(index);
+            let request = self.wait_list.remove(index);
             if place.class == Class::Management {
                 self.manage(&request);
             }
@@ -138,8 +139,8 @@ impl Channel {
 
     /// Ends all earlier commands of the LUN as a reset does, or only some.
     fn manage(&mut self, request: &Request) {
-        let before = self.pending.len();
-        self.pending.retain(|other| {
+        let before = self.wait_list.len();
+        self.wait_list.retain(|other| {
             let is_earlier = other.is_before(request);
             assert!(
                 !is_earlier || other.place.state != CmdState::NeedData,
@@ -147,115 +148,81 @@ impl Channel {
             );
             !is_earlier || other.id % 4 < request.id % 4
         });
-        self.withdrawn += before - self.pending.len();
-        self.needs_review |= self.pending.len() < before;
+        self.withdrawn += before - self.wait_list.len();
+        self.retry_waiting |= self.wait_list.len() < before;
     }
 
-    fn review(&mut self) {
-        while std::mem::take(&mut self.needs_review) {
+    fn retry(&mut self) {
+        while std::mem::take(&mut self.retry_waiting) {
             let mut index = 0;
-            while index < self.pending.len() {
-                let later = self.pending.len() - index - 1;
+            while index < self.wait_list.len() {
+                let later = self.wait_list.len() - index - 1;
                 self.advance(index);
-                index = self.pending.len() - later;
+                index = self.wait_list.len() - later;
             }
         }
     }
 
-    /// Completes some fetch, and returns whether there was one.
-    fn end_a_fetch(&mut self, rng: &mut Rng) -> bool {
+    /// Completes one of the fetches, and returns whether there was any.
+    fn end_a_fetch(&mut self, choice: usize) -> bool {
         let is_fetching = |request: &Request| request.place.state == CmdState::NeedData;
-        let Some(index) = choose(rng, &self.pending, is_fetching) else {
+        let Some(index) = choose(choice, &self.wait_list, is_fetching) else {
             return false;
         };
-        self.pending[index].place.state = CmdState::NeedTurn;
-        self.needs_review = true;
+        self.wait_list[index].place.state = CmdState::NeedTurn;
+        self.retry_waiting = true;
         self.advance(index);
-        self.review();
+        self.retry();
         true
     }
 
-    /// Has LIO finish something that is not stuck, and returns whether it could.
-    fn end_a_request(&mut self, rng: &mut Rng) -> bool {
+    /// Has LIO finish a request that is not stuck, and returns whether there was any.
+    fn end_a_request(&mut self, choice: usize) -> bool {
         let can_end = |request: &Request| !self.stuck.contains(&request.place.lun);
-        let index = choose(rng, &self.in_lio, can_end);
-        index.map(|index| self.end(index)).is_some()
+        let Some(index) = choose(choice, &self.in_lio, can_end) else {
+            return false;
+        };
+        self.retry_waiting |= self.in_lio.remove(index).capacity > 0;
+        self.retry();
+        true
     }
 
-    fn end(&mut self, index: usize) {
-        self.needs_review |= self.in_lio.remove(index).capacity > 0;
-        self.review();
-    }
+    /// A request waits only for its own LUN, and for what its class demands. Counts each such cause.
+    fn check_waits(&self, counts: &mut [usize; 3]) {
+        for request in &self.wait_list {
+            let fetches = self.wait_list.iter();
+            let fetches = fetches.filter(|it| it.place.state == CmdState::NeedData);
+            let mut moving = fetches.chain(&self.in_lio);
+            assert!(moving.any(|other| other.place.lun == request.place.lun));
 
-    fn settle(&mut self, rng: &mut Rng) {
-        while self.end_a_fetch(rng) || self.end_a_request(rng) {}
-    }
-}
-
-fn choose(rng: &mut Rng, requests: &[Request], select: impl Fn(&Request) -> bool) -> Option<usize> {
-    let chosen: Vec<_> = (0..requests.len())
-        .filter(|&index| select(&requests[index]))
-        .collect();
-    rng.choice(chosen)
-}
-
-/// Gives a channel random traffic of up to `longest` bytes, and calls `check` after each event.
-fn simulate(
-    rng: &mut Rng,
-    machine: usize,
-    longest: usize,
-    mut check: impl FnMut(&Channel),
-) -> Channel {
-    let mut channel = Channel {
-        machine,
-        stuck: (0..LUNS).filter(|_| rng.u8(..4) == 0).collect(),
-        ..Channel::default()
-    };
-    let (luns, rarity) = (rng.u64(..LUNS)..LUNS, pick(rng, &[5, 12, 60]));
-    for _ in 0..300 {
-        match rng.u8(..40) {
-            0 => channel.foreign = pick(rng, &[0, machine / 2, machine / 4 * 3]),
-            1..10 => _ = channel.end_a_fetch(rng),
-            10..20 => _ = channel.end_a_request(rng),
-            _ if channel.has_credit() => {
-                let lun = rng.u64(luns.clone());
-                let class = match rng.u8(..rarity) {
-                    0 => Class::Management,
-                    _ if lun == TAPE => Class::InTurn,
-                    1 => Class::Ordered,
-                    2 => Class::HeadOfQueue,
-                    _ => Class::Simple,
-                };
-                let any = rng.usize(1..=longest);
-                let len = match class {
-                    Class::Management => 0,
-                    _ => pick(rng, &[0, PAGE, any / 64, any, longest]),
-                };
-                channel.arrive(lun, class, len, rng.bool());
-            }
-            _ => (),
+            let earlier = self.wait_list.iter().filter(|it| it.is_before(request));
+            let (kind, is_cause): (_, fn(Place) -> _) = match request.place.class {
+                Class::Management => (0, |it| it.state == CmdState::NeedData),
+                _ if request.place.state != CmdState::NeedTurn => continue,
+                Class::HeadOfQueue => (1, |it| it.class == Class::Management),
+                Class::Simple => (2, |it| it.class != Class::Simple),
+                _ => continue,
+            };
+            assert!(earlier.map(|it| it.place).any(is_cause), "{request:?}");
+            counts[kind] += 1;
         }
-        check(&channel);
     }
-    channel
-}
 
-/// The same on a machine that may run out of memory.
-fn simulate_any(rng: &mut Rng, check: impl FnMut(&Channel)) -> Channel {
-    let machine = pick(rng, &[128 * MIB, GIB, 64 * GIB]);
-    let longest = pick(rng, &[MIB, 16 * MIB, 64 * MIB]);
-    simulate(rng, machine, longest, check)
-}
+    /// Memory stays within the limit and one buffer for each LUN. Returns whether it is over the limit.
+    fn check_memory(&self, longest: usize) -> bool {
+        let has_memory = |&lun: &u64| self.bytes(|request| request.place.lun == lun) > 0;
+        let luns = (0..LUNS).filter(has_memory).count();
+        let (bytes, limit) = (self.bytes(|_| true), CHANNEL_BYTES.min(self.machine / 2));
+        assert!(bytes <= limit + luns * (LUN_BYTES + longest) + CREDITS * PAGE);
+        assert!(bytes <= self.machine - self.machine / 32);
+        bytes > limit
+    }
 
-#[test]
-fn requests_pass_each_other_only_where_that_is_harmless() {
-    let mut passes = 0;
-    for_all(200, |rng| {
-        let mut channel = simulate_any(rng, |_| ());
-        channel.stuck.clear();
-        channel.settle(rng);
-        for (index, first) in channel.submitted.iter().enumerate() {
-            let later = channel.submitted[index..].iter();
+    /// Requests pass each other only where that is harmless. Returns how often they did.
+    fn check_order(&self) -> usize {
+        let mut passes = 0;
+        for (index, first) in self.submitted.iter().enumerate() {
+            let later = self.submitted[index..].iter();
             for passed in later.filter(|other| other.is_before(first)) {
                 let is_harmless = match (first.place.class, passed.place.class) {
                     (_, Class::Management) => false,
@@ -266,123 +233,110 @@ fn requests_pass_each_other_only_where_that_is_harmless() {
                 passes += 1;
             }
         }
+        passes
+    }
+}
+
+fn choose(choice: usize, requests: &[Request], select: impl Fn(&Request) -> bool) -> Option<usize> {
+    let chosen = Vec::from_iter((0..requests.len()).filter(|&index| select(&requests[index])));
+    Some(chosen[choice.checked_rem(chosen.len())?])
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// With the arguments of `Channel::arrive`.
+    Arrive(u64, Class, usize, bool),
+    EndFetch(usize),
+    EndRequest(usize),
+    /// Other channels now hold so many quarters of the machine.
+    Foreign(usize),
+}
+
+/// Steps for the LUNs from `first_lun`. One request in `rarity` is of each class but `Simple`.
+fn steps(first_lun: u64, rarity: u8, longest: usize) -> impl Strategy<Value = Vec<Step>> {
+    let lens = (0..5usize, 1..=longest);
+    let lens = lens.prop_map(move |(kind, any)| [0, PAGE, any / 64, any, longest][kind]);
+    let request = (first_lun..LUNS, 0..rarity, lens, any::<bool>());
+    let arrivals = request.prop_map(|(lun, class, len, needs_fetch)| match class {
+        0 => Step::Arrive(lun, Class::Management, 0, false),
+        _ if lun == TAPE => Step::Arrive(lun, Class::InTurn, len, needs_fetch),
+        1 => Step::Arrive(lun, Class::Ordered, len, needs_fetch),
+        2 => Step::Arrive(lun, Class::HeadOfQueue, len, needs_fetch),
+        _ => Step::Arrive(lun, Class::Simple, len, needs_fetch),
     });
-    assert!(passes > 1000, "only {passes} requests passed another");
+    let step = prop_oneof![
+        20 => arrivals,
+        9 => CHOICE.prop_map(Step::EndFetch),
+        10 => CHOICE.prop_map(Step::EndRequest),
+        1 => pick(&[0, 2, 3]).prop_map(Step::Foreign),
+    ];
+    vec(step, 0..600)
 }
 
 #[test]
-fn every_request_ends_once() {
-    let (mut refused, mut withdrawn) = (0, 0);
-    for_all(200, |rng| {
-        let mut channel = simulate_any(rng, |_| ());
-        channel.stuck.clear();
-        channel.settle(rng);
-        assert!(channel.pending.is_empty(), "{:#?}", channel.pending);
+fn every_request_ends_once_in_a_safe_order_and_a_stuck_lun_holds_up_no_other() {
+    let traffic = (
+        0..LUNS,
+        pick(&[5, 12, 60]),
+        pick(&[64 * MIB, 16 * MIB, MIB]),
+    );
+    let traffic = traffic.prop_ind_flat_map(|it| steps(it.0, it.1, it.2));
+    let machines = pick(&[64 * GIB, GIB, 128 * MIB, 16 * MIB]);
+    let inputs = (traffic, machines, vec(0..LUNS, 0..3), CHOICE);
+    let (mut waits, mut passes, mut was_over_the_limit) = ([0; 3], 0, false);
+    let (mut blocked, mut refused, mut withdrawn) = (0, 0, 0);
+    for_all(600, inputs, |(steps, machine, stuck, last)| {
+        let (mut channel, mut longest) = (Channel::new(machine, stuck), 0);
+        for step in steps {
+            match step {
+                Step::Arrive(..) if !channel.has_credit() => (),
+                Step::Arrive(lun, class, len, needs_fetch) => {
+                    longest = longest.max(SizeClass::of(len, PAGE).capacity);
+                    channel.arrive(lun, class, len, needs_fetch);
+                }
+                Step::EndFetch(choice) => _ = channel.end_a_fetch(choice),
+                Step::EndRequest(choice) => _ = channel.end_a_request(choice),
+                Step::Foreign(quarters) => channel.foreign = machine / 4 * quarters,
+            }
+            channel.check_waits(&mut waits);
+            was_over_the_limit |= channel.check_memory(longest);
+        }
+        while channel.end_a_fetch(last) || channel.end_a_request(last) {}
+        let stuck = std::mem::take(&mut channel.stuck);
+        assert!((channel.wait_list.iter()).all(|it| stuck.contains(&it.place.lun)));
+        blocked += channel.wait_list.len();
+
+        while channel.end_a_fetch(last) || channel.end_a_request(last) {}
+        assert!(channel.wait_list.is_empty(), "{:?}", channel.wait_list);
+        assert!(channel.refused == 0 || machine < 64 * GIB);
         let ended = channel.submitted.len() + channel.refused + channel.withdrawn;
         assert_eq!(ended, channel.arrivals);
-        refused += channel.refused;
-        withdrawn += channel.withdrawn;
+        passes += channel.check_order();
+        (refused, withdrawn) = (refused + channel.refused, withdrawn + channel.withdrawn);
     });
-    assert!(refused > 0 && withdrawn > 0);
-}
-
-#[test]
-fn a_stuck_lun_holds_up_no_other() {
-    let mut blocked = 0;
-    for_all(200, |rng| {
-        let mut channel = simulate(rng, 64 * GIB, 64 * MIB, |channel| {
-            // Whatever waits has something of its own LUN to wait for.
-            for request in &channel.pending {
-                let fetches = channel.pending.iter();
-                let fetches = fetches.filter(|other| other.place.state == CmdState::NeedData);
-                let mut moving = fetches.chain(&channel.in_lio);
-                assert!(moving.any(|other| other.place.lun == request.place.lun));
-            }
-        });
-        channel.settle(rng);
-        for request in &channel.pending {
-            assert!(channel.stuck.contains(&request.place.lun), "{request:?}");
-        }
-        assert_eq!(channel.refused, 0);
-        blocked += channel.pending.len();
-    });
-    assert!(blocked > 0);
-}
-
-#[test]
-fn a_request_waits_only_for_what_its_class_demands() {
-    let mut waits = [0; 3];
-    for_all(200, |rng| {
-        simulate_any(rng, |channel| {
-            for request in &channel.pending {
-                let follows = |select: fn(Place) -> bool| {
-                    let mut others = channel.pending.iter();
-                    others.any(|other| other.is_before(request) && select(other.place))
-                };
-                let (kind, has_cause) = match (request.place.class, request.place.state) {
-                    (Class::Management, _) => (0, follows(|it| it.state == CmdState::NeedData)),
-                    (Class::HeadOfQueue, CmdState::NeedTurn) => {
-                        (1, follows(|it| it.class == Class::Management))
-                    }
-                    (Class::Simple, CmdState::NeedTurn) => {
-                        (2, follows(|it| it.class != Class::Simple))
-                    }
-                    _ => continue,
-                };
-                assert!(has_cause, "{request:?} waits in {:#?}", channel.pending);
-                waits[kind] += 1;
-            }
-        });
-    });
-    assert!(!waits.contains(&0), "{waits:?}");
-}
-
-#[test]
-fn memory_stays_within_the_limit_and_one_buffer_for_each_lun() {
-    let mut has_exceeded = false;
-    for_all(200, |rng| {
-        let machine = pick(rng, &[16 * MIB, 128 * MIB, 64 * GIB]);
-        let longest = pick(rng, &[MIB, 16 * MIB, 64 * MIB]);
-        let limit = CHANNEL_BYTES.min(machine / 2);
-        simulate(rng, machine, longest, |channel| {
-            let has_memory = |&lun: &u64| channel.bytes(|request| request.place.lun == lun) > 0;
-            let luns = (0..LUNS).filter(has_memory).count();
-            let bytes = channel.bytes(|_| true);
-            assert!(bytes <= limit + luns * (LUN_BYTES + longest) + CREDITS * PAGE);
-            assert!(bytes <= machine - machine / 32);
-            has_exceeded |= bytes > limit;
-        });
-    });
-    assert!(has_exceeded);
+    assert!(passes > 1000 && !waits.contains(&0), "{passes}, {waits:?}");
+    assert!(was_over_the_limit && blocked > 0 && refused > 0 && withdrawn > 0);
 }
 
 /// Another LUN is stuck with most of the channel's memory, and the rest suits only short commands.
 fn crowded_channel() -> Channel {
-    let mut channel = Channel {
-        machine: 64 * GIB,
-        stuck: vec![0],
-        ..Channel::default()
-    };
-    for _ in 0..3 {
-        channel.arrive(0, Class::Simple, 40 * MIB, false);
-    }
-    for _ in 0..4 {
-        channel.arrive(1, Class::Simple, MIB, false);
-    }
+    let mut channel = Channel::new(64 * GIB, vec![0]);
+    (0..3).for_each(|_| _ = channel.arrive(0, Class::Simple, 40 * MIB, false));
+    (0..4).for_each(|_| _ = channel.arrive(1, Class::Simple, MIB, false));
     channel
 }
 
 #[test]
 fn short_commands_do_not_starve_a_long_one() {
-    for_all(50, |rng| {
+    for_all(50, vec((1..4, CHOICE), 4), |steps| {
         let mut channel = crowded_channel();
         let long = channel.arrive(1, Class::Simple, 64 * MIB, false);
-        for _ in 0..4 {
-            assert_eq!(channel.pending[0].id, long);
-            for _ in 0..rng.u8(1..4) {
+        for (arrivals, choice) in steps {
+            assert_eq!(channel.wait_list[0].id, long);
+            for _ in 0..arrivals {
                 channel.arrive(1, Class::Simple, MIB, false);
             }
-            assert!(channel.end_a_request(rng));
+            assert!(channel.end_a_request(choice));
         }
         assert!(channel.in_lio.iter().any(|request| request.id == long));
     });
@@ -393,5 +347,9 @@ fn head_of_queue_does_not_queue_for_memory() {
     let mut channel = crowded_channel();
     let long = channel.arrive(1, Class::Ordered, 64 * MIB, false);
     channel.arrive(1, Class::HeadOfQueue, MIB, false);
-    assert!(channel.pending.iter().map(|request| request.id).eq([long]));
+    assert!(channel
+        .wait_list
+        .iter()
+        .map(|request| request.id)
+        .eq([long]));
 }

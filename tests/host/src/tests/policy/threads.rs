@@ -2,12 +2,8 @@
 
 //! A pool of threads, and devices that keep them for any length of time.
 
-use fastrand::Rng;
-
-use crate::{
-    policy::threads::{Load, IN_ALL, PER_DEVICE},
-    tests::{for_all, pick},
-};
+use super::*;
+use crate::policy::threads::{Load, IN_ALL, PER_DEVICE};
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Device {
@@ -16,7 +12,8 @@ struct Device {
     is_serial: bool,
 }
 
-/// Starts and ends threads at the moments when the driver does.
+/// Asks `Load::may_add` for each new command, and `Load::may_stay` after each that ends.
+#[derive(Default)]
 struct Pool {
     devices: Vec<Device>,
     /// The device that each thread is in.
@@ -24,11 +21,12 @@ struct Pool {
 }
 
 impl Pool {
-    fn new(devices: usize) -> Self {
-        Self {
-            devices: vec![Device::default(); devices],
-            threads: Vec::new(),
-        }
+    /// Hands each of the `devices` so many `commands`, one device after the other.
+    fn new(devices: usize, commands: usize) -> Self {
+        let mut pool = Self::default();
+        pool.devices.resize(devices, Device::default());
+        (0..devices * commands).for_each(|command| pool.hand_over(command / commands));
+        pool
     }
 
     fn busy_devices(&self) -> u32 {
@@ -53,9 +51,9 @@ impl Pool {
         }
     }
 
-    /// Lets some thread come back from its device, and returns that.
-    fn come_back(&mut self, rng: &mut Rng) -> usize {
-        let thread = rng.usize(..self.threads.len());
+    /// Lets a thread come back from its device, and returns the index of that device.
+    fn come_back(&mut self, choice: usize) -> usize {
+        let thread = choice % self.threads.len();
         let index = self.threads[thread];
         if self.devices[index].waiting > 0 && self.load(index).may_stay() {
             self.devices[index].waiting -= 1;
@@ -79,43 +77,38 @@ impl Pool {
 #[test]
 fn threads_are_bounded_and_every_device_with_work_has_one() {
     let mut was_full = false;
-    let mut sizes = [1, 5, 30, 60].into_iter().cycle();
-    for_all(12, |rng| {
-        let mut pool = Pool::new(sizes.next().unwrap());
-        for device in &mut pool.devices {
-            device.is_serial = rng.u8(..5) == 0;
-        }
-        let mut outstanding = 0;
-        for _ in 0..400 {
-            let index = rng.usize(..pool.devices.len());
-            for _ in 0..pick(rng, &[1, 4, 50]) {
-                pool.hand_over(index);
-                outstanding += 1;
+    for devices in [1, 5, 30, 60] {
+        let step = (0..devices, pick(&[1, 4, 50]), vec(CHOICE, 0..20));
+        let serial = vec(prop::bool::weighted(0.2), devices);
+        let inputs = (serial, vec(step, 0..800), CHOICE);
+        for_all(4, inputs, |(serial, steps, last)| {
+            let (mut pool, mut outstanding) = (Pool::new(devices, 0), 0);
+            (0..devices).for_each(|index| pool.devices[index].is_serial = serial[index]);
+            for (device, commands, ends) in steps {
+                (0..commands).for_each(|_| pool.hand_over(device));
+                outstanding += commands;
+                for choice in ends.into_iter().take(outstanding) {
+                    pool.come_back(choice);
+                    outstanding -= 1;
+                }
+                pool.check();
+                was_full |= pool.threads.len() as u32 >= IN_ALL;
             }
-            for _ in 0..rng.u32(..20).min(outstanding) {
-                pool.come_back(rng);
-                outstanding -= 1;
-            }
-            pool.check();
-            was_full |= pool.threads.len() as u32 >= IN_ALL;
-        }
-        for _ in 0..outstanding {
-            pool.come_back(rng);
-        }
-        assert!(pool.threads.is_empty());
-    });
+            (0..outstanding).for_each(|_| _ = pool.come_back(last));
+            assert!(pool.threads.is_empty());
+        });
+    }
     assert!(was_full);
 }
 
 #[test]
 fn more_devices_than_threads_all_make_progress() {
-    for_all(1, |rng| {
-        let mut pool = Pool::new(IN_ALL as usize + 50);
-        let commands = 2 * pool.devices.len();
-        (0..commands).for_each(|command| pool.hand_over(command / 2));
-        for _ in 0..commands {
+    let devices = IN_ALL as usize + 50;
+    for_all(1, vec(CHOICE, 2 * devices), |ends| {
+        let mut pool = Pool::new(devices, 2);
+        for choice in ends {
             pool.check();
-            pool.come_back(rng);
+            pool.come_back(choice);
         }
         assert!(pool.threads.is_empty());
     });
@@ -123,13 +116,10 @@ fn more_devices_than_threads_all_make_progress() {
 
 #[test]
 fn devices_keep_all_their_threads_while_there_are_enough() {
-    for_all(5, |rng| {
-        let mut pool = Pool::new((IN_ALL / PER_DEVICE) as usize);
-        for index in 0..pool.devices.len() {
-            (0..128).for_each(|_| pool.hand_over(index));
-        }
-        for _ in 0..500 {
-            pool.come_back(rng);
+    for_all(10, vec(CHOICE, 0..=500), |ends| {
+        let mut pool = Pool::new((IN_ALL / PER_DEVICE) as usize, 128);
+        for choice in ends {
+            pool.come_back(choice);
             assert!(pool.devices.iter().all(|it| it.threads == PER_DEVICE));
         }
     });
@@ -138,20 +128,19 @@ fn devices_keep_all_their_threads_while_there_are_enough() {
 /// Each initiator keeps its queue full, and replaces a finished command a few events later.
 #[test]
 fn a_newcomer_reaches_an_equal_share() {
-    for_all(6, |rng| {
-        let mut pool = Pool::new(rng.usize(17..40));
-        let newcomer = pool.devices.len() - 1;
-        let share = IN_ALL / pool.devices.len() as u32;
-        for index in 0..pool.devices.len() {
-            (0..128).for_each(|_| pool.hand_over(index));
-        }
+    let inputs = (17..40usize, vec((CHOICE, 0..9usize), 1..1000));
+    for_all(6, inputs, |(devices, steps)| {
+        let mut pool = Pool::new(devices, 128);
+        let (newcomer, share) = (devices - 1, IN_ALL / devices as u32);
         assert_eq!(pool.devices[newcomer].threads, 1);
 
         let mut answered = Vec::new();
-        let has_its_share = (0..200_000).any(|_| {
-            answered.push(pool.come_back(rng));
+        let has_its_share = (0..200_000).any(|turn| {
+            // Each repetition of the steps takes the next threads, so that none is left out.
+            let (thread, answer) = steps[turn % steps.len()];
+            answered.push(pool.come_back(thread + turn / steps.len()));
             if answered.len() > 8 {
-                pool.hand_over(answered.swap_remove(rng.usize(..answered.len())));
+                pool.hand_over(answered.swap_remove(answer));
             }
             pool.devices[newcomer].threads >= share
         });
