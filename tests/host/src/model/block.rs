@@ -3,7 +3,7 @@
 //! CDBs of a disk, and the parameter lists that name its blocks.
 
 use super::get;
-use crate::bindings::scsi::{self, cdb, Direction};
+use crate::bindings::scsi::{self, cdb, cdb::BeyondNexus, Direction};
 use crate::proto::block::{BlockCommand, Extent, Operation};
 use crate::proto::{copy::Segment, read_only::is_harmless};
 
@@ -48,6 +48,12 @@ fn check_workarounds(bytes: &[u8]) {
     let is_other = operation == Operation::Other;
     assert!(!contradicts[0] || !is_other, "{cdb:02x?}");
     assert!(!contradicts[1] || is_read, "{cdb:02x?}");
+    if opcode == 0x7f {
+        // WRITE (32) and WRITE SAME (32), and READ (32).
+        let action = get(cdb, 8, 2);
+        let expected = [matches!(action, Some(0x0b | 0x0d)), action == Some(0x09)];
+        assert_eq!(contradicts, expected, "{cdb:02x?}");
+    }
     assert_eq!(cdb::is_flush(opcode), operation == Operation::Flush);
     assert!(!cdb::names_only_a_range(opcode) || is_read, "{cdb:02x?}");
 
@@ -57,10 +63,13 @@ fn check_workarounds(bytes: &[u8]) {
     assert_eq!(cdb::self_preempted_key(cdb, list), own, "{bytes:02x?}");
 
     let start = std::array::from_fn(|at| list.get(at).copied().unwrap_or(0));
-    let is_beyond = cdb::BeyondNexus::of(cdb, || start).is_some();
     let has_flag = [1, 4, 8].iter().any(|bit| start[20] & bit != 0);
-    let expected = opcode == 0x83 || action == Some(7) || matches!(action, Some(0 | 6)) && has_flag;
-    assert_eq!(is_beyond, expected, "{bytes:02x?}");
+    let expected = match action {
+        Some(7) => Some(BeyondNexus::Cdb),
+        Some(0 | 6) if has_flag => Some(BeyondNexus::ParameterList),
+        _ => (opcode == 0x83).then_some(BeyondNexus::Opcode),
+    };
+    assert_eq!(BeyondNexus::of(cdb, || start), expected, "{bytes:02x?}");
 
     // A command whose buffer counts has either ended well, or met the medium.
     let has_failed = scsi::is_failure(scsi::CHECK_CONDITION, bytes);

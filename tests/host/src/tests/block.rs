@@ -2,7 +2,10 @@
 
 //! Which blocks a command changes.
 
+use std::collections::BTreeMap;
+
 use super::*;
+use crate::bindings::scsi::{cdb, Direction};
 use crate::model::{block::check, set};
 use crate::proto::copy::{Naa, Segment};
 use crate::proto::read_only::is_harmless;
@@ -17,6 +20,40 @@ fn every_opcode_at_every_length() {
         set(&mut cdb, 8, 2, action);
         (0..=cdb.len()).for_each(|len| check(&cdb[..len]));
     });
+}
+
+/// Noise almost never has two equal keys, or a service action that means something.
+#[test]
+fn damaged_reservations_and_variable_length_cdbs() {
+    let opcodes = pick(&[0x5f, 0x5f, 0x5f, 0x7f, 0x7f, 0x83]);
+    let keys = [(); 2].map(|()| pick(&[0, 1, 1 << 63]));
+    let fields = (opcodes, any::<u8>(), 0..0x12u64, keys, 0..=8u32);
+    let commands = fields.prop_map(|(opcode, action, long_action, keys, flag)| {
+        let mut bytes = vec![0; 16 + 24];
+        (bytes[0], bytes[1]) = (opcode, action & 0xe7);
+        set(&mut bytes, 8, 2, long_action);
+        set(&mut bytes, 16, 8, keys[0]);
+        set(&mut bytes, 16 + 8, 8, keys[1]);
+        set(&mut bytes, 16 + 20, 1, 1 << flag);
+        bytes
+    });
+    let mut reached = BTreeMap::new();
+    for_all(10_000, damaged(commands), |bytes| {
+        check(&bytes);
+        if let (Some(0x5f | 0x7f), Some((cdb, list))) = (bytes.first(), bytes.split_at_checked(16))
+        {
+            let beyond = cdb::BeyondNexus::of(cdb, || list.try_into().unwrap_or_default());
+            let harms = [Direction::In, Direction::Out].map(|it| cdb::contradicts_a_disk(cdb, it));
+            let outcome = (cdb::self_preempted_key(cdb, list).is_some(), beyond, harms);
+            *reached.entry(format!("{outcome:?}")).or_insert(0) += 1;
+        }
+    });
+    // Nothing, the sender's own key, two kinds of `BeyondNexus`, and two directions.
+    assert_eq!(
+        reached.values().filter(|&&it| it > 50).count(),
+        6,
+        "{reached:?}"
+    );
 }
 
 #[test]
