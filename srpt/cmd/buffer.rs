@@ -39,6 +39,7 @@ use crate::{
             memory::{
                 Grant,
                 SizeClass,
+                UnusedCount,
                 Usage,
                 LUN_BYTES, //
             }, //
@@ -55,8 +56,8 @@ use crate::{
 };
 
 const CLASSES: usize = SizeClass::of(MAX_TRANSFER as usize, PAGE_SIZE).index + 1;
-/// A buffer outlives its command while its data is on the wire, and an initiator sends no new
-/// command before it has that. Up to 256 KiB of them, of two pages each, are not noticed at once.
+/// The room in [`BufferPool::luns`]: a LUN for each credit, and more for the buffers whose RDMA
+/// WRITEs are done but not yet reaped. Those are at most 256 KiB, of at least two pages each.
 const LUNS: usize = 2 * MAX_CREDITS as usize;
 
 /// The LUN that a buffer is charged to. Commands that charge none never wait: their size and
@@ -83,8 +84,7 @@ impl From<kernel::alloc::AllocError> for BufferError {
 struct Class {
     /// The most recently used is last, and is the next to be used.
     idle: KVec<DataBuffer>,
-    /// The fewest that were idle at any time since the last trim.
-    unused: usize,
+    unused: UnusedCount,
 }
 
 pub(crate) struct BufferPool {
@@ -103,7 +103,7 @@ impl BufferPool {
     pub(crate) fn new(device: &Device, charge: MemCharge) -> Result<Self> {
         let class = |_| Class {
             idle: KVec::new(),
-            unused: 0,
+            unused: UnusedCount::NONE,
         };
         Ok(Self {
             classes: KBox::new(core::array::from_fn(class), GFP_KERNEL)?,
@@ -126,8 +126,8 @@ impl BufferPool {
 
     /// Gives a command the buffer for data that is in the initiator's memory, if it has such data.
     ///
-    /// Its LUN gets its allowance beyond the limits only if the caller knows that the `lun_is_mapped`,
-    /// or has charged the command to [`UNMAPPED`]. Otherwise a peer could make up more LUNs.
+    /// `lun_is_mapped` is for [`Usage::lun_bytes`]. It is true if the caller knows that the LUN is
+    /// mapped, or has charged the command to [`UNMAPPED`].
     #[inline(always)]
     pub(crate) fn alloc_data(
         &mut self,
@@ -174,7 +174,7 @@ impl BufferPool {
             .ok_or(BufferError::Memory)?;
         let buffer = match class.idle.pop() {
             Some(buffer) => {
-                class.unused = class.unused.min(class.idle.len());
+                class.unused.limit_to(class.idle.len());
                 self.idle = self.idle.wrapping_sub(1);
                 buffer
             }
@@ -212,15 +212,12 @@ impl BufferPool {
             self.uncharge(largest.capacity());
         }
 
-        let usage = self.usage(match lun {
-            Some(lun) if lun_is_mapped => self.luns.get(lun),
-            Some(_) => LUN_BYTES,
-            None => 0,
-        });
+        let charged = lun.map(|lun| self.luns.get(lun));
+        let usage = self.usage(Usage::lun_bytes(charged, lun_is_mapped));
         let mut grant = usage.grant(capacity, available_bytes);
         if grant == Grant::Allocate {
             grant = usage.without_memory();
-            if let Ok(buffer) = self.allocate(capacity, grant == Grant::Refuse) {
+            if let Ok(buffer) = self.allocate(capacity, &usage) {
                 self.charge.set(self.charge.bytes() + capacity);
                 return Ok(buffer);
             }
@@ -234,13 +231,13 @@ impl BufferPool {
     /// The whole channel waits while this reclaims, and reclaim may be waiting for the channel. So
     /// only a command that has no other way to go on does that, and a small one tries the kernel's
     /// reserves first.
-    fn allocate(&mut self, capacity: usize, is_urgent: bool) -> Result<DataBuffer> {
+    fn allocate(&mut self, capacity: usize, usage: &Usage) -> Result<DataBuffer> {
         DataBuffer::new(&self.device, capacity, AllocMode::Quick).or_else(|_| {
             self.trim_all();
-            let mode = match (is_urgent, capacity <= LUN_BYTES) {
-                (false, _) => AllocMode::Quick,
-                (true, false) => AllocMode::Normal,
-                (true, true) => AllocMode::Reserves,
+            let mode = match usage.without_memory() {
+                Grant::Wait => AllocMode::Quick,
+                _ if usage.may_use_reserves(capacity) => AllocMode::Reserves,
+                _ => AllocMode::Normal,
             };
             DataBuffer::new(&self.device, capacity, mode)
         })
@@ -252,7 +249,8 @@ impl BufferPool {
         let capacity = buffer.capacity();
         if let Some(lun) = lun {
             self.luns.subtract(lun, capacity);
-            // Or a LUN that is stuck would get, one by one, what others were given beyond the limit.
+            // Beyond the limit the buffer is freed. If it became idle, a stuck LUN could take it,
+            // and so collect the allowances of the other LUNs one by one.
             if self.charge.bytes() > LUN_BYTES && !self.usage(0).has_room_for(0) {
                 return self.uncharge(capacity);
             }
@@ -273,7 +271,7 @@ impl BufferPool {
     pub(crate) fn trim_unused(&mut self) -> usize {
         let mut freed = 0;
         for class in self.classes.iter_mut() {
-            let keep = class.idle.len().saturating_sub(class.unused);
+            let keep = class.unused.trim(class.idle.len());
             freed += class
                 .idle
                 .iter()
@@ -282,7 +280,6 @@ impl BufferPool {
                 .sum::<usize>();
             self.idle -= class.idle.len() - keep;
             class.idle.truncate(keep);
-            class.unused = keep;
         }
         self.uncharge(freed);
         freed
@@ -292,7 +289,7 @@ impl BufferPool {
     pub(crate) fn trim_all(&mut self) -> usize {
         self.classes
             .iter_mut()
-            .for_each(|class| class.unused = usize::MAX);
+            .for_each(|class| class.unused = UnusedCount::ALL);
         self.trim_unused()
     }
 

@@ -53,6 +53,27 @@ impl SizeClass {
     }
 }
 
+/// How many idle buffers of one [`SizeClass`] no command has needed since the last trim.
+pub(crate) struct UnusedCount(usize);
+
+impl UnusedCount {
+    pub(crate) const NONE: Self = Self(0);
+    /// Makes the next [`UnusedCount::trim`] keep nothing.
+    pub(crate) const ALL: Self = Self(usize::MAX);
+
+    /// Notes that a command has taken a buffer, and has left so many `idle`.
+    #[inline(always)]
+    pub(crate) fn limit_to(&mut self, idle: usize) {
+        self.0 = self.0.min(idle);
+    }
+
+    /// Returns how many of the `idle` buffers to keep, and counts those as unused from now on.
+    pub(crate) fn trim(&mut self, idle: usize) -> usize {
+        self.0 = idle.saturating_sub(self.0);
+        self.0
+    }
+}
+
 /// Bytes of data buffers that are held now, and the bytes of the machine.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Usage {
@@ -76,6 +97,18 @@ pub(crate) enum Grant {
 }
 
 impl Usage {
+    /// [`Usage::lun`] for a command whose LUN has `charged` bytes, or that is charged to no LUN.
+    ///
+    /// A LUN that is not known to be mapped counts as having used its allowance of [`LUN_BYTES`].
+    /// Otherwise a peer could get another allowance with each LUN that it makes up.
+    pub(crate) fn lun_bytes(charged: Option<usize>, is_mapped: bool) -> usize {
+        match charged {
+            Some(bytes) if is_mapped => bytes,
+            Some(_) => LUN_BYTES,
+            None => 0,
+        }
+    }
+
     /// Whether `more` bytes keep the channel within its limit, and all channels within half of the
     /// machine.
     #[inline]
@@ -102,5 +135,11 @@ impl Usage {
             true => Grant::Refuse,
             false => Grant::Wait,
         }
+    }
+
+    /// Whether a buffer of `capacity` may come from the kernel's reserves. It has to be small, and
+    /// for a command that [`Usage::without_memory`] would refuse.
+    pub(crate) fn may_use_reserves(&self, capacity: usize) -> bool {
+        self.without_memory() == Grant::Refuse && capacity <= LUN_BYTES
     }
 }

@@ -3,7 +3,7 @@
 //! Size classes, and single grants. The module `order` runs `Usage::grant` in a channel.
 
 use super::*;
-use crate::policy::memory::{Grant, SizeClass, Usage, CHANNEL_BYTES, LUN_BYTES};
+use crate::policy::memory::{Grant, SizeClass, UnusedCount, Usage, CHANNEL_BYTES, LUN_BYTES};
 
 const PAGE_SIZES: [usize; 3] = [4 * KIB, 16 * KIB, 64 * KIB];
 
@@ -100,5 +100,53 @@ fn only_a_lun_with_something_to_wait_for_waits() {
         }
         assert_ne!(usage.without_memory(), Grant::Allocate);
         assert_eq!(usage.without_memory() == Grant::Wait, lun >= LUN_BYTES);
+    });
+}
+
+#[test]
+fn an_allowance_needs_a_mapped_lun_and_memory_to_spare() {
+    let (capacity, enough) = (64 * MIB, 64 * MIB + GIB / 32);
+    for (charged, is_mapped, available, expected) in [
+        (Some(0), true, enough, Grant::Allocate),
+        (Some(0), true, enough - 1, Grant::Refuse),
+        (Some(LUN_BYTES), true, GIB, Grant::Wait),
+        (Some(0), false, GIB, Grant::Wait),
+        (None, false, GIB, Grant::Allocate),
+    ] {
+        let full = usage(
+            Usage::lun_bytes(charged, is_mapped),
+            CHANNEL_BYTES,
+            GIB,
+            GIB,
+        );
+        assert_eq!(full.grant(capacity, || available), expected, "{full:?}");
+    }
+}
+
+#[test]
+fn only_a_small_buffer_that_cannot_wait_uses_the_reserves() {
+    let may = |lun, capacity| usage(lun, lun, lun, GIB).may_use_reserves(capacity);
+    assert!(may(LUN_BYTES - 1, LUN_BYTES));
+    assert!(!may(0, LUN_BYTES + 1) && !may(LUN_BYTES, 4 * KIB));
+}
+
+/// Each step puts buffers back, takes the newest ones, and may end with a trim.
+#[test]
+fn a_trim_frees_what_was_idle_ever_since_the_last() {
+    let steps = vec((0..5usize, 0..5usize, any::<bool>()), 0..30);
+    for_all(500, steps, |steps| {
+        // Whether each idle buffer has come back since the last trim.
+        let (mut idle, mut unused) = (Vec::new(), UnusedCount::NONE);
+        for (puts, takes, trims) in steps {
+            idle.resize(idle.len() + puts, true);
+            idle.truncate(idle.len().saturating_sub(takes));
+            unused.limit_to(idle.len());
+            if trims {
+                let recent = idle.iter().filter(|&&it| it).count();
+                assert_eq!(unused.trim(idle.len()), recent);
+                assert_eq!({ UnusedCount::ALL }.trim(idle.len()), 0);
+                idle = vec![false; recent];
+            }
+        }
     });
 }
