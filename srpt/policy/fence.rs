@@ -9,7 +9,7 @@ const ALL_DEVICES: u64 = 0;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Access {
     None,
-    /// Nothing either, but it changes who may. With that a cluster fences old writes.
+    /// It uses no data, but changes who may. A cluster fences old writes with such commands.
     Reserve,
     /// It has no data-out. To a passed-through device it may still be a change, such as ERASE.
     Read,

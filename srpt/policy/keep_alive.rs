@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! When to ask after a quiet initiator, and when to give up on it.
+//! When to probe a quiet initiator, and when to give up on it.
 //!
 //! A *probe* is a request on the queue pair. Only that shows that the connection is still there, but
 //! on InfiniBand and RoCE it breaks the connection within seconds if the network is out. So it is sent
 //! when a *ping*, which is a datagram, has just been answered, or when none has been for the whole
 //! time-out.
 
-/// What to do after a round of housekeeping.
+/// What the caller of [`KeepAlive::tick`] has to do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Action {
     Wait,
-    /// And probe as soon as the answer comes.
+    /// Send a ping, and a probe as soon as that is answered.
     Ping,
     Probe,
     GiveUp,
@@ -25,7 +25,7 @@ enum Phase {
     Probing,
 }
 
-/// What earlier rounds have seen of one channel.
+/// What earlier calls of [`KeepAlive::tick`] have seen of one channel.
 #[derive(Default)]
 pub(crate) struct KeepAlive {
     completions: usize,
@@ -35,7 +35,8 @@ pub(crate) struct KeepAlive {
 }
 
 impl KeepAlive {
-    /// Each completion is a sign of life. A `timeout` of zero turns all of this off.
+    /// A change of `completions` shows that the initiator is there. With a `timeout` of zero, the
+    /// result is always [`Action::Wait`].
     pub(crate) fn tick(
         &mut self,
         now: u64,

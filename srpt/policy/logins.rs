@@ -10,11 +10,11 @@
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct ChannelCounts {
     pub(crate) all: usize,
-    /// Those that are neither closing nor replaced by this login.
+    /// The channels that are neither closing nor replaced by this login.
     pub(crate) staying: usize,
-    /// Those of them that are not established yet.
+    /// Those of `staying` that are not established yet.
     pub(crate) connecting: usize,
-    /// The memory of those that are not staying.
+    /// The memory of the channels that are not `staying`.
     pub(crate) leaving_bytes: usize,
 }
 

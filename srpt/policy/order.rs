@@ -68,8 +68,8 @@ impl Place {
     fn follows(self, earlier: Self) -> bool {
         match (self.class, earlier.class) {
             (_, Class::Management) => true,
-            // It ends the commands that wait, which may be for long. But once it is answered, the
-            // initiator may take back the memory that a fetch is reading.
+            // Task management ends the commands of the wait list, which may be stuck. But once it is
+            // answered, the initiator may take back the memory that an RDMA READ is reading.
             (Class::Management, _) => earlier.state == CmdState::NeedData,
             (Class::Ordered | Class::InTurn, _) => true,
             (Class::Simple, class) => matches!(class, Class::Ordered | Class::HeadOfQueue),
