@@ -4,9 +4,9 @@
 
 use super::limits::MAX_TRANSFER;
 use crate::{
-    blockage::{leave_time_for_a_fault, with_each, Blockage, Obstacle::*},
+    blockage::{catch_up, leave_time_for_a_fault, with_each, Blockage, Obstacle::*},
     channel::Channel,
-    request::{function::LUN_RESET, Request},
+    request::{function::LUN_RESET, Buffer, Descriptor, Request},
     response::Outcome,
     target::{self, field, lun, Initiator, Target},
     transfer::Transfer,
@@ -20,6 +20,10 @@ cases![
     other_channel_of_a_full_driver,
     shared_queue_is_not_drained,
     closing_channel_frees_idle_buffers,
+    full_channel_frees_what_returns,
+    one_buffer_serves_its_class,
+    failed_allocation_frees_idle_buffers,
+    errors_count_once_on_a_full_send_queue,
 ];
 
 /// What the buffers of one channel may take.
@@ -28,6 +32,8 @@ const CHANNEL_MEMORY: usize = 128 << 20;
 const LEN: usize = 2052 << 10;
 /// So many commands of that length are more than a channel has memory for.
 const TOO_MANY: usize = CHANNEL_MEMORY / LEN + 3;
+/// A length that is its own capacity, and that divides [`CHANNEL_MEMORY`].
+const LONG: usize = 16 << 20;
 
 fn buffer_bytes() -> Result<usize> {
     let line = target::read("/sys/kernel/debug/ib_srpt_rs/memory")?;
@@ -49,6 +55,15 @@ fn send_reads(channel: &mut Channel, memory: &Transfer, count: usize) -> Result<
     let tags = channel.send_all(&vec![read; count])?;
     channel.flush().context("the target takes no requests")?;
     Ok(tags)
+}
+
+/// Reads `len` bytes of the null LUN into `memory`.
+fn read_null(channel: &mut Channel, memory: &Transfer, len: usize) -> Result<()> {
+    let buffer = Buffer::Direct(Descriptor {
+        len: len as u32,
+        ..memory.pieces[0]
+    });
+    channel.call_all(&[Request::read(lun::NULL, 0, len, &buffer)], Outcome::GOOD)
 }
 
 /// Longer than what may be left over below a limit.
@@ -119,7 +134,6 @@ fn other_channel_of_a_full_driver(target: &Target) -> Result<()> {
 
 /// With a shared queue, more requests wait for memory than it has buffers.
 fn shared_queue_is_not_drained(target: &Target) -> Result<()> {
-    const LONG: usize = 16 << 20;
     const READS: usize = 90;
     let count = target.parameter("srpt_srq_size")? / (READS - CHANNEL_MEMORY / LONG) + 1;
     let _mapping = Suspended.channel(target)?.0;
@@ -146,5 +160,75 @@ fn closing_channel_frees_idle_buffers(target: &Target) -> Result<()> {
         target.close_channels()?;
         wait::until("the idle buffers are freed", || Ok(buffer_bytes()? < LEN))
             .with_context(|| format!("{:?} bytes are left", buffer_bytes().ok()))
+    })
+}
+
+/// An idle buffer makes way for one of another size, and a stuck LUN does not get the buffer that
+/// another LUN had beyond the limit.
+fn full_channel_frees_what_returns(target: &Target) -> Result<()> {
+    let (_mapping, mut channel) = Suspended.channel(target)?;
+    let memory = target.memory(&[LONG])?;
+    let _blockage = Blockage::new(target, Suspended)?;
+    send_reads(&mut channel, &memory, CHANNEL_MEMORY / LONG - 1)?;
+    read_null(&mut channel, &memory, LONG)?;
+    read_null(&mut channel, &memory, LONG / 2)?;
+    let bytes = buffer_bytes()?;
+    ensure!(bytes < CHANNEL_MEMORY, "{bytes} bytes, with an idle buffer");
+
+    send_reads(&mut channel, &memory, 2)?;
+    read_null(&mut channel, &memory, LONG)?;
+    wait::until("the channel is back at its limit", || {
+        Ok(buffer_bytes()? / LONG == CHANNEL_MEMORY / LONG)
+    })?;
+    // Before the backend lets go, so that the other reads need not be sent.
+    drop(channel);
+    Ok(())
+}
+
+/// Of the buffers that a burst leaves idle, one stays in use and the others are freed.
+fn one_buffer_serves_its_class(target: &Target) -> Result<()> {
+    const CAPACITY: usize = 640 << 10;
+    let (_mapping, mut channel) = Suspended.channel(target)?;
+    let memory = target.memory(&[CAPACITY])?;
+    let blockage = Blockage::new(target, Suspended)?;
+    let tags = send_reads(&mut channel, &memory, 4)?;
+    catch_up(&mut channel)?;
+    ensure!(buffer_bytes()? >= 4 * CAPACITY, "the reads have no buffers");
+    drop(blockage);
+    channel.receive_all(&tags, Outcome::GOOD)?;
+    wait::until("just one buffer is left", || {
+        for kib in [516, 600, 640] {
+            read_null(&mut channel, &memory, kib << 10)?;
+            catch_up(&mut channel)?;
+        }
+        Ok(buffer_bytes()? / CAPACITY == 1)
+    })
+}
+
+/// blocking.sh runs this while every allocation of pages that may not sleep fails.
+fn failed_allocation_frees_idle_buffers(target: &Target) -> Result<()> {
+    let (mut channel, memory) = (target.channel()?, target.memory(&[LEN])?);
+    read_null(&mut channel, &memory, LEN)?;
+    read_null(&mut channel, &memory, 64 << 10)?;
+    let bytes = buffer_bytes()?;
+    ensure!(bytes < LEN, "{bytes} bytes, with an idle buffer");
+    channel.finish(lun::RAM)
+}
+
+/// Most of these responses find the send queue full at first, since the initiator takes none.
+fn errors_count_once_on_a_full_send_queue(target: &Target) -> Result<()> {
+    const COUNT: usize = 32;
+    target.with("attrib/srp_sq_size", 4, || {
+        let mut channel = target.granted(&target.login())?;
+        channel.connection.establish()?;
+        let tags = channel.send_all(&vec![Request::command(lun::RAM, &[0xc9]); COUNT])?;
+        let counter =
+            |name| anyhow::Ok(field(&target.channels()?.concat(), name)?.parse::<usize>()?);
+        wait::until("the send queue is full", || Ok(counter("stalls")? > 0))?;
+        channel.connection.post_receives()?;
+        channel.receive_all(&tags, Outcome::INVALID_OPCODE)?;
+        let errors = counter("errors")?;
+        ensure!(errors == COUNT, "{errors} errors for {COUNT} commands");
+        channel.finish(lun::RAM)
     })
 }
