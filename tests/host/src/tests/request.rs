@@ -222,36 +222,23 @@ fn abort_names_its_task() {
     assert_eq!(request, Request::TaskManagement(TAG, expected));
 }
 
-fn samples() -> [Vec<u8>; 6] {
-    [
+#[test]
+fn every_truncation_is_noticed_and_every_changed_byte_agrees_with_the_model() {
+    for sample in [
         command(0, 0),
         direct(0x7f_000b, 0x10, 512),
         indirect(32, 1024, &[512, 512]),
         indirect(48, 1024, &[512]),
         immediate(8, 8),
         header(1),
-    ]
-}
-
-#[test]
-fn no_truncation_goes_unnoticed() {
-    for iu in samples() {
-        for len in 0..iu.len() {
-            match Request::parse(&iu[..len], Some(68)) {
-                Request::Runt => assert!(len < 16),
-                Request::BadCommand(_, error) | Request::BadRequest(_, error) => {
-                    assert_eq!((len >= 16, error), (true, ParseError::Truncated), "{len}");
-                }
-                other => panic!("{len} of {} bytes gave {other:?}", iu.len()),
-            }
-        }
-    }
-}
-
-#[test]
-fn every_value_of_every_byte_agrees_with_the_model() {
-    for sample in samples() {
+    ] {
         for at in 0..sample.len() {
+            match Request::parse(&sample[..at], Some(68)) {
+                Request::Runt => assert!(at < 16),
+                Request::BadCommand(_, ParseError::Truncated)
+                | Request::BadRequest(_, ParseError::Truncated) => assert!(at >= 16),
+                other => panic!("{at} of {} bytes gave {other:?}", sample.len()),
+            }
             let mut iu = sample.clone();
             for value in 0..=255 {
                 iu[at] = value;

@@ -66,10 +66,6 @@ impl Channel {
             .sum()
     }
 
-    fn has_credit(&self) -> bool {
-        self.wait_list.len() + self.in_lio.len() < CREDITS
-    }
-
     fn arrive(&mut self, lun: u64, class: Class, len: usize, needs_fetch: bool) -> usize {
         let (id, state) = (self.arrivals, CmdState::NeedBuffer);
         self.arrivals += 1;
@@ -288,8 +284,9 @@ fn every_request_ends_once_in_a_safe_order_and_a_stuck_lun_holds_up_no_other() {
     for_all(600, inputs, |(steps, machine, stuck, last)| {
         let (mut channel, mut longest) = (Channel::new(machine, stuck), 0);
         for step in steps {
+            let outstanding = channel.wait_list.len() + channel.in_lio.len();
             match step {
-                Step::Arrive(..) if !channel.has_credit() => (),
+                Step::Arrive(..) if outstanding == CREDITS => (),
                 Step::Arrive(lun, class, len, needs_fetch) => {
                     longest = longest.max(SizeClass::of(len, PAGE).capacity);
                     channel.arrive(lun, class, len, needs_fetch);
