@@ -2,8 +2,8 @@
 
 //! Examples and seeded properties. `SRPT_SEED=N` gives the properties other inputs.
 
-use std::panic::{catch_unwind, AssertUnwindSafe};
-use std::{cell::RefCell, fmt::Debug};
+use std::panic::{self, catch_unwind, AssertUnwindSafe};
+use std::{cell::Cell, cell::RefCell, fmt::Debug, sync::Once};
 
 use proptest::test_runner::{Config, RngAlgorithm, RngSeed, TestError, TestRunner};
 use proptest::{collection::vec, prelude::*, sample::select};
@@ -22,6 +22,17 @@ mod policy;
 mod request;
 mod response;
 
+/// Hides this thread's panics, or shows them again. Shrinking causes thousands.
+fn hide_panics(hide: bool) {
+    thread_local!(static HIDE: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let show = panic::take_hook();
+        panic::set_hook(Box::new(move |info| _ = (!HIDE.get()).then(|| show(info))));
+    });
+    HIDE.set(hide);
+}
+
 /// Calls `property` on `cases` of the `inputs`. If it panics, reports the simplest input that does.
 fn for_all<S: Strategy>(cases: u32, inputs: S, property: impl FnMut(S::Value)) {
     let seed = std::env::var("SRPT_SEED").map_or(1, |seed| seed.parse().expect("SRPT_SEED"));
@@ -35,7 +46,10 @@ fn for_all<S: Strategy>(cases: u32, inputs: S, property: impl FnMut(S::Value)) {
     let property = RefCell::new(property);
     let call = |input| property.borrow_mut()(input);
     let result = runner.run(&inputs, |input| {
-        catch_unwind(AssertUnwindSafe(|| call(input))).map_err(|_| TestCaseError::fail("panic"))
+        hide_panics(true);
+        let result = catch_unwind(AssertUnwindSafe(|| call(input)));
+        hide_panics(false);
+        result.map_err(|_| TestCaseError::fail("panic"))
     });
     if let Err(TestError::Fail(_, input)) = result {
         println!("\nSRPT_SEED={seed} fails, and shrinks to {input:?}");

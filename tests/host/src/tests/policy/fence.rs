@@ -105,7 +105,8 @@ impl Channel {
 enum Step {
     LogIn,
     Report,
-    End(usize),
+    /// Ends the oldest command that has the effect and the device of this one.
+    End(Command),
     Send(Command),
 }
 
@@ -115,7 +116,7 @@ fn no_old_write_lands_after_a_new_command_has_used_the_data() {
     let step = prop_oneof![
         1 => Just(Step::LogIn),
         7 => Just(Step::Report),
-        16 => CHOICE.prop_map(Step::End),
+        20 => commands().prop_map(Step::End),
         20 => commands().prop_map(Step::Send),
     ];
     // The `age` of a channel, for `Report` and `End`, is the number of logins after its own.
@@ -130,9 +131,14 @@ fn no_old_write_lands_after_a_new_command_has_used_the_data() {
             match step {
                 Step::LogIn => channels.push(Channel::default()),
                 Step::Report if some < live => channels[some].report(),
-                Step::End(choice) if !channels[some].in_backends.is_empty() => {
+                Step::End(like) => {
                     let commands = &mut channels[some].in_backends;
-                    let command = commands.swap_remove(choice % commands.len());
+                    let is_like =
+                        |it: &Command| (it.effect, it.device) == (like.effect, like.device);
+                    let Some(index) = commands.iter().position(is_like) else {
+                        continue;
+                    };
+                    let command = commands.remove(index);
                     let user = &mut used_by[command.target as usize];
                     if command.changes_data() {
                         assert!(*user <= some, "{command:?} of channel {some} is late");
@@ -144,7 +150,7 @@ fn no_old_write_lands_after_a_new_command_has_used_the_data() {
                 }
                 Step::Send(new) if channels[..live].iter().any(|old| old.holds(&new)) => waits += 1,
                 Step::Send(new) => channels[live].in_backends.push(new),
-                Step::Report | Step::End(_) => (),
+                Step::Report => (),
             }
         }
     });
