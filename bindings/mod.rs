@@ -7,7 +7,8 @@
 //! share. Only `module` is particular to this driver.
 //!
 //! As in the `kernel` crate, types do not say what may sleep. Unless its documentation says
-//! otherwise, every function here may, and so may every destructor.
+//! otherwise, every function here may, and so may every destructor. Also as there, a value that has
+//! registered a callback must not be leaked past the module's exit, which frees the callback's code.
 
 #![allow(unsafe_code)]
 

@@ -10,7 +10,7 @@ use crate::bindings::raw;
 
 /// Identifies a `struct se_device`, whichever LUNs lead to it, also after it has been freed.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct DeviceId {
+pub(crate) struct SeDeviceId {
     /// Never zero.
     pub(crate) id: usize,
     /// Whether the device interprets commands itself, as behind pSCSI and target_core_user.
@@ -18,7 +18,7 @@ pub(crate) struct DeviceId {
     pub(crate) passes_through: bool,
 }
 
-impl DeviceId {
+impl SeDeviceId {
     /// The ID of the device with this `dev_index`, which LIO allocates cyclically.
     #[inline]
     pub(super) fn id_of(index: u32) -> usize {
@@ -48,7 +48,7 @@ impl DeviceId {
 /// What a LUN led to at one moment.
 #[derive(Clone, Copy)]
 pub(crate) struct LunInfo {
-    pub(crate) backend: DeviceId,
+    pub(crate) backend: SeDeviceId,
     /// How many LUN RESETs and PREEMPT AND ABORTs have begun on the device. As one of them ends,
     /// this is one too low for an instant.
     pub(crate) resets: u64,
@@ -74,7 +74,7 @@ impl LunInfo {
         // SAFETY: `_rcu` keeps `device`, since each backend's `free_device()` uses `call_rcu()`.
         let (backend, ended, is_resetting) = unsafe {
             (
-                DeviceId::of(device),
+                SeDeviceId::of(device),
                 raw::atomic_long_read(&raw const (*device).num_resets),
                 raw::mutex_is_locked(&raw mut (*device).lun_reset_mutex),
             )

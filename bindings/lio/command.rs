@@ -274,7 +274,7 @@ impl<T, B> SeCmd<T, B> {
         header.outcome = Outcome::Aborted;
         header.fixup = Fixup::None;
         header.to_copy = None;
-        // INVARIANT: `submit` and `submit_tmf` give the command to the session of `events`.
+        // INVARIANT: `submit` and `submit_tmr` give the command to the session of `events`.
         header.events = events;
         ManuallyDrop::new(self).0.as_ptr()
     }
@@ -294,7 +294,7 @@ impl<T, B> SeCmd<T, B> {
     /// # Safety
     ///
     /// `session` and `events` meet the requirements of [`SeCmd::submit`].
-    pub(super) unsafe fn submit_tmf(
+    pub(super) unsafe fn submit_tmr(
         self,
         session: *mut raw::se_session,
         events: &EventList,
@@ -337,7 +337,7 @@ impl<T, B: Segments> SeCmd<T, B> {
     }
 
     /// Starts a SCSI command. Unless this fails, the command is pushed to `events`. If LIO calls
-    /// the `execute_cmd` hook during this call, the link is returned in place of the first push.
+    /// `defer_execution` during this call, the link is returned in place of the first push.
     ///
     /// # Safety
     ///
@@ -407,7 +407,7 @@ impl<T, B: Segments> SeCmd<T, B> {
         Ok(NonNull::new(link).filter(|_| unsafe { is_ours.replace(false) }))
     }
 
-    /// Gives LIO the buffer, and installs the `execute_cmd` hook in place of the backend.
+    /// Gives LIO the buffer, and installs `defer_execution` in place of the backend.
     ///
     /// `target_submit_prep()` could take the buffer, but backends go by the list, and only
     /// afterwards is it known how long that has to be.
@@ -469,12 +469,12 @@ impl<T, B: Segments> SeCmd<T, B> {
         let kind;
         (kind, *fixup) = prepared.classify(is_shared_ro);
         // SAFETY: The result goes into `execution` below.
-        if let Some(backend) = unsafe { prepared.intercept() } {
+        if let Some(execute) = unsafe { prepared.intercept() } {
             let is_read_only =
                 prepared.backend().passes_through && (is_shared_ro || prepared.is_read_only());
-            // INVARIANT: Only the `execute_cmd` hook pushes the command while this is set.
+            // INVARIANT: Only `defer_execution` pushes the command while this is set.
             *execution = Some(Execution {
-                backend,
+                execute,
                 kind,
                 is_read_only,
             });

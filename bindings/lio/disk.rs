@@ -19,7 +19,7 @@ use kernel::{
 };
 
 use super::{
-    backend::DeviceId,
+    backend::SeDeviceId,
     lock::lock,
     mapping, //
 };
@@ -43,7 +43,7 @@ pub(crate) enum Caching {
 
 /// What a search with [`Disk::find`] sees of a mapped LUN.
 pub(crate) struct MappedLun<'a> {
-    pub(crate) backend: DeviceId,
+    pub(crate) backend: SeDeviceId,
     pub(crate) is_read_only: bool,
     /// `emulate_3pc`.
     pub(crate) allows_copies: bool,
@@ -144,9 +144,9 @@ impl Disk {
         unsafe { (*self.lun()).lun_se_dev }
     }
 
-    pub(crate) fn backend(&self) -> DeviceId {
+    pub(crate) fn backend(&self) -> SeDeviceId {
         // SAFETY: By the type invariants, `self.device()` is valid.
-        unsafe { DeviceId::of(self.device()) }
+        unsafe { SeDeviceId::of(self.device()) }
     }
 
     pub(crate) fn block_size(&self) -> u32 {

@@ -21,7 +21,7 @@ use core::{
 };
 
 use super::{
-    backend::DeviceId,
+    backend::SeDeviceId,
     command::CmdEntry,
     disk::{
         has_write_cache,
@@ -39,8 +39,7 @@ use super::{
         SENSE_LEN, //
     },
     internal::InternalCmd,
-    mapping::while_keys_change,
-    quirks,
+    pr_out,
     reservation,
     task::{
         Failure,
@@ -58,7 +57,7 @@ use crate::bindings::{
 ///
 /// # Invariants
 ///
-/// LIO has called the `execute_cmd` hook, and waits for this value to complete or fail the command.
+/// LIO has called `defer_execution`, and waits for this value to complete or fail the command.
 /// So it keeps its `se_sess`, `se_lun` and `se_dev`, and its `link` and `data` are ours.
 ///
 /// # Examples
@@ -114,9 +113,9 @@ impl<T, B> ExecutableCmd<T, B> {
     }
 
     #[inline]
-    pub(crate) fn backend(&self) -> DeviceId {
+    pub(crate) fn backend(&self) -> SeDeviceId {
         // SAFETY: By the type invariants, the command keeps `se_dev`.
-        unsafe { DeviceId::of((*self.cmd()).se_dev) }
+        unsafe { SeDeviceId::of((*self.cmd()).se_dev) }
     }
 
     /// Whether task management is waiting for the command to end.
@@ -180,7 +179,7 @@ impl<T, B> ExecutableCmd<T, B> {
     pub(crate) fn internal(&self) -> Result<InternalCmd<'_>, Failure> {
         // SAFETY: By the type invariants, LIO has parsed the command, so `t_task_cdb` is set.
         let is_self_contained = cdb::is_write_or_flush(unsafe { *(*self.cmd()).t_task_cdb });
-        let execute = self.execution().map(|it| it.backend);
+        let execute = self.execution().map(|it| it.execute);
         let execute = execute.filter(|_| is_self_contained && !self.backend().passes_through);
         // SAFETY: By the type invariants, the command waits for as long as `self` is borrowed. What
         // `sbc_parse_cdb()` chooses for those opcodes uses neither `se_sess` nor `se_lun`.
@@ -196,11 +195,11 @@ impl<T, B> ExecutableCmd<T, B> {
         };
         let cmd = ManuallyDrop::new(self).cmd();
         // SAFETY: By the type invariants, `cmd` is ours to execute, and this is process context.
-        // `backend` is the call that `__target_execute_cmd()` would have made. It completes the
+        // `execute` is the call that `__target_execute_cmd()` would have made. It completes the
         // command, or returns a reason and has kept nothing of it.
         unsafe {
             let reason = match execution.kind {
-                Kind::Plain => (execution.backend)(cmd),
+                Kind::Plain => (execution.execute)(cmd),
                 _ => run_other(cmd, execution),
             };
             if reason != raw::TCM_NO_SENSE {
@@ -252,7 +251,7 @@ impl<T, B> ExecutableCmd<T, B> {
     }
 }
 
-/// Returns as `execution.backend` does.
+/// Returns as `execution.execute` does.
 ///
 /// # Safety
 ///
@@ -260,27 +259,16 @@ impl<T, B> ExecutableCmd<T, B> {
 #[inline(never)]
 unsafe fn run_other(cmd: *mut raw::se_cmd, execution: Execution) -> raw::sense_reason_t {
     // SAFETY: `cmd` is the caller's to execute, has its data, and is of the `kind` that each helper
-    // requires. `backend` is the call that `__target_execute_cmd()` would have made.
+    // requires. `execute` is the call that `__target_execute_cmd()` would have made.
     unsafe {
         match execution.kind {
             Kind::FullStatus if reservation::complete_full_status(cmd) => raw::TCM_NO_SENSE,
-            Kind::Plain | Kind::FullStatus => (execution.backend)(cmd),
-            Kind::Preempt | Kind::ReserveOut => {
-                let own = reservation::prepare_self_preempt(cmd);
-                let aborts = execution.kind == Kind::Preempt || own.is_some();
-                if aborts && !quirks::forbid_abort(cmd) {
-                    return raw::TCM_LUN_BUSY;
-                }
-                let reason = while_keys_change(|| (execution.backend)(cmd));
-                if let (raw::TCM_NO_SENSE, Some(own)) = (reason, own) {
-                    own.free();
-                }
-                reason
-            }
+            Kind::Plain | Kind::FullStatus => (execution.execute)(cmd),
+            Kind::Preempt | Kind::ReserveOut => pr_out::execute(cmd, execution),
             Kind::CompareAndWrite => raw::TCM_UNSUPPORTED_SCSI_OPCODE,
             Kind::DeviceRead => {
                 (*cmd).se_cmd_flags |= raw::SCF_TREAT_READ_AS_NORMAL;
-                (execution.backend)(cmd)
+                (execution.execute)(cmd)
             }
         }
     }

@@ -24,7 +24,7 @@ use kernel::{
 
 use super::{
     attribute::Attributes,
-    backend::DeviceId,
+    backend::SeDeviceId,
     disk::Disk,
     dynamic,
     header,
@@ -122,7 +122,10 @@ impl<F: Fabric> Registration<F> {
     fn new(fabric: Arc<F>, mut attributes: Attributes<F>) -> Result<Self> {
         let installed = FABRIC.install(fabric)?;
         // SAFETY: `HAS_STARTED` lets only one call get here, and no session precedes the fabric.
-        unsafe { session::init() };
+        unsafe {
+            session::init();
+            super::pr_out::init();
+        }
 
         let mut ops = raw::target_core_fabric_ops {
             module: kernel::module::this_module::<crate::LocalModule>()
@@ -308,7 +311,7 @@ impl<F: Fabric> Registration<F> {
         let (fabric, tpg, index) =
             unsafe { (instance::<F>(), Tpg::from_raw(tpg), (*lun).lun_index) };
         tpg.end_lun_removal();
-        fabric.remove_lun(lun.addr(), DeviceId::id_of(index));
+        fabric.remove_lun(lun.addr(), SeDeviceId::id_of(index));
     }
 
     extern "C" fn tpg_tag(_: *mut raw::se_portal_group) -> u16 {

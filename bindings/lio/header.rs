@@ -2,9 +2,10 @@
 
 //! The part of a command that LIO's callbacks see, and those callbacks.
 //!
-//! The callbacks only record what has happened and push the command to its `EventList`. So all are
-//! safe in interrupt context, and nothing that LIO holds ever waits for the network: a write is
-//! submitted once its data is here, and a response is sent after the release.
+//! Those that end a command only record what has happened and push it to its `EventList`, so they are
+//! safe in interrupt context. `write_pending` and [`defer_execution`] run in process context. Nothing
+//! that LIO holds ever waits for the network: a write is submitted once its data is here, and a
+//! response is sent after the release.
 //!
 //! C header: [`include/target/target_core_fabric.h`](srctree/include/target/target_core_fabric.h)
 
@@ -42,16 +43,16 @@ const CDB_LEN: usize = 272;
 
 pub(super) type Execute = unsafe extern "C" fn(*mut raw::se_cmd) -> raw::sense_reason_t;
 
-/// The call that LIO would have made in place of the [`execute_cmd`] hook.
+/// The call that LIO would have made in place of [`defer_execution`].
 #[derive(Clone, Copy)]
 pub(super) struct Execution {
-    pub(super) backend: Execute,
+    pub(super) execute: Execute,
     pub(super) kind: Kind,
     /// Whether the LUN of a passed-through device is mapped read-only.
     pub(super) is_read_only: bool,
 }
 
-/// The commands that are not just given to their `backend`.
+/// The commands that are not just given to [`Execution::execute`].
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
     Plain,
@@ -79,10 +80,10 @@ pub(super) struct Header {
     pub(super) outcome: Outcome,
     pub(super) execution: Option<Execution>,
     pub(super) fixup: Fixup,
-    /// The thread that is inside `target_submit()`, if any. [`execute_cmd`] leaves the command to
+    /// The thread that is inside `target_submit()`, if any. [`defer_execution`] leaves the command to
     /// it, and does not use `events`. Other threads may read this, so accesses are volatile.
     pub(super) submitter: *mut c_void,
-    /// Set if [`execute_cmd`] ran in the `submitter`. No other thread uses it.
+    /// Set if [`defer_execution`] ran in the `submitter`. No other thread uses it.
     pub(super) is_with_submitter: bool,
     /// Contiguous data-out that the backend cannot use in place.
     pub(super) to_copy: Option<SgList>,
@@ -155,14 +156,14 @@ unsafe fn conclude(cmd: *mut raw::se_cmd, outcome: Outcome) -> c_int {
 /// # Safety
 ///
 /// Only LIO calls this, as the `execute_cmd` of a command whose header has an `execution`.
-pub(super) unsafe extern "C" fn execute_cmd(cmd: *mut raw::se_cmd) -> raw::sense_reason_t {
+pub(super) unsafe extern "C" fn defer_execution(cmd: *mut raw::se_cmd) -> raw::sense_reason_t {
     let header = cmd.cast::<Header>();
     // SAFETY: LIO has `cmd`, the first field of `header`. `submitter` is one aligned word.
     if unsafe { (&raw const (*header).submitter).read_volatile() } == this_thread() {
         // SAFETY: Only the `submitter`, which is this thread, uses `is_with_submitter`.
         unsafe { (*header).is_with_submitter = true };
     } else {
-        // SAFETY: This is `execute_cmd`, so LIO waits for `header` to be completed or failed.
+        // SAFETY: This is the `execute_cmd`, so LIO waits for `header` to be completed or failed.
         unsafe { push_executable(header) };
     }
     raw::TCM_NO_SENSE
@@ -170,7 +171,7 @@ pub(super) unsafe extern "C" fn execute_cmd(cmd: *mut raw::se_cmd) -> raw::sense
 
 /// # Safety
 ///
-/// The caller is [`execute_cmd`], for the command of `header`.
+/// The caller is [`defer_execution`], for the command of `header`.
 #[inline(never)]
 unsafe fn push_executable(header: *mut Header) {
     let _rcu = rcu::read_lock();

@@ -18,6 +18,7 @@ mod internal;
 mod lock;
 mod mapping;
 mod owner;
+mod pr_out;
 mod quirks;
 mod reservation;
 mod session;
@@ -31,8 +32,8 @@ pub(crate) use self::{
         Attributes, //
     },
     backend::{
-        DeviceId,
         LunInfo, //
+        SeDeviceId,
     },
     command::SeCmd,
     disk::{

@@ -14,11 +14,11 @@ use kernel::{
 };
 
 use super::{
-    backend::DeviceId,
+    backend::SeDeviceId,
     disk::is_backend,
     fixup::Fixup,
     header::{
-        execute_cmd,
+        defer_execution,
         Execute,
         Kind, //
     },
@@ -51,7 +51,7 @@ pub(super) type SenseReason = raw::sense_reason_t;
 /// nothing else uses it. So it keeps its `se_sess`, `se_lun` and `se_dev`, which is `backend`.
 pub(super) struct Prepared {
     cmd: *mut raw::se_cmd,
-    backend: DeviceId,
+    backend: SeDeviceId,
     opcode: u8,
     /// Whether it is a READ or a WRITE of an emulated disk.
     is_plain_io: bool,
@@ -84,7 +84,7 @@ impl Prepared {
         // SAFETY: `target_submit_prep()` has set `se_dev` and `t_task_cdb`.
         let (backend, opcode, flags) = unsafe {
             (
-                DeviceId::of((*cmd).se_dev),
+                SeDeviceId::of((*cmd).se_dev),
                 *(*cmd).t_task_cdb,
                 (*cmd).se_cmd_flags,
             )
@@ -122,7 +122,7 @@ impl Prepared {
     }
 
     #[inline]
-    pub(super) fn backend(&self) -> DeviceId {
+    pub(super) fn backend(&self) -> SeDeviceId {
         self.backend
     }
 
@@ -388,7 +388,7 @@ impl Prepared {
         }
     }
 
-    /// Has LIO call [`execute_cmd`] in place of the backend, whose function is returned. Commands
+    /// Has LIO call [`defer_execution`] in place of the backend, whose function is returned. Commands
     /// that LIO answers from memory are left alone.
     ///
     /// # Safety
@@ -402,7 +402,7 @@ impl Prepared {
             && (self.opcode == cdb::REPORT_LUNS
                 || cdb::is_query(self.opcode) && !self.backend.passes_through);
         let backend = se_cmd!(self.execute_cmd).filter(|_| !is_from_memory)?;
-        se_cmd!(self.execute_cmd) = Some(execute_cmd);
+        se_cmd!(self.execute_cmd) = Some(defer_execution);
         Some(backend)
     }
 

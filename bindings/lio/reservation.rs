@@ -30,14 +30,10 @@ use super::{
         Tpg, //
     }, //
 };
-use crate::bindings::{
-    kext::sg::copy_from_list,
-    raw,
-    scsi::cdb, //
-};
+use crate::bindings::raw;
 
 /// The types of reservation that every registrant holds.
-const ALL_REGISTRANTS: [u8; 2] = [0x07, 0x08];
+pub(super) const ALL_REGISTRANTS: [u8; 2] = [0x07, 0x08];
 /// The generation and the length of the list.
 const HEADER_LEN: usize = 8;
 
@@ -46,7 +42,7 @@ const HEADER_LEN: usize = 8;
 /// A reference to this exists only under a lock that keeps the registration on its device. It is
 /// unlisted before its `pr_reg_nacl`, and so that ACL's `se_tpg`, is freed.
 #[repr(transparent)]
-struct PrRegistration(Opaque<raw::t10_pr_registration>);
+pub(super) struct PrRegistration(pub(super) Opaque<raw::t10_pr_registration>);
 
 /// Reads a number in a [`PrRegistration`].
 macro_rules! field {
@@ -84,7 +80,7 @@ impl PrRegistration {
 /// # Safety
 ///
 /// `device` is valid, and its `registration_lock` is held for `'a`.
-unsafe fn registrations<'a>(
+pub(super) unsafe fn registrations<'a>(
     device: *mut raw::se_device,
 ) -> impl Iterator<Item = &'a PrRegistration> {
     const LINK: usize = offset_of!(raw::t10_pr_registration, pr_reg_list);
@@ -97,94 +93,6 @@ unsafe fn registrations<'a>(
         )
     }
     .iter()
-}
-
-/// A host is about to preempt its own key, which holds no reservation.
-///
-/// `core_scsi3_emulate_pro_preempt()` then uses the registration after it has freed it, or for PREEMPT
-/// AND ABORT never frees it. So the command is made the latter, and [`SelfPreempt::free`] frees it.
-///
-/// # Invariants
-///
-/// This value owns a count of the `cmd_kref` of `cmd`. `own` was registered on `disk` while that had
-/// `generation`.
-pub(super) struct SelfPreempt {
-    cmd: *mut raw::se_cmd,
-    disk: Disk,
-    own: *mut raw::t10_pr_registration,
-    generation: u32,
-}
-
-/// # Safety
-///
-/// `cmd` is a PERSISTENT RESERVE OUT that has its data, and is the caller's to execute.
-pub(super) unsafe fn prepare_self_preempt(cmd: *mut raw::se_cmd) -> Option<SelfPreempt> {
-    let mut list = [0; cdb::PR_LIST_LEN];
-    // SAFETY: The caller guarantees that `cmd` has its data. It has 32 bytes at `t_task_cdb`, and
-    // holds references to `se_dev` and `se_sess`.
-    let (cdb, device, acl) = unsafe {
-        copy_from_list((*cmd).t_data_sg, (*cmd).t_data_nents, 0, &mut list);
-        let cdb = &mut *(*cmd).t_task_cdb.cast::<[u8; 16]>();
-        (cdb, (*cmd).se_dev, (*(*cmd).se_sess).se_node_acl)
-    };
-    let key = cdb::self_preempted_key(cdb, &list)?;
-    // SAFETY: `dev_reservation_lock` keeps `dev_pr_res_holder`, and `registration_lock`, which LIO
-    // takes after it, protects `registration_list`.
-    unsafe {
-        let _holder_guard = lock(&raw mut (*device).dev_reservation_lock);
-        let holder = (*device).dev_pr_res_holder;
-        if !holder.is_null()
-            && ((*holder).pr_res_key == key
-                || ALL_REGISTRANTS.contains(&((*holder).pr_res_type as u8)))
-        {
-            return None;
-        }
-        let _list_guard = lock(&raw mut (*device).t10_pr.registration_lock);
-        let own = registrations(device)
-            .map(|it| it.0.get())
-            .find(|&it| (*it).pr_reg_nacl == acl)
-            .filter(|&it| (*it).pr_res_key == key)?;
-        cdb[1] = cdb::PREEMPT_AND_ABORT;
-        // INVARIANT: This is our count, and `dev_reservation_lock` protects `pr_generation`.
-        kernel::bindings::refcount_inc((&raw mut (*cmd).cmd_kref).cast());
-        Some(SelfPreempt {
-            cmd,
-            disk: Disk::get((*cmd).se_lun),
-            own,
-            generation: (*device).t10_pr.pr_generation,
-        })
-    }
-}
-
-impl SelfPreempt {
-    /// Leaks the registration if another command has changed the keys meanwhile, since that one may have
-    /// freed it.
-    ///
-    /// # Safety
-    ///
-    /// The command has just succeeded.
-    pub(super) unsafe fn free(self) {
-        // SAFETY: `self.disk` keeps the device. If only our command has changed `pr_generation`, nothing
-        // else has removed `own`. `core_scsi3_emulate_pro_preempt()` has then unlisted it, put it once too
-        // often and kept no pointer to it, unless it had become the holder, and is still listed.
-        unsafe {
-            let device = self.disk.device();
-            let _guard = lock(&raw mut (*device).dev_reservation_lock);
-            if (*device).t10_pr.pr_generation == self.generation.wrapping_add(1)
-                && (&raw const (*self.own).pr_res_holders.counter).read_volatile() < 0
-            {
-                kernel::bindings::kfree(self.own.cast());
-            }
-        }
-    }
-}
-
-impl Drop for SelfPreempt {
-    /// Until now the command was not released, so its owner has not let the next one run.
-    fn drop(&mut self) {
-        // SAFETY: By the type invariants, the count of `cmd_kref` is ours.
-        unsafe { raw::target_put_sess_cmd(self.cmd) };
-    }
 }
 
 /// Whether `session`, which may have been freed, is one of `acl`.

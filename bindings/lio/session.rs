@@ -220,12 +220,12 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         let link = unsafe { command.submit(route, &self.events, task) }?;
         // INVARIANT: The command is a `SeCmd<T, B>`, and `outstanding` counts it.
         self.outstanding = self.outstanding.wrapping_add(1);
-        // SAFETY: `SeCmd::submit` returns `link` only if the `execute_cmd` hook left it to us.
+        // SAFETY: `SeCmd::submit` returns `link` only if `defer_execution` left it to us.
         Ok(link.map(|link| unsafe { ExecutableCmd::from_link(link) }))
     }
 
     /// Starts a task management function. It fails if memory is short.
-    pub(crate) fn submit_tmf(
+    pub(crate) fn submit_tmr(
         &mut self,
         command: SeCmd<T, B>,
         tag: u64,
@@ -242,7 +242,7 @@ impl<T: 'static, B: Segments + 'static> Session<T, B> {
         }
         // SAFETY: By the type invariants, `session` is live and `events` is of this type. `drop`
         // waits for the commands, and `&mut self` excludes `take`.
-        unsafe { command.submit_tmf(session, &self.events, (tag, lun), function) }?;
+        unsafe { command.submit_tmr(session, &self.events, (tag, lun), function) }?;
         // INVARIANT: The command is a `SeCmd<T, B>`, and `outstanding` counts it.
         self.outstanding = self.outstanding.wrapping_add(1);
         Ok(())

@@ -6,7 +6,7 @@
 
 use kernel::prelude::*;
 
-use super::backend::DeviceId;
+use super::backend::SeDeviceId;
 use crate::bindings::{
     raw,
     scsi::{
@@ -100,7 +100,7 @@ pub(super) enum Admission {
     ByLio,
     /// The ACL that a `DynamicSession` shares, which has decided this.
     Dynamic {
-        backend: DeviceId,
+        backend: SeDeviceId,
         is_read_only: bool,
     },
     OutOfMemory,

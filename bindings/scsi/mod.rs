@@ -2,7 +2,7 @@
 
 //! The terms of SCSI that a transport and LIO share, and what both read of CDBs and sense data.
 //!
-//! Like `srpt/proto`, this reads a peer's bytes. So it needs only `core`, the host tests and the
+//! Like the protocol parsers, this reads a peer's bytes. So it needs only `core`, the host tests and the
 //! fuzzers build the same files, and the lints below keep out every construct that can panic.
 //!
 //! C header: [`include/scsi/scsi_proto.h`](srctree/include/scsi/scsi_proto.h)

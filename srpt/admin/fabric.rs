@@ -14,9 +14,9 @@ use crate::{
     bindings::{
         lio::{
             Caching,
-            DeviceId,
             Fabric,
             Registrant,
+            SeDeviceId,
             Tpg,
             Wwn, //
         },
@@ -68,7 +68,7 @@ impl Fabric for Driver {
         out(FullStatus::new(key, held, target_port, initiator.unwrap_or_default()).as_bytes());
     }
 
-    fn add_lun(&self, lun: usize, backend: DeviceId, caching: Caching) -> Result {
+    fn add_lun(&self, lun: usize, backend: SeDeviceId, caching: Caching) -> Result {
         self.shared.backstores.add_lun(lun, backend, caching)
     }
 

@@ -38,8 +38,8 @@ enum State {
     #[default]
     Free,
     /// The write waits on its channel, and so perhaps for its peer. Others do not wait for it.
-    Held,
-    /// Held, but a later write of another task set has gone ahead. This one must not land.
+    Announced,
+    /// Announced, but a later write of another task set has gone ahead. This one must not land.
     Overtaken,
     /// The write waits for nothing but earlier ones, and the disk.
     Queued,
@@ -50,7 +50,7 @@ struct Slot {
     extent: Extent,
     /// Tells earlier slots of the stripe from later ones.
     serial: u64,
-    /// Stands for the channel and the LUN of a write that is held.
+    /// Stands for the channel and the LUN of a write that is announced.
     task_set: u64,
     state: State,
     /// While it is free, the next one that is.
@@ -93,8 +93,8 @@ impl Stripe {
         Some(index)
     }
 
-    /// Takes a slot for a write that is held, and makes one if need be.
-    fn hold(&mut self, extent: Extent, task_set: u64) -> Result<u32, Busy> {
+    /// Takes a slot for a write that is announced, and makes one if need be.
+    fn announce(&mut self, extent: Extent, task_set: u64) -> Result<u32, Busy> {
         if self.free as usize == self.slots.len() {
             let next = self.free.checked_add(1).ok_or(Busy)?;
             self.slots.push(
@@ -105,7 +105,7 @@ impl Stripe {
                 GFP_ATOMIC,
             )?;
         }
-        let index = self.insert(extent, State::Held).ok_or(Busy)?;
+        let index = self.insert(extent, State::Announced).ok_or(Busy)?;
         self.slots.get_mut(index as usize).ok_or(Busy)?.task_set = task_set;
         Ok(index)
     }
@@ -160,7 +160,9 @@ impl Stripe {
     fn queue(&mut self, index: u32) -> Result<bool, Busy> {
         self.serial = self.serial.wrapping_add(1);
         let own = self.slots.get_mut(index as usize);
-        let own = own.filter(|own| own.state == State::Held).ok_or(Busy)?;
+        let own = own
+            .filter(|own| own.state == State::Announced)
+            .ok_or(Busy)?;
         let (extent, task_set) = (own.extent, own.task_set);
         let arrival = mem::replace(&mut own.serial, self.serial);
         own.state = State::Queued;
@@ -174,7 +176,7 @@ impl Stripe {
             match slot.state {
                 State::Queued => is_blocked |= slot.serial != self.serial,
                 // Within a task set, it is the task attributes that give the order.
-                State::Held if slot.serial < arrival && slot.task_set != task_set => {
+                State::Announced if slot.serial < arrival && slot.task_set != task_set => {
                     slot.state = State::Overtaken
                 }
                 _ => (),
@@ -303,14 +305,14 @@ impl RangeTable {
     }
 
     /// Notes the arrival of a write that cannot be queued yet. `slots` is empty.
-    pub(super) fn hold(
+    pub(super) fn announce(
         &self,
         slots: &mut Slots,
         extent: Extent,
         task_set: u64,
     ) -> Result<(), Busy> {
         self.for_each(stripes_of(extent), &mut slots.indices, |it, bit, index| {
-            *index = it.hold(extent, task_set)?;
+            *index = it.announce(extent, task_set)?;
             slots.stripes |= bit;
             Ok(())
         })
@@ -339,7 +341,7 @@ impl RangeTable {
         true
     }
 
-    /// Queues any write, held or not.
+    /// Queues any write, announced or not.
     #[inline(never)]
     pub(super) fn queue(
         &self,
@@ -351,7 +353,7 @@ impl RangeTable {
         let _crossing = (set & set.wrapping_sub(1) != 0).then(|| self.crossing.lock());
         self.for_each(set, &mut slots.indices, |stripe, bit, index| {
             if slots.stripes & bit == 0 {
-                *index = stripe.hold(extent, task_set)?;
+                *index = stripe.announce(extent, task_set)?;
                 slots.stripes |= bit;
             }
             if stripe.queue(*index)? {

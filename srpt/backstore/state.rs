@@ -32,7 +32,7 @@ use crate::{
         },
         lio::{
             Caching,
-            DeviceId, //
+            SeDeviceId, //
         }, //
     },
     srpt::proto::block::Extent, //
@@ -40,7 +40,7 @@ use crate::{
 
 #[pin_data]
 pub(crate) struct Backstore {
-    pub(crate) backend: DeviceId,
+    pub(crate) backend: SeDeviceId,
     pub(crate) caching: Caching,
     /// Whether it has left [`Backstores`]. If its device is exported again, that gets another.
     is_removed: Atomic<bool>,
@@ -52,7 +52,7 @@ pub(crate) struct Backstore {
 
 impl Backstore {
     #[inline]
-    pub(crate) fn is(&self, backend: DeviceId) -> bool {
+    pub(crate) fn is(&self, backend: SeDeviceId) -> bool {
         self.backend.id == backend.id && !self.is_removed.load(Relaxed)
     }
 }
@@ -79,7 +79,7 @@ impl Backstores {
         pin_init!(Self { list <- new_mutex!(KVVec::new()), })
     }
 
-    pub(crate) fn add_lun(&self, lun: usize, backend: DeviceId, caching: Caching) -> Result {
+    pub(crate) fn add_lun(&self, lun: usize, backend: SeDeviceId, caching: Caching) -> Result {
         let _no_io = NoIo::enter();
         let mut list = self.list.lock();
         match search(&list, backend.id) {
@@ -116,7 +116,7 @@ impl Backstores {
         }
     }
 
-    fn find(&self, backend: DeviceId) -> Option<Arc<Backstore>> {
+    fn find(&self, backend: SeDeviceId) -> Option<Arc<Backstore>> {
         let list = self.list.lock();
         Some(list.get(search(&list, backend.id).ok()?)?.backstore.clone())
     }
@@ -129,7 +129,7 @@ pub(crate) struct BackstoreCache(KVVec<Arc<Backstore>>);
 
 impl BackstoreCache {
     #[inline(never)]
-    pub(crate) fn find(&mut self, all: &Backstores, backend: DeviceId) -> Option<Arc<Backstore>> {
+    pub(crate) fn find(&mut self, all: &Backstores, backend: SeDeviceId) -> Option<Arc<Backstore>> {
         let search =
             |list: &[Arc<Backstore>]| list.partition_point(|it| it.backend.id < backend.id);
         if let Some(known) = self.0.get(search(&self.0)).filter(|it| it.is(backend)) {
@@ -148,7 +148,7 @@ impl BackstoreCache {
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Unlocked,
-    Held,
+    Announced,
     Queued,
 }
 
@@ -180,12 +180,12 @@ impl RangeLock {
         self.phase == Phase::Queued
     }
 
-    /// Whether the command has passed [`RangeLock::hold`] with some blocks, but not [`RangeLock::queue`].
-    pub(crate) fn is_held(&self) -> bool {
-        self.phase == Phase::Held && !self.slots.is_empty()
+    /// Whether the command has passed [`RangeLock::announce`] with some blocks, but not [`RangeLock::queue`].
+    pub(crate) fn is_announced(&self) -> bool {
+        self.phase == Phase::Announced && !self.slots.is_empty()
     }
 
-    /// Whether the command has yet to call [`RangeLock::hold`] or [`RangeLock::queue`].
+    /// Whether the command has yet to call [`RangeLock::announce`] or [`RangeLock::queue`].
     #[inline]
     pub(crate) fn is_unlocked(&self) -> bool {
         self.phase == Phase::Unlocked
@@ -195,7 +195,7 @@ impl RangeLock {
     /// another, `find` is asked.
     pub(crate) fn bind(
         &mut self,
-        backend: DeviceId,
+        backend: SeDeviceId,
         find: impl FnOnce() -> Option<Arc<Backstore>>,
     ) -> Result<(), Busy> {
         if !self.backstore.as_ref().is_some_and(|it| it.is(backend)) {
@@ -205,16 +205,16 @@ impl RangeLock {
     }
 
     /// Notes that the data is there, while the command waits on its channel.
-    pub(crate) fn hold(&mut self, extent: Extent, task_set: u64) -> Result<(), Busy> {
-        self.phase = Phase::Held;
+    pub(crate) fn announce(&mut self, extent: Extent, task_set: u64) -> Result<(), Busy> {
+        self.phase = Phase::Announced;
         let ranges = &self.backstore.as_ref().ok_or(Busy)?.ranges;
-        ranges.hold(&mut self.slots, extent, task_set)
+        ranges.announce(&mut self.slots, extent, task_set)
     }
 
     /// The usual case of [`RangeLock::queue`], for a lock that [`RangeLock::is_unlocked`]: the last
     /// command had the same backstore, and nothing overlaps. Returns whether that was so.
     #[inline(always)]
-    pub(crate) fn try_queue(&mut self, backend: DeviceId, extent: Extent) -> bool {
+    pub(crate) fn try_queue(&mut self, backend: SeDeviceId, extent: Extent) -> bool {
         let Some(backstore) = self.backstore.as_ref().filter(|it| it.is(backend)) else {
             return false;
         };

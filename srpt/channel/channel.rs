@@ -384,7 +384,7 @@ impl Channel {
     #[inline]
     fn after_poll(self: ArcBorrow<'_, Self>, next: Result<Next, CloseReason>) {
         match next {
-            Ok(Next::Sleep) => (),
+            Ok(Next::Idle) => (),
             Ok(Next::Again) => {
                 self.wake();
                 cond_resched();
@@ -413,7 +413,7 @@ impl Channel {
             *draining = Some(Draining { session, buffers });
         }
         let ended = draining.take_if(|draining| {
-            draining.buffers.set(draining.session.drain());
+            draining.buffers.set(draining.session.reap_after_close());
             draining.session.is_idle()
         });
         if let Some(ended) = ended {

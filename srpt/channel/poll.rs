@@ -56,7 +56,7 @@ const BURST_BYTES: u32 = 256 << 10;
 /// What a work item should do after [`Poller::poll`].
 pub(super) enum Next {
     /// Return. The next event queues it.
-    Sleep,
+    Idle,
     /// Queue itself again.
     Again,
 }
@@ -124,7 +124,7 @@ impl Poller {
         let mut state = self.state.lock();
         state.backup_queued = false;
         if !state.in_backend {
-            return Ok(Next::Sleep);
+            return Ok(Next::Idle);
         }
         // An event either sees this, or is seen by `poll`.
         self.backup_armed.xchg(true, Full);
@@ -142,14 +142,14 @@ impl Poller {
             () => {
                 match &mut state.queue {
                     Some(queue) => &mut **queue,
-                    None => return Ok(Next::Sleep),
+                    None => return Ok(Next::Idle),
                 }
             };
         }
 
         if !self.info.is(State::Live) {
             let again = !self.info.is(State::Closing) && !queue!().poll_connecting()?;
-            return Ok(if again { Next::Again } else { Next::Sleep });
+            return Ok(if again { Next::Again } else { Next::Idle });
         }
         queue!().begin_poll()?;
 
@@ -162,7 +162,7 @@ impl Poller {
             loop {
                 match queue!().step()? {
                     Step::Idle => break,
-                    Step::Done => (),
+                    Step::Progress => (),
                     // A disk's driver may sleep while it is unplugged. Nothing of another device
                     // must be in the plug then, or held by this thread.
                     Step::Execute(cmd)
@@ -190,11 +190,11 @@ impl Poller {
             let queue = queue!();
             more |= queue.send()?;
             if !more && queue.arm() {
-                next = Next::Sleep;
+                next = Next::Idle;
                 break;
             }
             if self.info.is(State::Closing) {
-                return Ok(Next::Sleep);
+                return Ok(Next::Idle);
             }
         }
         queue!().end_poll();

@@ -83,13 +83,16 @@ use crate::{
 pub(super) enum Step {
     /// LIO has cleared this command for its backend, and the caller has to execute it.
     Execute(ExecutableCmd),
-    /// Something else.
-    Done,
+    /// A command has moved on, or has been answered, and there is nothing to execute.
+    Progress,
     /// Nothing, and there is nothing to do.
     Idle,
 }
 
-/// The fields are dropped in this order: disconnect and stop the adapter, then wait for LIO.
+/// The state of the data path of one channel.
+///
+/// [`Queue::disconnect`] takes it apart. After a failed login it is dropped, in the order of its
+/// fields: that stops the adapter, and then ends the session.
 pub(crate) struct Queue {
     pub(super) qp: QueuePair<WrContext>,
     pub(super) session: ChannelSession,
@@ -147,10 +150,11 @@ impl Queue {
     /// Disconnects, and frees all but the commands that LIO has. Returns those, and the charge for
     /// their buffers.
     pub(super) fn disconnect(mut self) -> (ChannelSession, MemCharge) {
-        // Stopping the queue pair can take a while, and other channels wait for these.
+        // Stopping the queue pair can take a while. Other channels wait for the range locks of these
+        // commands, and for the report to the `Fence`.
         self.wait_list.clear();
-        self.session.stop();
-        self.session.drain();
+        self.session.fail_waiting();
+        self.session.reap_after_close();
         drop(self.qp);
         (self.session, self.buffers.into_charge())
     }
@@ -278,9 +282,9 @@ impl Queue {
         let step = match self.session.next_executable() {
             Some(cmd) => Step::Execute(cmd),
             None if !self.wait_list.is_empty()
-                && (self.rdma_read_done()? || self.process_wait_list()?) =>
+                && (self.reap_rdma_read()? || self.process_wait_list()?) =>
             {
-                Step::Done
+                Step::Progress
             }
             None => self.handle_iu()?,
         };
@@ -306,7 +310,7 @@ impl Queue {
             Request::TaskManagement(tag, request) => {
                 self.qp.release_message();
                 self.handle_tsk_mgmt(tag, request)?;
-                return Ok(Step::Done);
+                return Ok(Step::Progress);
             }
             Request::BadCommand(tag, error) => {
                 return self.reject(tag, error, ShortRsp::BadCommand)
@@ -339,7 +343,7 @@ impl Queue {
         let Some(mut ioctx) = self.cmds.get_command(task, &request, buffers, self.now) else {
             self.qp.release_message();
             self.respond_busy(tag)?;
-            return Ok(Step::Done);
+            return Ok(Step::Progress);
         };
         match in_place.and_then(|offset| self.qp.keep_message(offset)) {
             Some(data) => ioctx.buffer().set(Payload::Immediate(data)),
@@ -347,27 +351,29 @@ impl Queue {
         }
 
         // Most commands have nothing to wait for.
-        let mut is_clear = self.wait_list.is_empty()
-            && !self.session.may_hold()
+        let mut can_submit_now = self.wait_list.is_empty()
+            && !self.session.may_have_to_wait()
             && !ioctx.needs_rdma_read()
             && !ioctx.may_be_barrier();
-        if is_clear && ioctx.block.operation != Operation::Other {
+        if can_submit_now && ioctx.block.operation != Operation::ReadOrOther {
             self.session.bind_lun(&mut ioctx);
             // Other channels wait for a command that has its range lock, so it must not lack memory.
-            is_clear = ioctx.desc_format == DescFormat::None
+            can_submit_now = ioctx.desc_format == DescFormat::None
                 && match self.session.lock_range(&mut ioctx, true) {
                     Ok(is_locked) => is_locked,
-                    Err(Busy) => return Ok(self.fail_range_lock(ioctx).map(|()| Step::Done)?),
+                    Err(Busy) => {
+                        return Ok(self.fail_range_lock(ioctx).map(|()| Step::Progress)?)
+                    }
                 };
         }
-        if is_clear && self.buffers.alloc_data(&mut ioctx, false).is_ok() {
+        if can_submit_now && self.buffers.alloc_data(&mut ioctx, false).is_ok() {
             return Ok(self
                 .session
                 .submit(ioctx)?
-                .map_or(Step::Done, Step::Execute));
+                .map_or(Step::Progress, Step::Execute));
         }
         self.add_to_wait_list(ioctx)?;
-        Ok(Step::Done)
+        Ok(Step::Progress)
     }
 
     /// Queues the responses of the commands that LIO has released.
@@ -385,14 +391,15 @@ impl Queue {
             if data_in_len(&ioctx) == 0 {
                 let is_plain = ioctx.is_plain_success();
                 if !is_plain {
-                    if let CmdKind::Aborted(_) = ioctx.kind {
+                    if let CmdKind::NoResponse(_) = ioctx.kind {
                         self.send_list.credits().defer();
                         self.discard(ioctx);
                         continue;
                     }
                     self.session.note_response(&ioctx);
                 }
-                // A receive buffer has to be posted again before the credit for it is returned.
+                // Immediate data is in a receive buffer, which has to be posted again before a response
+                // returns its credit.
                 self.free_data(&mut ioctx);
                 if is_plain && self.send_list.try_send_good(&mut self.qp, ioctx.task.tag)? {
                     self.cmds.put(ioctx, &mut self.buffers);
@@ -412,7 +419,7 @@ impl Queue {
     pub(super) fn send(&mut self) -> Result<bool, CloseReason> {
         self.queue_responses()?;
         let free = |ioctx| self.cmds.put(ioctx, &mut self.buffers);
-        let has_room = self.send_list.post(&mut self.qp, &self.info, free)?;
+        let has_room = self.send_list.stage(&mut self.qp, &self.info, free)?;
         self.qp.flush()?;
         if !has_room {
             self.retry_if_starved();
@@ -444,7 +451,7 @@ impl Queue {
         self.qp.release_message();
         self.report(error);
         self.send_list.push_short(tag, rsp)?;
-        Ok(Step::Done)
+        Ok(Step::Progress)
     }
 
     pub(super) fn report(&self, error: ParseError) {

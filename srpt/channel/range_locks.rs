@@ -12,8 +12,8 @@ use crate::{
     bindings::{
         kext::memory::reserves_first,
         lio::{
-            DeviceId,
             Outcome, //
+            SeDeviceId,
         },
         scsi, //
     },
@@ -88,9 +88,10 @@ impl RangeLocks {
         ioctx: &mut Ioctx,
         is_its_turn: bool,
     ) -> Result<bool, Busy> {
-        let (LunBinding::To(lun_info), false) =
-            (ioctx.binding, ioctx.block.operation == Operation::Other)
-        else {
+        let (LunBinding::To(lun_info), false) = (
+            ioctx.binding,
+            ioctx.block.operation == Operation::ReadOrOther,
+        ) else {
             return Ok(is_its_turn);
         };
         if ioctx.range.is_queued() {
@@ -119,7 +120,7 @@ impl RangeLocks {
             return Ok(ioctx.range.queue(extent, task_set)? || ioctx.range.poll(&self.waker)?);
         }
         if ioctx.range.is_unlocked() {
-            ioctx.range.hold(extent, task_set)?;
+            ioctx.range.announce(extent, task_set)?;
         }
         Ok(false)
     }
@@ -144,7 +145,7 @@ impl RangeLocks {
     }
 
     /// Once the channel is closing, has the reports repeated that may not have arrived.
-    pub(super) fn repeat_reports(&mut self) {
+    pub(super) fn retract_write_error_reports(&mut self) {
         for backstore in self.reported.drain_all() {
             backstore.writeback.set_untold(self.info.host());
         }
@@ -153,7 +154,7 @@ impl RangeLocks {
 
 /// Narrows the extent of a command whose CDB does not have it, and returns the disk that it is on.
 #[cold]
-fn find_blocks(session: &Session, ioctx: &mut Ioctx, own: DeviceId) -> DeviceId {
+fn find_blocks(session: &Session, ioctx: &mut Ioctx, own: SeDeviceId) -> SeDeviceId {
     let len = ioctx.len();
     let (backend, extent) = match ioctx.block.operation {
         Operation::Unmap => {

@@ -216,7 +216,7 @@ impl SendList {
     /// Stages work requests for the next [`QueuePair::flush`], and passes the commands that have
     /// responded to `free`. False if some have to wait for room.
     #[inline]
-    pub(super) fn post(
+    pub(super) fn stage(
         &mut self,
         qp: &mut QueuePair<WrContext>,
         info: &ChannelInfo,
@@ -251,7 +251,7 @@ impl SendList {
                     }
                 }
                 if !matches!(work, SendWork::Respond(_)) {
-                    // The command goes with its buffer, and comes back in `Queue::rdma_read_done`.
+                    // The command goes with its buffer, and comes back in `Queue::reap_rdma_read`.
                     self.phase = Phase::New;
                     qp.end(match self.list.pop() {
                         Some(SendWork::ReadTable(ioctx, _)) => WrContext::Table(ioctx),

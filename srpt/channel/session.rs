@@ -12,9 +12,9 @@ use crate::{
     bindings::{
         lio::{
             CmdEvent,
-            DeviceId,
             LunInfo,
             Outcome,
+            SeDeviceId,
             Task, //
         },
         scsi::{
@@ -150,14 +150,14 @@ impl ChannelSession {
         self.range_locks.note_response(ioctx);
     }
 
-    /// False if [`ChannelSession::holds`] is false for all but ORDERED commands.
+    /// False if [`ChannelSession::must_wait`] is false for all but ORDERED commands.
     #[inline]
-    pub(super) fn may_hold(&self) -> bool {
+    pub(super) fn may_have_to_wait(&self) -> bool {
         self.fence.is_up() || !self.barriers.is_empty()
     }
 
     /// Whether a command has to wait for those that LIO has, or for a closed channel.
-    pub(super) fn holds(&mut self, ioctx: &Ioctx) -> bool {
+    pub(super) fn must_wait(&mut self, ioctx: &Ioctx) -> bool {
         let (lun, Some(LunInfo { backend, .. })) = (ioctx.task.lun, ioctx.binding.lun_info())
         else {
             return false;
@@ -170,9 +170,9 @@ impl ChannelSession {
             || self.is_fenced(ioctx.access(), backend)
     }
 
-    /// See [`Fence::holds`].
-    pub(super) fn is_fenced(&mut self, access: Access, backend: DeviceId) -> bool {
-        self.fence.holds(access, backend.id as u64)
+    /// See [`Fence::must_wait`].
+    pub(super) fn is_fenced(&mut self, access: Access, backend: SeDeviceId) -> bool {
+        self.fence.must_wait(access, backend.id as u64)
     }
 
     /// The index and the tag of each command for `lun` that LIO has.
@@ -218,7 +218,7 @@ impl ChannelSession {
     pub(super) fn submit_tmr(&mut self, request: Ioctx, function: Tmf) -> Result<(), Ioctx> {
         let (task, index) = (request.task, request.index);
         self.se_sess
-            .submit_tmf(request, task.tag, task.lun, function)?;
+            .submit_tmr(request, task.tag, task.lun, function)?;
         self.set_submitted(index, Some(&task));
         Ok(())
     }
@@ -257,6 +257,8 @@ impl ChannelSession {
         let is_chosen = |cmd: &mut ExecutableCmd| Arc::ptr_eq(&cmd.info, &self.info) && select(cmd);
         let mut victims = self.backend_pool.withdraw(is_chosen);
         self.executable.move_to(&mut victims, select);
+        // Dropping an `ExecutableCmd` fails it with BUSY.
+        drop(victims);
     }
 
     /// Asks for an event when LIO next has a command for us. False if it has one already.
@@ -336,8 +338,8 @@ impl ChannelSession {
     }
 
     /// For a closing channel: fails the commands that wait for a thread.
-    pub(super) fn stop(&mut self) {
-        self.range_locks.repeat_reports();
+    pub(super) fn fail_waiting(&mut self) {
+        self.range_locks.retract_write_error_reports();
         if !self.is_idle() {
             self.withdraw(|_| true);
         }
@@ -345,9 +347,10 @@ impl ChannelSession {
 
     /// For a closing channel: frees what LIO has released, fails what it has cleared for a backend, and
     /// tells the [`Fence`] what the rest may change. Returns the capacity of their buffers.
-    pub(super) fn drain(&mut self) -> usize {
+    pub(super) fn reap_after_close(&mut self) -> usize {
         loop {
             while self.next_released(&mut None).is_some() {}
+            // Dropping an `ExecutableCmd` fails it with BUSY, and LIO then releases it.
             if self.executable.pop().is_none() && self.se_sess.arm() {
                 break;
             }

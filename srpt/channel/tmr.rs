@@ -95,7 +95,7 @@ impl TmrList {
             // An initiator that aborts a command expects no response to it. One that resets a LUN
             // may not know which commands that ended, and would wait for them until they time out.
             if tmr.is_abort && is_aborted {
-                ioctx.kind = CmdKind::Aborted(ioctx.access());
+                ioctx.kind = CmdKind::NoResponse(ioctx.access());
                 tmr.has_aborted = true;
             }
         }
@@ -124,7 +124,7 @@ impl Queue {
     /// Carries out `request` on the commands that wait in the driver, and then gives it to LIO. The
     /// first `earlier` commands of the wait list arrived before it.
     #[cold]
-    pub(super) fn submit_tmr(
+    pub(super) fn execute_tmr(
         &mut self,
         request: Ioctx,
         function: Tmf,
@@ -193,7 +193,7 @@ impl Queue {
         self.session.withdraw(|cmd| {
             let is_first = !is_found && is_victim(&cmd.task);
             if is_first {
-                (cmd.kind, is_found) = (CmdKind::Aborted(cmd.access()), true);
+                (cmd.kind, is_found) = (CmdKind::NoResponse(cmd.access()), true);
             }
             is_first
         });

@@ -136,7 +136,10 @@ impl WaitList {
                 .is_some_and(|it| it.block.extent.blocks() > 0)
             && earlier.iter().any(|other| {
                 other.place.lun == this.place.lun
-                    && other.ioctx.as_ref().is_some_and(|it| it.range.is_held())
+                    && other
+                        .ioctx
+                        .as_ref()
+                        .is_some_and(|it| it.range.is_announced())
             })
     }
 }
@@ -150,14 +153,16 @@ impl Queue {
         if backend.is_none() {
             ioctx.charged_lun = ioctx.charged_lun.and(Some(UNMAPPED));
         }
-        // LIO checks reservations on arrival, and does not order a passed-through device's commands.
-        // Those of an emulated disk it is told not to order.
+        // Later commands of the LUN wait for the end of a barrier. LIO checks reservations when it
+        // gets a command, so a passed-through device's change of them is one. That device orders
+        // ORDERED commands itself. For an emulated disk, LIO would hold up all initiators.
         ioctx.is_barrier = backend.is_some_and(|backend| match backend.passes_through {
             true => ioctx.access() == Access::Reserve,
             false => ioctx.task.attribute == TaskAttribute::Ordered,
         });
         let in_turn = backend.is_some_and(|backend| {
-            // The check of a path does not wait behind commands that wait for an old channel.
+            // A passed-through device gets its commands in order. But while those that use its data
+            // wait for the `Fence`, the others pass them, so that a host can check its path.
             backend.passes_through
                 && !(matches!(ioctx.access(), Access::None | Access::Reserve)
                     && self.session.is_fenced(Access::Read, backend))
@@ -211,8 +216,9 @@ impl Queue {
             .is_some_and(|(it, all)| it.may_submit(all))
             && !self.wait_list.passes_a_write(position);
         let ioctx = self.wait_list.get(position)?.ioctx.as_mut().ok_or(EINVAL)?;
-        // Other channels wait for a command that is queued, so nothing of this one may hold it up.
-        let is_its_turn = ioctx.range.is_queued() || is_first && !self.session.holds(ioctx);
+        // Once a write is queued in the `RangeTable`, those of other channels wait behind it. So from
+        // then on it waits for nothing on this channel.
+        let is_its_turn = ioctx.range.is_queued() || is_first && !self.session.must_wait(ioctx);
         let is_locked = match self.session.lock_range(ioctx, is_its_turn) {
             Ok(false) => return Ok(()),
             result => result.is_ok(),
@@ -223,7 +229,7 @@ impl Queue {
         }
         ioctx.inflight.set_state(CmdState::Submitted);
         if let CmdKind::Tmr(function) = ioctx.kind {
-            return self.submit_tmr(ioctx, function, position);
+            return self.execute_tmr(ioctx, function, position);
         }
         if let Some(rsp) = self.check_lun(&ioctx) {
             let tag = self.cancel(ioctx);
@@ -263,7 +269,7 @@ impl Queue {
 
     /// Goes on with the oldest command whose RDMA READs have completed, and returns whether there was
     /// one.
-    pub(super) fn rdma_read_done(&mut self) -> Result<bool> {
+    pub(super) fn reap_rdma_read(&mut self) -> Result<bool> {
         let (ioctx, result) = match self.qp.reap(Op::Read) {
             Some((buffer, WrContext::DataOut(mut ioctx))) => {
                 *ioctx.buffer() = Payload::Pages(buffer);

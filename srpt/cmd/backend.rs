@@ -36,7 +36,7 @@ use crate::{
                 OwnedQueue, //
             }, //
         },
-        lio::DeviceId,
+        lio::SeDeviceId,
         scsi::TaskAttribute, //
     },
     srpt::policy::{
@@ -50,7 +50,7 @@ use crate::{
 
 /// The commands that wait for one device. It exists while the device has a thread.
 struct DeviceQueue {
-    backend: DeviceId,
+    backend: SeDeviceId,
     /// Never zero once `BackendPool::queues` is unlocked, so a command that waits always gets its turn.
     threads: u32,
     waiting: ExecutableList,
@@ -62,12 +62,12 @@ struct DeviceQueues {
 }
 
 impl DeviceQueues {
-    fn find(&self, backend: DeviceId) -> Option<usize> {
+    fn find(&self, backend: SeDeviceId) -> Option<usize> {
         self.list.iter().position(|queue| queue.backend == backend)
     }
 
     /// Nothing waits for memory under the lock, which all devices share.
-    fn open(&mut self, backend: DeviceId) -> Option<usize> {
+    fn open(&mut self, backend: SeDeviceId) -> Option<usize> {
         let queue = DeviceQueue {
             backend,
             threads: 0,
@@ -156,7 +156,7 @@ impl BackendPool {
 
     /// Makes the caller the one thread of a passed-through device, until [`BackendPool::leave`]. False
     /// if that has one.
-    pub(crate) fn claim(&self, backend: DeviceId) -> bool {
+    pub(crate) fn claim(&self, backend: SeDeviceId) -> bool {
         let mut queues = self.queues.lock();
         let index = queues
             .find(backend)
@@ -166,7 +166,7 @@ impl BackendPool {
         index.inspect(|&index| queues.count(index, 1)).is_some()
     }
 
-    pub(crate) fn leave(self: &Arc<Self>, backend: DeviceId) {
+    pub(crate) fn leave(self: &Arc<Self>, backend: SeDeviceId) {
         let mut queues = self.queues.lock();
         let stranded = queues.find(backend).and_then(|index| {
             queues.count(index, -1);
@@ -220,7 +220,7 @@ impl BackendPool {
     }
 
     /// A thread of the pool.
-    fn work(self: &Arc<Self>, backend: DeviceId) {
+    fn work(self: &Arc<Self>, backend: SeDeviceId) {
         let _no_io = NoIo::enter();
         while let Some(cmd) = self.next(backend) {
             execute_cmd(cmd);
@@ -229,7 +229,7 @@ impl BackendPool {
     }
 
     /// The next command for a thread of `backend`. Without one, the thread no longer counts.
-    fn next(self: &Arc<Self>, backend: DeviceId) -> Option<ExecutableCmd> {
+    fn next(self: &Arc<Self>, backend: SeDeviceId) -> Option<ExecutableCmd> {
         let mut queues = self.queues.lock();
         let index = queues.find(backend)?;
         let may_stay = queues.load(index)?.may_stay();
@@ -265,6 +265,7 @@ impl BackendPool {
     /// waiting for that, and gives out threads that have become free. Returns whether any command
     /// still waits.
     pub(crate) fn tick(self: &Arc<Self>) -> bool {
+        // Dropping an `ExecutableCmd` ends it.
         drop(self.withdraw(|cmd| cmd.is_aborted()));
         let mut queues = self.queues.lock();
         for index in 0..queues.list.len() {

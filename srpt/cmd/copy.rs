@@ -13,10 +13,10 @@ use crate::{
     bindings::{
         lio::{
             Blocks,
-            DeviceId,
             Disk,
             Failure,
             MappedLun, //
+            SeDeviceId,
         },
         scsi::{
             self,
@@ -53,7 +53,7 @@ pub(crate) fn copy_segment(read: impl FnOnce(&mut [u8]) -> usize) -> Result<Segm
 /// The disk of this name, for a command that was sent to `own`.
 pub(crate) fn find_named_disk(
     search: Search<'_>,
-    own: DeviceId,
+    own: SeDeviceId,
     name: Naa,
     to_write: bool,
 ) -> Option<Disk> {

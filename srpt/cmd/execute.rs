@@ -51,7 +51,7 @@ pub(crate) fn execute_cmd(cmd: ExecutableCmd) {
     let backend = cmd.backend();
     let is_plain = match cmd.block.operation {
         _ if backend.passes_through => false,
-        Operation::Other => cmd.access() != Access::Reserve && cmd.binding.allows(backend),
+        Operation::ReadOrOther => cmd.access() != Access::Reserve && cmd.binding.allows(backend),
         Operation::Write if cmd.range.is_queued() => match cmd.range.backstore() {
             Some(it) if it.is(backend) => {
                 WritePlan::is_plain_write(it, cmd.block.fua, || cmd.has_write_cache())

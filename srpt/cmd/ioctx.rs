@@ -18,10 +18,10 @@ use crate::{
         kext::memory::reserves_first,
         lio::{
             self,
-            DeviceId,
             LunInfo,
             Outcome,
             SeCmd,
+            SeDeviceId,
             Task,
             TmfResponse, //
         },
@@ -79,7 +79,7 @@ pub(crate) enum LunBinding {
 
 impl LunBinding {
     #[inline(always)]
-    pub(crate) fn allows(&self, backend: DeviceId) -> bool {
+    pub(crate) fn allows(&self, backend: SeDeviceId) -> bool {
         match self {
             Self::ByLio => true,
             Self::Unmapped => false,
@@ -101,8 +101,9 @@ impl LunBinding {
 pub(crate) enum CmdKind {
     Scsi(Access),
     Tmr(Tmf),
-    /// A command that the driver has aborted itself. It gets no response.
-    Aborted(Access),
+    /// A command that an ABORT TASK of its own channel has ended. One that anything else aborts stays
+    /// `Scsi`, and is answered with TASK ABORTED.
+    NoResponse(Access),
 }
 
 /// What [`SrptSendIoctx::descriptors`] holds.
@@ -193,7 +194,7 @@ impl SrptSendIoctx {
     #[inline]
     pub(crate) fn access(&self) -> Access {
         match self.kind {
-            CmdKind::Scsi(access) | CmdKind::Aborted(access) => access,
+            CmdKind::Scsi(access) | CmdKind::NoResponse(access) => access,
             CmdKind::Tmr(_) => Access::None,
         }
     }

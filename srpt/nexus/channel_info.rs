@@ -65,6 +65,7 @@ pub(crate) enum CloseReason {
     QpBroken,
     DeviceBroken,
     Completion(WcStatus),
+    /// Any `Error` of the data path. Short of a bug, only posting a work request has one.
     Posting(Error),
 }
 
@@ -142,13 +143,15 @@ pub(crate) struct Counters {
     pub(crate) stalls: Count,
 }
 
-/// What housekeeping and the shrinker ask of `io_work`, which alone may touch the queue.
+/// What housekeeping and the shrinker ask of the next poll, which has the `Queue`.
 #[derive(Clone, Copy)]
 pub(crate) enum Chore {
     /// Free the buffers that have been idle ever since the last trim.
     TrimUnused = 1,
     TrimAll = 2,
+    /// Send a MAD to the initiator's port, whose answer asks for a `Probe`.
     Ping = 4,
+    /// Post an RDMA operation of no bytes.
     Probe = 8,
     /// Tell the connection manager that the RTU is lost.
     Notify = 16,

@@ -78,24 +78,24 @@ impl Fence {
     }
 
     /// Whether a command for `device` has to wait. If so, the channel will be woken.
-    pub(crate) fn holds(&mut self, access: Access, device: u64) -> bool {
+    pub(crate) fn must_wait(&mut self, access: Access, device: u64) -> bool {
         if !self.is_up {
             return false;
         }
-        let (mut is_up, mut holds) = (false, false);
+        let (mut is_up, mut must_wait) = (false, false);
         for entry in &mut *self.nexus.entries.lock() {
             if entry.info.id == self.id {
-                entry.is_waiting |= holds;
+                entry.is_waiting |= must_wait;
                 break;
             }
             let dirty_devices = entry.dirty_devices.as_deref();
             if entry.info.state() == State::Closing && !matches!(dirty_devices, Some([])) {
                 is_up = true;
-                holds |= access.must_wait(device, dirty_devices);
+                must_wait |= access.must_wait(device, dirty_devices);
             }
         }
         self.is_up = is_up;
-        holds
+        must_wait
     }
 
     /// Tells the later channels what this one, which is closing, may still change. If there is no

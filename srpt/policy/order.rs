@@ -3,8 +3,8 @@
 //! In which order a channel's requests go to LIO.
 //!
 //! A request can be held up before LIO sees it: by a lack of memory, or while its data is fetched.
-//! Others pass it where that makes no difference, and those for other LUNs always do. Once LIO has
-//! the commands, it keeps them in the order that their attributes ask for.
+//! Others pass it where that makes no difference, and those for other LUNs always do. LIO is not
+//! asked to order commands: `ChannelSession::must_wait` keeps one behind those that LIO has.
 
 /// What a request has to follow.
 #[derive(Clone, Copy, Debug, PartialEq)]

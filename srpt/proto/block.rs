@@ -62,7 +62,7 @@ pub(crate) const UNMAP_DESCRIPTORS: core::ops::Range<usize> = 8..8 + (1 << 16);
 pub(crate) enum Operation {
     /// It neither changes nor flushes blocks.
     #[default]
-    Other,
+    ReadOrOther,
     Flush,
     Write,
     /// It has to reach the medium, but has no FUA bit.

@@ -26,7 +26,7 @@ fn check_cdb(cdb: &[u8]) {
     let Extent { start, end } = command.extent;
     assert!(start <= end, "{cdb:02x?}");
     if is_harmless(DISK, cdb) {
-        let is_read = matches!(command.operation, Operation::Other | Operation::Flush);
+        let is_read = matches!(command.operation, Operation::ReadOrOther | Operation::Flush);
         assert!(is_read && start == end, "{cdb:02x?}");
     }
     let fields = cdb.first().and_then(|_| write_fields(cdb));
@@ -45,7 +45,7 @@ fn check_workarounds(bytes: &[u8]) {
     let (operation, is_read) = (BlockCommand::parse(cdb).operation, is_harmless(DISK, cdb));
     let contradicts = [Direction::In, Direction::Out].map(|it| cdb::contradicts_a_disk(cdb, it));
     assert!(contradicts != [true; 2], "{cdb:02x?}");
-    let is_other = operation == Operation::Other;
+    let is_other = operation == Operation::ReadOrOther;
     assert!(!contradicts[0] || !is_other, "{cdb:02x?}");
     assert!(!contradicts[1] || is_read, "{cdb:02x?}");
     if opcode == 0x7f {
