@@ -114,13 +114,13 @@ enum Step {
 fn no_old_write_lands_after_a_new_command_has_used_the_data() {
     let (mut waits, mut old_writes) = (0, 0);
     let step = prop_oneof![
-        1 => Just(Step::LogIn),
-        7 => Just(Step::Report),
-        20 => commands().prop_map(Step::End),
-        20 => commands().prop_map(Step::Send),
+        2 => Just(Step::LogIn),
+        14 => Just(Step::Report),
+        60 => commands().prop_map(Step::End),
+        30 => commands().prop_map(Step::Send),
     ];
     // The `age` of a channel, for `Report` and `End`, is the number of logins after its own.
-    for_all(300, vec((step, 0..4usize), 0..800), |steps| {
+    for_all(500, vec((step, 0..4usize), 0..1600), |steps| {
         // Oldest first. Only the last is live.
         let mut channels = vec![Channel::default()];
         // The latest channel that has had an answer about the data of each device.
