@@ -1,9 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Makes one software RDMA device the adapter: it gets a DMA device, and limits. */
 
-#include <linux/dma-mapping.h>
 #include <linux/module.h>
-#include <linux/platform_device.h>
 
 #include "hooks.h"
 #include "rig.h"
@@ -75,6 +73,9 @@ static void dealloc_driver(struct ib_device *device)
 
 int rig_register_device(struct ib_device *device, const char *name, struct device *dma_device)
 {
+	/* siw takes a merged segment for contiguous memory. */
+	if (device->node_type != RDMA_NODE_RNIC)
+		dma_device = rig.peer_dma_device;
 	if (strcmp(name, adapter))
 		return ib_register_device(device, name, dma_device);
 	if (cmpxchg(&rig.device, NULL, device))
@@ -90,22 +91,10 @@ EXPORT_SYMBOL_GPL(rig_register_device);
 
 static int __init rig_init(void)
 {
-	static const struct platform_device_info info = {
-		.name = KBUILD_MODNAME,
-		.id = PLATFORM_DEVID_NONE,
-		.dma_mask = DMA_BIT_MASK(64),
-	};
-	struct platform_device *platform = platform_device_register_full(&info);
-	int err;
+	int err = rig_bus_init() ?: rig_dma_init();
 
-	if (IS_ERR(platform))
-		return PTR_ERR(platform);
-	rig.dma_device = &platform->dev;
-	dma_set_max_seg_size(rig.dma_device, SZ_1G);
-
-	err = rig_dma_init();
 	if (err)
-		platform_device_unregister(platform);
+		rig_bus_exit();
 	return err;
 }
 module_init(rig_init);
@@ -114,7 +103,7 @@ static void __exit rig_exit(void)
 {
 	rig_hog(0);
 	rig_dma_exit();
-	platform_device_unregister(to_platform_device(rig.dma_device));
+	rig_bus_exit();
 }
 module_exit(rig_exit);
 

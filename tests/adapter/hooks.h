@@ -9,14 +9,12 @@
 
 int rig_register_device(struct ib_device *device, const char *name, struct device *dma_device);
 void rig_raise_comm_est(struct ib_qp *qp);
+void *rig_bus_to_virt(u64 address);
 
-/*
- * The adapter is given physical addresses, since the guests have no IOMMU. A provider's other
- * devices are given kernel addresses, which lie above those.
- */
+/* A device without a DMA device is given kernel addresses, which lie above those of the bus. */
 static inline void *rig_dma_to_ptr(u64 address)
 {
-	return address < PAGE_OFFSET ? phys_to_virt(address) : ib_virt_dma_to_ptr(address);
+	return address < PAGE_OFFSET ? rig_bus_to_virt(address) : ib_virt_dma_to_ptr(address);
 }
 
 #define ib_virt_dma_to_ptr(address) rig_dma_to_ptr(address)

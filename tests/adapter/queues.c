@@ -4,7 +4,15 @@
  * its completion has been polled, or that of a later one if it is not signalled.
  */
 
+#include <linux/module.h>
+
 #include "rig.h"
+
+static int write_sges, read_sges;
+module_param(write_sges, int, 0644);
+MODULE_PARM_DESC(write_sges, "The most SGEs that a WRITE has had");
+module_param(read_sges, int, 0644);
+MODULE_PARM_DESC(read_sges, "The most SGEs that a READ has had");
 
 struct request {
 	struct list_head node;
@@ -95,6 +103,10 @@ static int add_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 		length += wr->sg_list[i].length;
 	if (rig_breach(is_read && count > qp->device->attrs.max_sge_rd, "a READ of %d SGEs", count))
 		return -EINVAL;
+	if (is_read)
+		read_sges = max(read_sges, count);
+	else if (wr->opcode == IB_WR_RDMA_WRITE)
+		write_sges = max(write_sges, count);
 	if (wr->send_flags & IB_SEND_INLINE) {
 		if (rig_breach(length > state->max_inline, "%u bytes inline", length))
 			return -EINVAL;

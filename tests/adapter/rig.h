@@ -13,6 +13,8 @@ struct rig_adapter {
 	/* The verbs as they were before rig_wrap_verbs(). */
 	struct ib_device_ops provider;
 	struct device *dma_device;
+	/* For the other devices of rxe. NULL unless there is an IOMMU. */
+	struct device *peer_dma_device;
 };
 
 extern struct rig_adapter rig;
@@ -27,6 +29,11 @@ bool rig_count_breach(void);
 	WARN(__breach && rig_count_breach(), "rdma_rig: " format "\n", ##__VA_ARGS__); \
 	__breach;								\
 })
+
+/* bus.c */
+
+int rig_bus_init(void);
+void rig_bus_exit(void);
 
 /* queues.c */
 

@@ -3,6 +3,7 @@
 #
 # The test adapter of tests/adapter. After use_adapter, or with SRPT_ADAPTER=PROFILE, link 0 is a
 # pair: rxe0 is the adapter, and the initiator has rxe6. They keep those names on any kind of link.
+# SRPT_DMA is direct, noncoherent or iommu.
 
 rig=/sys/module/rdma_rig/parameters
 adapter_limits=(max_qp_wr max_cqe max_srq_wr max_send_sge max_sge_rd max_qp_rd_atom
@@ -25,10 +26,16 @@ declare -A adapter_profiles=(
 	[cxgb4]='iwarp 8189 65518 8189 17 1 32 32 128'
 	# BNXT_VAR_MAX_*, BNXT_QPLIB_MAX_OUT_RD_ATOM and MAX_PBL_LVL_1_PGS.
 	[bnxt_re]='roce 4351 1048575 65534 13 13 126 126 512'
+	# ERDMA_MAX_*, in its RoCE mode. It has no shared receive queues.
+	[erdma]='roce 8192 1048576 0 6 1 128 128 512'
+	# IONIC_MAX_DEPTH, IONIC_SPEC_HIGH and IONIC_MAX_RD_ATOM. It has none either.
+	[ionic]='roce 65535 65435 0 8 8 16 16 65536'
+	# RDMA_MAX_SGE_PER_SQ_WQE, in its iWARP mode; the rest is from firmware.
+	[qedr]='iwarp 32767 8388480 32767 4 4 32 32 65536'
 	[tiny]='roce 16 32 16 1 1 1 1 2'
 )
 
-adapter='' link=roce provider=rdma_rxe initiator_device=rxe0
+adapter='' adapter_dma=${SRPT_DMA:-direct} link=roce provider=rdma_rxe initiator_device=rxe0
 
 # use_adapter PROFILE [roce|iwarp|infiniband]
 # shellcheck disable=SC2034 # network.sh and initiator.sh use these.
@@ -49,7 +56,7 @@ load_adapter() {
 	for index in "${!values[@]}"; do
 		limits+=("${adapter_limits[index]}=${values[index]}")
 	done
-	modprobe rdma_rig adapter=rxe0 "${limits[@]}"
+	modprobe rdma_rig adapter=rxe0 "dma=$adapter_dma" "${limits[@]}"
 	if [[ $link == infiniband ]]; then
 		modprobe rig_rxe infiniband=1
 	else
