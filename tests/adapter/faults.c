@@ -54,9 +54,16 @@ void rig_raise_comm_est(struct ib_qp *qp)
 }
 EXPORT_SYMBOL_GPL(rig_raise_comm_est);
 
-static void raise_qp_fatal(struct ib_qp *qp)
+void rig_raise_qp_fatal(struct ib_qp *qp)
 {
 	raise_for_qp(qp, IB_EVENT_QP_FATAL);
+}
+
+/* bnxt_re gives this to the queue pair that has failed, if the shared queue has no handler. */
+static void raise_srq_error(struct ib_qp *qp)
+{
+	if (qp->srq && !qp->srq->event_handler)
+		raise_for_qp(qp, IB_EVENT_SRQ_ERR);
 }
 
 static void raise_comm_est(struct ib_qp *qp)
@@ -81,7 +88,9 @@ static int raise_event(const char *name, const struct kernel_param *parameter)
 	if (!event.device)
 		return -ENODEV;
 	if (sysfs_streq(name, "qp_fatal"))
-		rig_visit_qps(raise_qp_fatal);
+		rig_visit_qps(rig_raise_qp_fatal);
+	else if (sysfs_streq(name, "srq_error"))
+		rig_visit_qps(raise_srq_error);
 	else if (sysfs_streq(name, "comm_est"))
 		rig_visit_qps(raise_comm_est);
 	else if (sysfs_streq(name, "cq_error"))
@@ -93,4 +102,4 @@ static int raise_event(const char *name, const struct kernel_param *parameter)
 	return 0;
 }
 module_param_call(raise, raise_event, NULL, NULL, 0200);
-MODULE_PARM_DESC(raise, "Raises qp_fatal, comm_est or cq_error on every queue pair, or device_fatal");
+MODULE_PARM_DESC(raise, "device_fatal, or for every queue pair qp_fatal, srq_error, comm_est or cq_error");

@@ -16,11 +16,16 @@ MODULE_PARM_DESC(read_sges, "The most SGEs that a READ has had");
 
 struct request {
 	struct list_head node;
+	/* In region_reads if it READs into a memory region, whose key is then @lkey. */
+	struct list_head read_node;
+	u32 lkey;
 	u64 id;
 	bool is_signalled;
 	int count;
 	struct rig_mapping *mappings[] __counted_by(count);
 };
+
+static LIST_HEAD(region_reads);
 
 void rig_queue_init(struct rig_queue *queue, u32 size, u32 max_sge, struct ib_cq *cq)
 {
@@ -33,14 +38,28 @@ void rig_queue_init(struct rig_queue *queue, u32 size, u32 max_sge, struct ib_cq
 	}
 }
 
+static bool has_signalled(struct rig_queue *queue)
+{
+	struct request *request;
+
+	list_for_each_entry(request, &queue->requests, node) {
+		if (request->is_signalled)
+			return true;
+	}
+	return false;
+}
+
 /* Takes a place for a request, of whose SGEs the first @count have DMA addresses. */
 static int add(struct rig_queue *queue, u64 id, bool is_signalled, const struct ib_sge *sges,
-	       int count, enum dma_data_direction direction)
+	       int count, enum dma_data_direction direction, bool uses_region)
 {
 	struct request *request;
 
 	guard(spinlock_irqsave)(&rig_lock);
 	if (rig_breach(queue->count == queue->size, "a work queue of %u overflows", queue->size))
+		return -ENOMEM;
+	if (rig_breach(!is_signalled && queue->count + 1 == queue->size && !has_signalled(queue),
+		       "a send queue is full, and nothing in it is signalled"))
 		return -ENOMEM;
 	if (queue->cq && rig_breach(queue->cq->due == queue->cq->size,
 				    "a completion queue of %u could overflow", queue->cq->size))
@@ -57,6 +76,11 @@ static int add(struct rig_queue *queue, u64 id, bool is_signalled, const struct 
 	for (int i = 0; i < count; i++)
 		request->mappings[i] = rig_dma_get(sges[i].addr, sges[i].length, direction);
 
+	INIT_LIST_HEAD(&request->read_node);
+	if (uses_region) {
+		request->lkey = sges->lkey;
+		list_add(&request->read_node, &region_reads);
+	}
 	list_add_tail(&request->node, &queue->requests);
 	queue->count++;
 	if (queue->cq)
@@ -68,6 +92,7 @@ static void retire(struct rig_queue *queue, struct request *request)
 {
 	for (int i = 0; i < request->count; i++)
 		rig_dma_put(request->mappings[i]);
+	list_del(&request->read_node);
 	list_del(&request->node);
 	kfree(request);
 	queue->count--;
@@ -84,11 +109,43 @@ void rig_queue_clear(struct rig_queue *queue)
 		retire(queue, request);
 }
 
+/* cxgb4, erdma, irdma and qedr leave the list of pages for the adapter to fetch later. */
+void rig_check_idle(struct ib_mr *mr)
+{
+	struct request *request;
+
+	guard(spinlock_irqsave)(&rig_lock);
+	list_for_each_entry(request, &region_reads, read_node)
+		rig_breach(request->lkey == mr->lkey, "a memory region changes under its READ");
+}
+
+static bool breaches_iwarp(struct ib_qp *qp, const struct ib_send_wr *wr, bool is_read)
+{
+	/* cxgb4 looks at the first SGE of both; erdma and siw refuse any other READ. */
+	return rig_breach(is_read ? wr->num_sge != 1 :
+			  wr->opcode == IB_WR_RDMA_WRITE && wr->next && !wr->num_sge,
+			  "iWARP gets a request of %d SGEs", wr->num_sge) ||
+	       rig_breach(is_read && wr->sg_list->length &&
+			  wr->sg_list->lkey == qp->pd->local_dma_lkey,
+			  "iWARP gets a READ without a memory region");
+}
+
+static bool breaches_infiniband(const struct ib_send_wr *wr)
+{
+	/* ionic takes this for 2 GiB, and mlx4 and mthca pass it to the adapter. */
+	for (int i = 0; i < wr->num_sge; i++) {
+		if (rig_breach(!wr->sg_list[i].length, "an SGE of no bytes"))
+			return true;
+	}
+	return rig_breach(wr->opcode == IB_WR_RDMA_READ_WITH_INV, "only iWARP has READ_WITH_INV");
+}
+
 static int add_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 {
 	bool is_read = wr->opcode == IB_WR_RDMA_READ || wr->opcode == IB_WR_RDMA_READ_WITH_INV;
 	struct rig_qp *state = rig_qp(qp);
 	int count = wr->num_sge;
+	bool uses_region;
 	u32 length = 0;
 
 	/* bnxt_re drops the completion of one such ID. IPoIB knows which of them it uses. */
@@ -98,6 +155,9 @@ static int add_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 		return -EINVAL;
 	/* irdma copies the first SGE of any list. */
 	if (rig_breach(wr->sg_list && !count, "a list of no SGEs"))
+		return -EINVAL;
+	if (qp->device->node_type == RDMA_NODE_RNIC ? breaches_iwarp(qp, wr, is_read) :
+						      breaches_infiniband(wr))
 		return -EINVAL;
 	for (int i = 0; i < count; i++)
 		length += wr->sg_list[i].length;
@@ -112,13 +172,14 @@ static int add_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 			return -EINVAL;
 		count = 0;
 	}
-	/* A memory region was checked when it was mapped. */
-	if (count && wr->sg_list->lkey != qp->pd->local_dma_lkey)
+	/* The driver's regions have the addresses of one mapping. Others' were checked earlier. */
+	uses_region = count && length && wr->sg_list->lkey != qp->pd->local_dma_lkey;
+	if (uses_region && !state->sends.cq->is_bare)
 		count = 0;
 
 	return add(&state->sends, wr->wr_id,
 		   state->signals_all || wr->send_flags & IB_SEND_SIGNALED, wr->sg_list, count,
-		   is_read ? DMA_FROM_DEVICE : DMA_TO_DEVICE);
+		   is_read ? DMA_FROM_DEVICE : DMA_TO_DEVICE, uses_region);
 }
 
 int rig_add_sends(struct ib_qp *qp, const struct ib_send_wr *wr)
@@ -135,7 +196,7 @@ int rig_add_receives(struct rig_queue *queue, const struct ib_recv_wr *wr)
 	int err = 0;
 
 	for (; wr && !err; wr = wr->next)
-		err = add(queue, wr->wr_id, true, wr->sg_list, wr->num_sge, DMA_FROM_DEVICE);
+		err = add(queue, wr->wr_id, true, wr->sg_list, wr->num_sge, DMA_FROM_DEVICE, false);
 	return err;
 }
 

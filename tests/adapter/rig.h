@@ -42,6 +42,12 @@ struct rig_cq {
 	/* The completions that would come if all its queue pairs failed now. */
 	u32 due;
 	bool is_watched;
+	/* Whether the driver polls it by itself. Only then does it get the providers' quirks. */
+	bool is_bare;
+	/* Set once its queue pair has been told to fail. */
+	bool withholds_flushes;
+	/* How many callers poll or arm it. */
+	atomic_t callers;
 };
 
 struct rig_queue {
@@ -84,6 +90,7 @@ void rig_queue_clear(struct rig_queue *queue);
 int rig_add_sends(struct ib_qp *qp, const struct ib_send_wr *wr);
 int rig_add_receives(struct rig_queue *queue, const struct ib_recv_wr *wr);
 void rig_complete(const struct ib_wc *wc);
+void rig_check_idle(struct ib_mr *mr);
 
 /* verbs.c */
 
@@ -93,6 +100,7 @@ void rig_visit_qps(void (*visit)(struct ib_qp *qp));
 /* faults.c */
 
 bool rig_fails(const char *verb);
+void rig_raise_qp_fatal(struct ib_qp *qp);
 
 /* hog.c */
 

@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The adapter's verbs. Each can fail on demand, holds its caller to the limits, and calls on. */
 
+#include <linux/module.h>
+
 #include "rig.h"
+
+static bool silent_arm;
+module_param(silent_arm, bool, 0444);
+MODULE_PARM_DESC(silent_arm, "Arming reports no missed completion, but raises an event for it");
 
 /* The watched queue pairs. Holding the mutex keeps each from being destroyed. */
 static LIST_HEAD(qps);
@@ -58,31 +64,73 @@ static int create_cq(struct ib_cq *cq, const struct ib_cq_init_attr *attr,
 	if (exceeds("a vector", attr->comp_vector, cq->device->num_comp_vectors - 1))
 		return -EINVAL;
 	rig_cq(cq)->size = attr->cqe;
+	rig_cq(cq)->is_bare = !bundle && !cq->wc && strcmp(cq->res.kern_name, "ib_ipoib");
 	return rig_fails(__func__) ? -EIO : rig.provider.create_cq(cq, attr, bundle);
 }
 
+/* Providers wait for a handler that is running, so one can run until this returns. */
 static int destroy_cq(struct ib_cq *cq, struct ib_udata *udata)
 {
+	if (rig_cq(cq)->is_bare)
+		cq->comp_handler(cq, cq->cq_context);
 	return rig_fails(__func__) ? -EIO : rig.provider.destroy_cq(cq, udata);
+}
+
+/* hns, ionic, mlx4 and mthca arm without the lock that they poll under. */
+static bool enter(struct rig_cq *state)
+{
+	return !rig_breach(atomic_inc_return(&state->callers) > 1 && state->is_bare,
+			   "two callers poll or arm a completion queue at once");
 }
 
 static int poll_cq(struct ib_cq *cq, int entries, struct ib_wc *wc)
 {
-	int count;
+	struct rig_cq *state = rig_cq(cq);
+	int count = 0;
 
-	if (!rig_cq(cq)->is_watched)
+	if (!state->is_watched)
 		return rig.provider.poll_cq(cq, entries, wc);
-	count = rig_fails(__func__) ? -EIO : rig.provider.poll_cq(cq, entries, wc);
-	for (int i = 0; i < count; i++)
+	if (enter(state) && !READ_ONCE(state->withholds_flushes))
+		count = rig_fails(__func__) ? -EIO : rig.provider.poll_cq(cq, entries, wc);
+	for (int i = 0; i < count; i++) {
 		rig_complete(&wc[i]);
+		/* Many providers leave these as they were, and ocrdma the queue pair too. */
+		if (state->is_bare && wc[i].status != IB_WC_SUCCESS) {
+			wc[i].opcode = IB_WC_RECV;
+			wc[i].byte_len = U32_MAX;
+			wc[i].qp = NULL;
+		}
+	}
+	atomic_dec(&state->callers);
 	return count;
+}
+
+/* bnxt_re leaves a queue unarmed when it reports a missed completion. */
+static int arm(struct ib_cq *cq, enum ib_cq_notify_flags flags)
+{
+	/* With this flag alone, rxe only looks. */
+	int missed = rig.provider.req_notify_cq(cq, IB_CQ_REPORT_MISSED_EVENTS) ?:
+		     rig.provider.req_notify_cq(cq, flags);
+
+	if (missed <= 0 || !silent_arm)
+		return missed;
+	cq->comp_handler(cq, cq->cq_context);
+	return 0;
 }
 
 static int req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
 {
-	if (rig_cq(cq)->is_watched && rig_fails(__func__))
+	struct rig_cq *state = rig_cq(cq);
+	int result = 0;
+
+	if (state->is_watched && rig_fails(__func__))
 		return -EIO;
-	return rig.provider.req_notify_cq(cq, flags);
+	if (!state->is_bare)
+		return rig.provider.req_notify_cq(cq, flags);
+	if (enter(state) && !READ_ONCE(state->withholds_flushes))
+		result = arm(cq, flags);
+	atomic_dec(&state->callers);
+	return result;
 }
 
 static int create_srq(struct ib_srq *srq, struct ib_srq_init_attr *init, struct ib_udata *udata)
@@ -153,6 +201,10 @@ static int modify_qp(struct ib_qp *qp, struct ib_qp_attr *attr, int mask, struct
 	if (mask & IB_QP_MAX_DEST_RD_ATOMIC &&
 	    exceeds("a peer's READ depth", attr->max_dest_rd_atomic, limits->max_qp_rd_atom))
 		return -EINVAL;
+	/* irdma and erdma leave some flushes to a delayed work item, which destroying cancels. */
+	if (rig_qp(qp)->qp && rig_cq(qp->send_cq)->is_bare && !qp->srq && mask & IB_QP_STATE &&
+	    attr->qp_state == IB_QPS_ERR)
+		WRITE_ONCE(rig_cq(qp->send_cq)->withholds_flushes, true);
 	return rig.provider.modify_qp(qp, attr, mask, udata);
 }
 
@@ -165,6 +217,8 @@ static int destroy_qp(struct ib_qp *qp, struct ib_udata *udata)
 		return rig.provider.destroy_qp(qp, udata);
 	scoped_guard(mutex, &qps_mutex)
 		list_del_init(&state->node);
+	if (state->sends.cq->is_bare)
+		rig_raise_qp_fatal(qp);
 	err = rig_fails(__func__) ? -EIO : rig.provider.destroy_qp(qp, udata);
 	if (err)
 		return err;
@@ -173,10 +227,25 @@ static int destroy_qp(struct ib_qp *qp, struct ib_udata *udata)
 	return 0;
 }
 
+/* Fails the second request of a chain. The first is carried out. */
+static int post_half(struct ib_qp *qp, const struct ib_send_wr *wr, const struct ib_send_wr **bad)
+{
+	struct ib_send_wr *first = (struct ib_send_wr *)wr, *second = wr->next;
+
+	first->next = NULL;
+	if (!rig_add_sends(qp, first))
+		rig.provider.post_send(qp, first, bad);
+	first->next = second;
+	*bad = second;
+	return -EIO;
+}
+
 static int post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct ib_send_wr **bad)
 {
 	int err = 0;
 
+	if (rig_qp(qp)->qp && wr->next && rig_fails("post_half"))
+		return post_half(qp, wr, bad);
 	if (rig_qp(qp)->qp)
 		err = rig_fails(__func__) ? -EIO : rig_add_sends(qp, wr);
 	*bad = wr;
@@ -206,6 +275,7 @@ static int map_mr_sg(struct ib_mr *mr, struct scatterlist *list, int entries, un
 	struct scatterlist *sg;
 	int i;
 
+	rig_check_idle(mr);
 	for_each_sg(list, sg, entries, i) {
 		guard(spinlock_irqsave)(&rig_lock);
 		rig_dma_put(rig_dma_get(sg_dma_address(sg), sg_dma_len(sg), DMA_FROM_DEVICE));
@@ -215,6 +285,7 @@ static int map_mr_sg(struct ib_mr *mr, struct scatterlist *list, int entries, un
 
 static int dereg_mr(struct ib_mr *mr, struct ib_udata *udata)
 {
+	rig_check_idle(mr);
 	return rig_fails(__func__) ? -EIO : rig.provider.dereg_mr(mr, udata);
 }
 

@@ -209,7 +209,7 @@ test_verbs_fail_under_io() {
 
 	start_adapter bnxt_re
 	start_io_that_survives
-	for verb in post_send post_recv poll_cq req_notify_cq; do
+	for verb in post_send post_half post_recv poll_cq req_notify_cq; do
 		survive fail_verb "$verb"
 	done
 	finish_io

@@ -56,6 +56,7 @@ load_adapter() {
 	for index in "${!values[@]}"; do
 		limits+=("${adapter_limits[index]}=${values[index]}")
 	done
+	[[ ! $adapter =~ ^(mlx4|mlx5|qedr|tiny)$ ]] || limits+=(silent_arm=1)
 	modprobe rdma_rig adapter=rxe0 "dma=$adapter_dma" "${limits[@]}"
 	if [[ $link == infiniband ]]; then
 		modprobe rig_rxe infiniband=1
