@@ -160,7 +160,9 @@ impl<T> QueuePair<T> {
             COMPLETION => report(QpEvent::Completion),
             raw::IB_EVENT_COMM_EST => report(QpEvent::CommEst),
             raw::IB_EVENT_QP_LAST_WQE_REACHED => flag.store(true, Release),
+            // bnxt_re reports a QP that its SRQ has broken as `IB_EVENT_SRQ_ERR`.
             raw::IB_EVENT_CQ_ERR
+            | raw::IB_EVENT_SRQ_ERR
             | raw::IB_EVENT_QP_FATAL
             | raw::IB_EVENT_QP_REQ_ERR
             | raw::IB_EVENT_QP_ACCESS_ERR => report(QpEvent::Fatal),

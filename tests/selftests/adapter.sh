@@ -239,4 +239,13 @@ test_events() {
 	expect_equal "$(log_count 'closed: the adapter reported a fatal')" 3 "the number of reports"
 }
 
+test_shared_queue_breaks() {
+	start_adapter bnxt_re
+	put "$tpg/attrib/use_srq" 1
+	start_io_that_survives
+	survive put "$rig/raise" srq_error
+	finish_io
+	expect_log 'closed: the adapter reported a fatal'
+}
+
 run_cases "$@"
