@@ -7,6 +7,8 @@ In a guest, with a toolchain and kernels that are fetched and cached on first us
   make demo [IMAGE=FILE]    export a LUN, log in and verify it (IMAGE: your own, read-only)
     LINK=infiniband           over InfiniBand, with opensm and srp_daemon
   make shell [KERNEL=debug] a shell in a guest that has a LUN attached
+  make lab [INITIATOR=debian]
+                            a target and an initiator in two guests, with a LUN mounted
   make test                 linters, host tests, and selftests on both kernels
     TEST="NAME..."            only these tests ("scripts/test --list" names them)
     KERNEL=stock|debug        only on this kernel
@@ -19,6 +21,7 @@ In a guest, with a toolchain and kernels that are fetched and cached on first us
   make check-sweep [SEED=N] send every opcode to every kind of LUN, on the debug kernel
   make check-debug          run more of the selftests on the debug kernel
   make check-adapters       run the I/O tests with the limits of each kind of adapter
+  make check-machines       reboots, power cuts, pulled cables and an upgrade, on two guests
   make check-arm64          run the I/O and protocol tests on arm64, with 16 KiB pages
   make check-kernels        serve LUNs on each kernel series, and with the newest rustc
   make bench                compare the cost with that of the C driver
@@ -55,9 +58,9 @@ SOAK_SECONDS ?= 1800
 kernel_option = $(if $(KERNEL),--kernel "$$KERNEL")
 demo_options = $(kernel_option) $(if $(IMAGE),--image "$$IMAGE") $(if $(LINK),--link "$$LINK")
 
-.PHONY: modules install install-tools uninstall rust-analyzer help demo shell test lint soak bench \
+.PHONY: modules install install-tools uninstall rust-analyzer help demo shell lab test lint soak bench \
 	fuzz blktests iscsi-test-cu check-all check-sweep check-debug check-adapters check-arm64 \
-	check-kernels check-in-tree check-deb deb in-tree clean distclean
+	check-machines check-kernels check-in-tree check-deb deb in-tree clean distclean
 
 modules install install-tools uninstall rust-analyzer:
 	@scripts/module $@ $(MAKEOVERRIDES)
@@ -70,6 +73,9 @@ demo:
 
 shell:
 	@scripts/demo $(demo_options) --shell
+
+lab:
+	@scripts/pair $(if $(INITIATOR),--initiator "$$INITIATOR")
 
 test:
 	@scripts/test $(kernel_option) $(addprefix --case ,$(CASE)) $(TEST)
@@ -89,7 +95,7 @@ check-sweep:
 	@scripts/vm --kernel debug --append 'nr_cpus=1 mem=1G' -- \
 		env SRPT_SWEEP=100 $(if $(SEED),SRPT_SEED=$(SEED)) tests/selftests/sweep.sh
 
-check-debug check-adapters check-arm64: check-%:
+check-debug check-adapters check-arm64 check-machines: check-%:
 	@scripts/test --suite $* $(addprefix --case ,$(CASE)) $(TEST)
 
 bench:

@@ -109,3 +109,28 @@ initiator() {
 	[[ $guest_root == "$root" ]] || build=build_arm64_initiator
 	fresh "initiator-${guest_root##*/}" "Building the test initiator" $build tests/initiator
 }
+
+# build_package DIRECTORY [CHECKOUT]
+build_package() {
+	local from=${2:-$top} version
+
+	rm -rf "$1"/{source,*.deb}
+	mkdir "$1/source"
+	(cd "$from" && cp -r "${driver_sources[@]}" scripts scripts/packaging/debian "$1/source")
+	version=$(sed -n 's/^srpt-version := //p' "$from/Kbuild")
+	cat >"$1/source/debian/changelog" <<EOT
+ib-srpt-rs ($version) unstable; urgency=medium
+
+  * Version $version of the driver.
+
+ -- $(sed -n 's/^Maintainer: //p' "$1/source/debian/control")  $(date -R)
+EOT
+	in_root --chdir "$1/source" dpkg-buildpackage --build=binary --no-sign &>"$1/log" ||
+		die "the package was not built: $(tail -n 20 "$1/log")"
+	echo "$1"/*.deb
+}
+
+# Prints the path of the Debian package.
+debian_package() {
+	fresh "package-$(digest <"$top/Kbuild")" "Building the package" build_package "${driver_sources[@]}" scripts
+}

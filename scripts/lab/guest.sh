@@ -6,6 +6,10 @@
 # shellcheck source=scripts/lab/build.sh
 . "$(dirname "${BASH_SOURCE[0]}")/build.sh"
 
+# Where the guests of scripts/machines are.
+# shellcheck disable=SC2034 # The callers use it.
+lab=${SRPT_LAB:-$output/lab}
+
 # A root layer with the kernel's modules. Unpacking them here saves every guest from doing it.
 fill_module_layer() {
 	local modules=$1/usr/lib/modules
@@ -78,6 +82,15 @@ add_modules() {
 }
 
 qemu_machine=(-nodefaults -display none -no-reboot -m 3G)
+# shellcheck disable=SC2034 # The callers use them.
+{
+	nine_p=local,security_model=none,multidevs=remap
+	# With the "fast string" features, the emulator would copy memory byte by byte.
+	emulated_cpu=max,-erms,-fsrm,-fsrs,-fzrm,-fsrc,-la57
+	kernel_arguments='console=ttyS0 loglevel=5 log_buf_len=2M cryptomgr.notests'
+	# A busy host must not look like a broken timer or a stuck CPU.
+	kernel_arguments+=' no_timer_check tsc=reliable watchdog_thresh=60 rcupdate.rcu_cpu_stall_timeout=120'
+}
 
 # /dev/kvm can open and still be unusable, as under some nested hypervisors. Only a boot tells.
 fill_kvm_verdict() {
@@ -109,4 +122,12 @@ tsc_khz() {
 
 	dir=$(cached "tsc-$(digest <"$top/scripts/lab/tsc_khz.c")" "Building tsc_khz" fill_tsc_khz)
 	in_root "$dir/tsc_khz"
+}
+
+# emulation_arguments ARCHITECTURE
+emulation_arguments() {
+	# On a busy host, the guest's own calibration can make its clock many times too fast.
+	[[ $1 != amd64 ]] || printf ' tsc_early_khz=%s' "$(tsc_khz)"
+	# Both are slow to emulate, and no test needs them.
+	printf ' mitigations=off initcall_blacklist=btf_module_init'
 }

@@ -118,6 +118,25 @@ fill_debug() {
 	cp "$dir/build/include/config/kernel.release" "$dir/release"
 }
 
+# The kernel of the Debian release itself, for which the driver cannot be built.
+fill_debian() {
+	local dir=$1 package release
+
+	in_apt "$dir" amd64 apt-get update
+	package=$(in_apt "$dir" amd64 apt-cache -t "$suite" depends linux-image-amd64 |
+		sed -n 's/^ *Depends: //p')
+	release=${package#linux-image-}
+	in_apt "$dir" amd64 apt-get download "$package"
+	rm -rf "${dir:?}"/{usr,lib,boot}
+	in_root dpkg-deb -x "$dir/$package"_*.deb "$dir"
+	mkdir -p "$dir/build"
+	mv "$dir/usr/lib" "$dir/lib"
+	mv "$dir/boot/vmlinuz-$release" "$dir/vmlinuz"
+	mv "$dir/boot/config-$release" "$dir/build/.config"
+	echo "$release" >"$dir/release"
+	rm -r "$dir"/{lists,*.bin,*.deb}
+}
+
 compiler_versions() {
 	dpkg-query --admindir="$root/var/lib/dpkg" -W rustc bindgen gcc-14 'clang-[0-9]*'
 }
@@ -129,7 +148,7 @@ need_stock_kernel() {
 		"Preparing the stock kernel (about 3 minutes)" fill_stock)
 }
 
-# need_kernel stock|debug|arm64|rustc
+# need_kernel stock|debug|arm64|rustc|debian
 # Sets $kernel to the cache entry, $kernel_flags to what make needs for it, and $guest_root.
 # shellcheck disable=SC2034 # The callers use them.
 need_kernel() {
@@ -147,6 +166,9 @@ need_kernel() {
 			compiler_versions && grep -v '^# [^C]' "$top/scripts/lab/debug.config"
 		} | digest)" "Building the debug kernel (30 to 70 CPU-minutes)" fill_debug)
 		kernel_flags=(LLVM=1)
+		;;
+	debian)
+		kernel=$(cached "debian-$suite" "Downloading the kernel of Debian $suite" fill_debian)
 		;;
 	rustc)
 		need_kernel debug

@@ -1,0 +1,197 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# A target and an initiator on two machines, while one of them or a cable is away. After each event
+# no I/O has failed, no acknowledged write is lost, fsck is clean and no kernel has warned.
+#
+# With $SRPT_LAB, the guests are made there and left running.
+
+# shellcheck source=tests/packaging/lib.sh
+. "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/selftests/lib/trouble.sh
+. "$top/tests/selftests/lib/trouble.sh"
+
+last_release=222f219
+channels=/sys/kernel/debug/ib_srpt_rs/channels
+
+machines() {
+	echo "$SECONDS s: $*" >&2
+	scripts/machines "$@"
+}
+
+load() {
+	machines run initiator tests/packaging/guest/load.sh "$@"
+}
+
+# boot NAME [KERNEL]
+boot() {
+	machines start "$@"
+	machines wait "$1"
+}
+
+# Waits until the initiator has synced a few more files.
+progress() {
+	local log=$SRPT_LAB/initiator/job/synced deadline=$((SECONDS + 300)) goal
+
+	goal=$(($(stat -c %s "$log") + 5))
+	until (($(stat -c %s "$log") >= goal)); do
+		((SECONDS < deadline)) || die "I/O does not go on"
+		sleep 0.2
+	done
+}
+
+# new_pair [OPTION...]
+new_pair() {
+	scripts/pair "$@"
+	cp "$(initiator)" "$SRPT_LAB/initiator/job"
+	touch "$SRPT_LAB"/{initiator/job/synced,is_sound}
+}
+
+# A case goes on with the guests of the last one, if that has passed.
+begin() {
+	trap 'tail -n 40 "$SRPT_LAB"/*/console' EXIT
+	[[ -e $SRPT_LAB/is_sound ]] || new_pair
+	rm "$SRPT_LAB/is_sound"
+	load start
+	progress
+}
+
+# end [LOAD-COMMAND]
+end() {
+	[[ ${1-} ]] || progress
+	load paths_are_back
+	load "${1:-stop}"
+	expect 1 '^$' grep -aE -A 30 "$kernel_complaint" "$SRPT_LAB"/*/console
+	touch "$SRPT_LAB/is_sound"
+}
+
+# keeps_luns COMMAND...
+# The LUNs' WWNs, ALUA states and a reservation that has just been made outlast COMMAND.
+keeps_luns() {
+	local before
+
+	load reserve abc1
+	before=$(load lun_state)
+	[[ $before == *0xabc1*'all registrants'*'active/non optimized'* ]] || die "$before"
+	load reserve abc2
+	"$@"
+	progress
+	load paths_are_back
+	diff <(echo "${before//0xabc1/0xabc2}") <(load lun_state)
+}
+
+cut_the_target() {
+	machines cut target
+	boot target
+}
+
+# has_channels COUNT
+has_channels() {
+	machines run target bash -c "until ((\$(grep -c rxe $channels) == $1)); do sleep 1; done"
+}
+
+# A write that is not flushed shows that the disks' caches are lost.
+check_target_loses_power() {
+	begin
+	machines run target sh -ec 'losetup /dev/loop2 /dev/vdd
+		echo unflushed | dd of=/dev/loop2 oflag=direct conv=sync; grep -q unflushed /dev/loop2'
+	keeps_luns cut_the_target
+	expect 1 '^$' grep unflushed "$SRPT_LAB/target/disk3"
+	end
+}
+
+check_target_reboots() {
+	begin
+	keeps_luns machines reboot target
+	end
+}
+
+check_cable_is_pulled() {
+	begin
+	machines pull 0
+	machines run initiator sh -c 'until multipathd show paths | grep -q failed; do sleep 1; done'
+	progress
+	machines plug 0
+	end
+}
+
+check_initiator_loses_power() {
+	begin
+	machines cut initiator
+	boot initiator
+	machines run initiator mountpoint /mnt
+	load paths_are_back
+	has_channels 2
+	end check_files
+}
+
+check_initiator_is_paused() {
+	begin
+	machines pause initiator
+	# Until after rxe would have given up on a queue pair that initiator_timeout has ended.
+	sleep 140
+	machines resume initiator
+	progress
+	machines run target sh -ec 'systemctl stop rtslib-fb-targetctl; rmdir /sys/kernel/config/target/srpt
+		rmmod ib_srpt_rs; systemctl start rtslib-fb-targetctl'
+	end
+}
+
+check_target_shuts_down() {
+	begin
+	machines stop target
+	boot target
+	end
+}
+
+check_initiator_shuts_down() {
+	begin
+	machines stop initiator
+	has_channels 0
+	boot initiator
+	end check_files
+}
+
+fill_release() {
+	mkdir -p "$1"/{checkout,module,package}
+	git archive $last_release | tar -x -C "$1/checkout"
+	kbuild "$1/checkout" "$1/module"
+	build_package "$1/package" "$1/checkout"
+}
+
+# The initiator has Debian's own kernel here, and in the next case.
+check_package_is_upgraded() {
+	local old
+
+	old=$(cached "release-$last_release-${kernel##*/}" "Building $last_release" fill_release)
+	SRPT_MODULE=$old/module/ib_srpt_rs.ko new_pair --initiator debian --package "$old"/package/*.deb
+	begin
+	# shellcheck disable=SC2119 # It needs no make arguments.
+	cp "$(debian_package)" "$(driver_module)" "$SRPT_LAB/target/job"
+	expect 1 '^0' machines run target grep -c pr_out /proc/kallsyms
+	machines run target sh -ec 'dpkg --force-depends --no-triggers --install /run/vm/ib-srpt-rs*.deb
+		cp /run/vm/ib_srpt_rs.ko "$(modinfo -n ib_srpt_rs)"; srptctl reload; sync'
+	expect 0 '' machines run target grep -c pr_out /proc/kallsyms
+	end
+}
+
+boot_without_the_module() {
+	machines stop target
+	boot target debian
+	machines run target test -d /sys/module/ib_srpt -a ! -d /sys/module/ib_srpt_rs
+}
+
+check_kernel_without_the_module() {
+	begin
+	keeps_luns boot_without_the_module
+	end
+	rm "$SRPT_LAB/is_sound"
+}
+
+need_kernel stock
+if [[ ! ${SRPT_LAB-} ]]; then
+	SRPT_LAB=$(mktemp -d "$cache/job-XXXXXX")
+	export SRPT_LAB
+	trap '"$top/scripts/machines" destroy' EXIT
+fi
+(run_checks "$@")
