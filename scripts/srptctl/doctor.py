@@ -12,6 +12,7 @@ import machine
 import names
 from findings import Finding, acl_findings, is_unsavable, removal, target_findings
 from machine import LISTENER, Driver, Record, read, records
+from reservations import backstores_of
 from targets import Target, all_targets
 
 # As in the driver's log.
@@ -24,6 +25,34 @@ RESTORING_UNITS = "rtslib-fb-targetctl.service", "target.service"
 def option_line(option: str) -> str:
     # Of two lines for one option, the later counts.
     return f"echo 'options ib_srpt_rs {option}' >>/etc/modprobe.d/zz-srptctl.conf"
+
+
+def absent_findings(targets: list[Target]) -> Iterator[Finding]:
+    config, present = lio.saved_config(), {f"ib.{target.number}" for target in targets}
+    absent = [
+        f"{lio.path_of(it)} ({it.get('dev', 'no file')})" for it in lio.absent_backstores(config)
+    ]
+    absent += [
+        f"Target {target.get('wwn')}"
+        for target in config.get("targets", [])
+        if target.get("fabric") == "srpt" and target.get("wwn") not in present
+    ]
+    for name in absent:
+        yield Finding(
+            f"{name} is saved, but not served. Leaving targetcli would drop it from {lio.SAVED}.",
+            "srptctl restore  # once its disk is there; if it is meant to go, leave targetcli",
+        )
+
+
+def cache_findings(driver: Driver, targets: list[Target]) -> Iterator[Finding]:
+    for backstore in sorted(backstores_of(targets)):
+        cache = backstore / "attrib/emulate_write_cache"
+        if "Mode: Buffered-WCE" in read(backstore / "info") and read(cache) == "1":
+            limit = "" if driver.is_rust else "  # under C, that holds from the next restore on"
+            yield Finding(
+                f"{backstore.name} is write-back: a power cut loses what hosts have not flushed.",
+                f"echo 0 >{quote(str(cache))} && sync{limit}",
+            )
 
 
 def boot_findings(driver: Driver, targets: list[Target]) -> Iterator[Finding]:
@@ -41,7 +70,10 @@ def boot_findings(driver: Driver, targets: list[Target]) -> Iterator[Finding]:
             option_line(f"srpt_service_guid={guid}"),
         )
 
-    if not any(map(is_unsavable, targets)) and not lio.is_saved():
+    absent = list(absent_findings(targets))
+    yield from absent
+    # Saving would drop what is absent.
+    if not absent and not any(map(is_unsavable, targets)) and not lio.is_saved():
         yield Finding(f"There are changes that {lio.SAVED} lacks.", "targetcli saveconfig")
     for unit in RESTORING_UNITS:
         is_in_use = Path("/run/systemd/system").exists() and targets
@@ -136,6 +168,7 @@ def all_findings(driver: Driver) -> Iterator[Finding]:
         if driver.is_rust:
             yield from stuck_findings(target)
             yield from refusal_findings(target)
+    yield from cache_findings(driver, targets)
     yield from boot_findings(driver, targets)
 
 

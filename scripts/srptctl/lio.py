@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The srpt fabric's configuration, through rtslib."""
+"""What targetcli has saved, and what of that is served."""
 
 import json
 from collections.abc import Iterator
@@ -10,10 +10,11 @@ from typing import Any
 from machine import Failure
 
 try:
-    import rtslib_fb as rtslib  # type: ignore
+    import rtslib_fb  # type: ignore
 except ImportError:
     raise Failure("rtslib is missing; install targetcli") from None
 
+rtslib = rtslib_fb
 SAVED = Path(rtslib.root.default_save_file)
 
 # As in saveconfig.json.
@@ -33,23 +34,23 @@ def dump_targets() -> list[Config]:
     return [target.dump() for target in rtslib.FabricModule("srpt").targets]
 
 
-@rtslib_errors()
-def delete_targets() -> None:
-    """Returns once the backends have ended their commands."""
-    for target in rtslib.FabricModule("srpt").targets:
-        target.delete()
+def path_of(backstore: Config) -> str:
+    """As targetcli and a saved LUN name it."""
+    return f"/backstores/{backstore.get('plugin')}/{backstore.get('name')}"
+
+
+def saved_config() -> Config:
+    try:
+        return dict(json.loads(SAVED.read_text())) if SAVED.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise Failure(f"{SAVED} is damaged ({error}); see {SAVED.parent}/backup") from None
 
 
 @rtslib_errors()
-def create_disabled(targets: list[Config]) -> None:
-    def fail(message: str) -> None:
-        raise Failure(message)
-
-    for target in targets:
-        tpgs = [tpg | {"enable": False} for tpg in target["tpgs"]]
-        # rtslib takes apart what it is given.
-        copy = json.loads(json.dumps(target | {"tpgs": tpgs}))
-        rtslib.Target.setup(rtslib.FabricModule("srpt"), copy, fail)
+def absent_backstores(config: Config) -> list[Config]:
+    present = {(it.plugin, it.name) for it in rtslib.tcm.StorageObject.all()}
+    saved = config.get("storage_objects", [])
+    return [it for it in saved if (it.get("plugin"), it.get("name")) not in present]
 
 
 def canonical(value: object) -> object:
@@ -65,15 +66,15 @@ def srpt_part(targets: list[Config], backstores: list[Config]) -> object:
     targets = [target for target in targets if target["fabric"] == "srpt"]
     tpgs = [tpg for target in targets for tpg in target["tpgs"]]
     used = {lun["storage_object"] for tpg in tpgs for lun in tpg["luns"]}
-    backstores = [it for it in backstores if f"/backstores/{it['plugin']}/{it['name']}" in used]
+    backstores = [it for it in backstores if path_of(it) in used]
     return canonical({"targets": targets, "backstores": backstores})
 
 
 @rtslib_errors()
 def is_saved() -> bool:
     backstores = [backstore.dump() for backstore in rtslib.tcm.StorageObject.all()]
+    config = saved_config()
     try:
-        config = json.loads(SAVED.read_text()) if SAVED.exists() else {}
         saved = srpt_part(config.get("targets", []), config.get("storage_objects", []))
     except (ValueError, LookupError, TypeError, AttributeError):
         return False

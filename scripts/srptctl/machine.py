@@ -13,6 +13,7 @@ LISTENER = FABRIC / "discovery_auth/rdma_cm_port"
 DEBUGFS = Path("/sys/kernel/debug/ib_srpt_rs")
 ADAPTERS = Path("/sys/class/infiniband")
 STATE = Path("/run/srptctl")
+TARGETCLI_LOCK = Path("/run/targetcli.lock")
 # Only the Rust driver has it, which can be built under the C driver's name.
 RUST_PARAMETER = "rdma_cm_port"
 
@@ -43,13 +44,14 @@ def records(path: Path) -> list[Record]:
     return [dict(re.findall(r"(\w+)=(.*?)(?= \w+=|$)", line)) for line in lines]
 
 
-def take_lock() -> None:
-    """Keeps other changes out until the program ends."""
+def take_lock(wait: bool = False) -> None:
+    """Keeps targetcli and other changes out until the program ends."""
     STATE.mkdir(mode=0o700, exist_ok=True)
     try:
-        fcntl.flock(os.open(STATE, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        file = os.open(TARGETCLI_LOCK, os.O_CREAT, 0o644)
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:
-        raise Failure("another srptctl is changing the target") from None
+        raise Failure("targetcli or another srptctl is running; nothing was changed") from None
 
 
 @dataclass

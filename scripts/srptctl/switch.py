@@ -8,22 +8,25 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import lio
+import layout
 import machine
 import names
 import reservations
-from findings import is_unsavable
-from machine import DEBUGFS, FABRIC, LISTENER, RUST_PARAMETER, STATE, Driver, Failure, read, run
+from machine import DEBUGFS, FABRIC, LISTENER, RUST_PARAMETER, STATE, Driver, Failure, run
 from targets import Target, all_targets, ports_in_sysfs
 
 C_PARAMETERS = "srp_max_req_size", "srpt_srq_size", "srpt_service_guid"
 # The Rust driver's options, while the C driver is loaded.
 KEPT_OPTIONS = STATE / "options.json"
-# Targets that are taken down, and not back yet. The next change makes them again.
-KEPT_TARGETS = STATE / "targets.json"
+# The targets that the C driver cannot have. The next change makes them again.
+LEFT_OUT = STATE / "left-out.json"
+# The snapshot, until a change has ended. The next one goes on from it.
+UNFINISHED = STATE / "unfinished.json"
+# How long a command may take before its LUN counts as stuck.
+PATIENCE_SECONDS = 5
 
 
 @dataclass
@@ -33,10 +36,7 @@ class Snapshot:
     options: dict[str, str]
     has_default_guid: bool
     port: int
-    targets: list[lio.Config]
-    keys: reservations.Keys
-    # Files that rtslib does not save, with their contents.
-    files: dict[Path, str]
+    targets: layout.Layout
 
 
 def module_of(kind: str) -> str | None:
@@ -48,30 +48,39 @@ def module_of(kind: str) -> str | None:
     return None
 
 
-def take_snapshot(driver: Driver, targets: list[Target]) -> Snapshot:
+def store(path: Path, value: object) -> None:
+    path.with_suffix(".new").write_text(json.dumps(value))
+    path.with_suffix(".new").replace(path)
+
+
+def take_snapshot(driver: Driver) -> Snapshot:
     options = json.loads(KEPT_OPTIONS.read_text()) if KEPT_OPTIONS.exists() else {}
     options |= driver.parameters
     # The listener is started through configfs, which both drivers have.
     options["rdma_cm_port"] = "0"
-
-    files = {}
-    for lun in [lun for target in targets for lun in target.luns]:
-        if read(lun / "alua_tg_pt_gp") and read(lun / "alua_tg_pt_offline") == "1":
-            files[lun / "alua_tg_pt_offline"] = "1"
-    enabled = [tpg for target in targets for tpg in target.tpgs if read(tpg / "enable") == "1"]
-    files |= {tpg / "rtpi": read(tpg / "rtpi") for tpg in enabled}
-
-    configs = json.loads(KEPT_TARGETS.read_text()) if KEPT_TARGETS.exists() else []
-    configs = list({config["wwn"]: config for config in configs + lio.dump_targets()}.values())
     return Snapshot(
         options,
         machine.node_guids()[:1] == [options["srpt_service_guid"]]
         and "srpt_service_guid" not in machine.options_at_boot(),
         machine.listening_port(driver),
-        configs,
-        reservations.Keys(reservations.backstores_of(targets)),
-        files,
+        (json.loads(LEFT_OUT.read_text()) if LEFT_OUT.exists() else {}) | layout.current(),
     )
+
+
+def stuck_luns() -> list[str]:
+    """Waits for the commands that are in flight now. A change would stop all LUNs until they end."""
+    start = time.monotonic()
+    while DEBUGFS.exists():
+        waited = time.monotonic() - start
+        stuck = [
+            f"LUN {channel['oldest_lun']} of {channel['peer']} is stuck, and would hold up all LUNs"
+            for channel in machine.records(DEBUGFS / "channels")
+            if int(channel.get("oldest_ms", 0)) > 1000 * waited
+        ]
+        if not stuck or waited > PATIENCE_SECONDS:
+            return stuck
+        time.sleep(0.1)
+    return []
 
 
 def losses_under_c(driver: Driver, targets: list[Target]) -> Iterator[str]:
@@ -89,11 +98,9 @@ def losses_under_c(driver: Driver, targets: list[Target]) -> Iterator[str]:
             yield f"the C driver would not answer to the service GUID that {channel['peer']} uses"
 
 
-def take_down() -> None:
+def take_down(targets: layout.Layout) -> None:
     if FABRIC.exists():
-        for file in FABRIC.glob("*/*/enable"):
-            file.write_text("0")
-        lio.delete_targets()
+        layout.remove(targets)
         FABRIC.rmdir()
     for module in "ib_srpt_rs", "ib_srpt":
         if Path("/sys/module", module).exists():
@@ -117,7 +124,7 @@ def load(kind: str, snapshot: Snapshot) -> None:
         raise Failure(f"an alias in modprobe.d sends {module} to the other driver")
 
 
-def bring_up(kind: str, snapshot: Snapshot) -> list[lio.Config]:
+def bring_up(kind: str, snapshot: Snapshot, keys: reservations.Keys) -> layout.Layout:
     """Returns the targets that this driver cannot have."""
     load(kind, snapshot)
     FABRIC.mkdir()
@@ -125,76 +132,103 @@ def bring_up(kind: str, snapshot: Snapshot) -> list[lio.Config]:
         LISTENER.write_text(str(snapshot.port))
     targets = snapshot.targets
     if kind == "c":
-        gids = {port["gid"][2:] for port in ports_in_sysfs()}
-        targets = [target for target in targets if target["wwn"][3:] in gids]
-    tpgs = [(f"0x{target['wwn'][3:]}", tpg) for target in targets for tpg in target["tpgs"]]
-
-    # No initiator gets in before all keys are back.
-    snapshot.keys.restore(
-        {(name, f"0x{acl['node_wwn'][3:]}") for name, tpg in tpgs for acl in tpg["node_acls"]}
-    )
-    lio.create_disabled(targets)
-    for file, value in snapshot.files.items():
-        if file.exists():
-            file.write_text(value)
-    for name, tpg in tpgs:
-        (FABRIC / name / f"tpgt_{tpg['tag']}/enable").write_text(str(int(tpg["enable"])))
-    return [target for target in snapshot.targets if target not in targets]
+        known = {names.digits(it) for port in ports_in_sysfs() for it in port["targets"].split(",")}
+        targets = {name: steps for name, steps in targets.items() if names.digits(name) in known}
+    keys.restore(layout.acls(targets))
+    layout.create(targets)
+    return {name: steps for name, steps in snapshot.targets.items() if name not in targets}
 
 
-def replace(kinds: list[str], snapshot: Snapshot) -> None:
-    """Serves with the first of the drivers that works."""
-    KEPT_TARGETS.write_text(json.dumps(snapshot.targets))
+def replace(kinds: list[str], snapshot: Snapshot) -> float:
+    """Serves with the first of the drivers that works, and returns the length of the pause."""
+    links = (Path(target) for _, _, target in layout.steps(snapshot.targets, "link"))
+    keys = reservations.Keys({path for path in links if not path.is_relative_to(FABRIC)})
+    store(UNFINISHED, asdict(snapshot))
     problem = None
     for kind in kinds:
         try:
-            snapshot.keys.note_losses()
-            take_down()
-            left_out = bring_up(kind, snapshot)
+            keys.note_losses()
+            current, start = layout.current(), time.monotonic()
+            take_down(current)
+            left_out = bring_up(kind, snapshot, keys)
         except (Failure, OSError) as error:
             problem = problem or error
             continue
-        KEPT_TARGETS.write_text(json.dumps(left_out))
-        for target in left_out:
-            print(f"warning: {target['wwn']} is gone until 'srptctl switch rust'", file=sys.stderr)
+        store(LEFT_OUT, left_out)
+        UNFINISHED.unlink()
+        for name in left_out:
+            gone = f"ib.{names.digits(name)} is gone until 'srptctl switch rust'"
+            print(f"warning: {gone}", file=sys.stderr)
         if problem:
             raise Failure(f"{problem}; rolled back, and the {kind} driver serves")
-        return
-    # Half a target would pass for the whole next time.
-    with suppress(Failure, OSError):
-        lio.delete_targets()
-    raise Failure(f"{problem}; the rollback failed too: load a driver, and run 'srptctl reload'")
+        return time.monotonic() - start
+    raise Failure(f"{problem}; the rollback failed too: mend that, and run 'srptctl reload'")
 
 
-def change(driver: Driver, kind: str, force: bool) -> None:
-    machine.take_lock()
-    if not Path("/sys/module", driver.module, "initstate").exists():
-        raise Failure("the driver is built into the kernel")
-    if module_of(kind) is None:
-        raise Failure(f"this kernel has no {kind} driver")
+def check_losses(driver: Driver, kind: str, force: bool) -> None:
     targets = all_targets()
-    if any(map(is_unsavable, targets)):
-        raise Failure("targetcli could not make these targets again; run 'srptctl doctor'")
-
-    snapshot = take_snapshot(driver, targets)
     losses = list(reservations.losses(reservations.backstores_of(targets)))
     if kind == "c" and driver.is_rust:
         losses += losses_under_c(driver, targets)
+    losses += stuck_luns()
     for loss in dict.fromkeys(losses):
         print(f"warning: {loss}", file=sys.stderr)
     if losses and not force:
         raise Failure("nothing was changed; use --force to go on regardless")
 
+
+def unfinished(force: bool) -> Snapshot | None:
+    """That of a change that was killed or has failed, unless the targets are back or were changed."""
+    if not UNFINISHED.exists():
+        return None
+    snapshot, current = Snapshot(**json.loads(UNFINISHED.read_text())), layout.current()
+
+    def lacks(these: layout.Layout, those: layout.Layout, *kinds: str) -> bool:
+        have = set(map(tuple, layout.steps(these, *kinds)))
+        return not have.issuperset(map(tuple, layout.steps(those, *kinds)))
+
+    # TPGs are disabled first and enabled last.
+    if layout.steps(snapshot.targets, "enable") and not lacks(current, snapshot.targets, "enable"):
+        return None
+    if not lacks(snapshot.targets, current, "mkdir", "link"):
+        return snapshot
+    if not force:
+        raise Failure(
+            f"the targets have changed since a change that did not end; {UNFINISHED} has the old"
+            " ones. Use --force to forget those"
+        )
+    return None
+
+
+def change(wanted: str | None, force: bool) -> None:
+    """To the driver that is `wanted`, or to the same one."""
+    machine.take_lock()
+    if snapshot := unfinished(force):
+        print("Putting back the targets of a change that did not end.")
+        kinds = [wanted or "rust", "rust", "c"]
+    else:
+        driver = machine.loaded_driver()
+        kind = wanted or kind_of(driver)
+        if wanted == kind_of(driver):
+            print(f"The {wanted} driver serves already.")
+            return
+        if not Path("/sys/module", driver.module, "initstate").exists():
+            raise Failure("the driver is built into the kernel")
+        if module_of(kind) is None:
+            raise Failure(f"this kernel has no {kind} driver")
+        snapshot = take_snapshot(driver)
+        check_losses(driver, kind, force)
+        if driver.is_rust:
+            store(KEPT_OPTIONS, driver.parameters)
+        # After an upgrade the old Rust module is gone, and C is the only way back.
+        kinds = [kind, "rust", "c"] if driver.is_rust else [kind, "c"]
+
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE:
         signal.signal(number, signal.SIG_IGN)
-    if driver.is_rust:
-        KEPT_OPTIONS.write_text(json.dumps(driver.parameters))
-    start = time.monotonic()
-    # After an upgrade the old Rust module is gone, and C is the only way back.
-    replace([kind, "rust", "c"] if driver.is_rust else [kind, "c"], snapshot)
-    if kind == "rust":
+    pause = replace(kinds, snapshot)
+    if kinds[0] == "rust":
         KEPT_OPTIONS.unlink(missing_ok=True)
-    print(f"The {kind} driver serves, after a pause of {time.monotonic() - start:.1f} s.")
+    print(f"The {kinds[0]} driver serves, after a pause of {pause:.1f} s.")
 
 
 def kind_of(driver: Driver) -> str:
@@ -202,13 +236,8 @@ def kind_of(driver: Driver) -> str:
 
 
 def switch(arguments: argparse.Namespace) -> None:
-    driver = machine.loaded_driver()
-    if kind_of(driver) == arguments.driver:
-        print(f"The {arguments.driver} driver serves already.")
-    else:
-        change(driver, arguments.driver, arguments.force)
+    change(arguments.driver, arguments.force)
 
 
 def reload(arguments: argparse.Namespace) -> None:
-    driver = machine.loaded_driver()
-    change(driver, kind_of(driver), arguments.force)
+    change(None, arguments.force)

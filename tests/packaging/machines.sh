@@ -152,6 +152,17 @@ check_initiator_shuts_down() {
 	end check_files
 }
 
+# The file system of LUN 0 is mounted a minute late, and the boot does not wait for it.
+check_backing_file_comes_late() {
+	begin
+	machines run target sh -ec 'cd /etc/systemd/system
+		printf "[Service]\nType=oneshot\nExecStart=sleep 60\n" >slow-disk.service
+		sed -i "s/^\(.*\/srv ext4\) .*/\1 nofail,x-systemd.requires=slow-disk.service/" /etc/fstab'
+	machines reboot target
+	machines run target sh -ec 'mountpoint /srv; sed -i "s/nofail,.*/defaults/" /etc/fstab; sync'
+	end
+}
+
 fill_release() {
 	mkdir -p "$1"/{checkout,module,package}
 	git archive $last_release | tar -x -C "$1/checkout"

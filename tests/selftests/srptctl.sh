@@ -97,6 +97,38 @@ test_doctor() {
 	login initiator_ext=1
 }
 
+test_missing_file() {
+	local file
+
+	[[ ! -e $saved && ! -e $conf ]] || fail "$saved or $conf exists"
+	defer rm -rf "$saved" "$conf" /run/srptctl
+	start_driver
+	need_modules target_core_file
+	add_ramdisk ram 16
+	export_backstores rxe0 "$backstore"
+	put "$conf" "options ib_srpt_rs rdma_cm_port=$cm_port"
+	file=$tmp/late.img
+	add_backstore fileio late "fd_dev_name=$file,fd_dev_size=$((1 << 20)),fd_buffered_io=1"
+	put "$backstore/udev_path" "$file"
+	add_lun 1 "$backstore"
+	map_lun 1
+	expect_failure srptctl doctor
+	expect_match "$output" $'late is write-back[^\n]*\n  fix: ([^\n]*)'
+	bash -c "${BASH_REMATCH[1]}"
+	targetctl save
+
+	targetctl clear
+	mv "$file" "$file.away"
+	expect_match "$(srptctl restore 2>&1)" "late is left out: $file is missing"
+	[[ ! -e $file ]]
+	login
+	round_trip
+	mv "$file.away" "$file"
+	expect_cured 'fileio/late .* is saved, but not served'
+	expect_match "$(cat "$acl"/lun_1/*/*/info)" "File: $file .*Mode: O_DSYNC"
+	expect_equal "$(srptctl doctor)" 'Nothing is wrong.'
+}
+
 test_doctor_on_the_own_address() {
 	add_link_pair
 	load_driver
@@ -105,7 +137,6 @@ test_doctor_on_the_own_address() {
 	add_tpg 0000:00ff:fe00:0001
 	add_lun 0 "$backstore"
 	add_acl "${ipv4[0]}"
-	expect_one_line 'could not make these targets again' srptctl reload
 	put "$tpg/enable" 1
 	expect_refusal 0x00010006 from=rxe6
 

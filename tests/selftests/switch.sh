@@ -4,6 +4,7 @@
 # srptctl switch, reload and drain, under verified I/O.
 
 . "$(dirname "$0")/lib.sh"
+. "$selftests/lib/blockage.sh"
 . "$selftests/lib/multipath.sh"
 . "$selftests/lib/reserve.sh"
 
@@ -86,6 +87,75 @@ test_warnings_come_first() {
 	expect_match "$(<"$backstore/pr/res_holder")" '^No SPC'
 	srptctl switch rust
 	[[ -d $srpt/0xfe800000000000000000000000000001 ]]
+}
+
+# All that an admin has made below the fabric.
+describe_targets() {
+	find "$srpt" -name '*statistics' -prune -o ! -type f -printf '%p %l\n' | sort
+	grep -r '' "$srpt"/*/*/{enable,rtpi,attrib,lun/*/alua_*,acls/*/lun_*/write_protect}
+}
+
+# targetcli could save none of this: two backstores of one name, a second TPG number, an address.
+test_configuration_made_by_hand() {
+	local before
+
+	start_tools
+	start_target
+	add_acl 10.0.5.7
+	put "$tpg/attrib/srp_sq_size" 512
+	mkdir -p "$lio/core/fileio_1/disk0"
+	put "$lio/core/fileio_1/disk0/control" "fd_dev_name=$tmp/second.img,fd_dev_size=$((1 << 20))"
+	put "$lio/core/fileio_1/disk0/enable" 1
+	add_lun 1 "$lio/core/fileio_1/disk0"
+	map_lun 1
+	put "$acl/lun_1/write_protect" 1
+	mkdir "$backstore/alua/second"
+	put "$backstore/alua/second/tg_pt_gp_id" 2
+	put "$tpg/lun/lun_0/alua_tg_pt_gp" second
+	put "$tpg/lun/lun_1/alua_tg_pt_offline" 1
+	add_tpg 0000:00ff:fe00:0001 tpgt_2
+	add_lun 5 "$backstore"
+	before=$(describe_targets)
+
+	srptctl switch c --force
+	diff <(echo "$before") <(describe_targets)
+	srptctl switch rust
+	diff <(echo "$before") <(describe_targets)
+
+	# It is killed while no driver is loaded.
+	mkdir "$tmp/bin"
+	printf '#!/bin/sh\n%s "$@"; kill -9 $PPID\n' "$(command -v rmmod)" >"$tmp/bin/rmmod"
+	chmod +x "$tmp/bin/rmmod"
+	PATH=$tmp/bin:$PATH expect_failure srptctl reload
+	[[ ! -e $srpt ]]
+	srptctl reload
+	diff <(echo "$before") <(describe_targets)
+	login
+}
+
+test_refusals() {
+	local id writer
+
+	start_tools
+	start_target
+	add_freezable_file frozen
+	add_lun 1 "$backstore"
+	map_lun 1
+	login
+	id=$(field id "$(<"$debugfs/channels")")
+	expect_failure flock /run/targetcli.lock srptctl reload
+	expect_match "$output" 'targetcli or another srptctl is running'
+
+	find_lun 1
+	freeze "$tmp/frozen"
+	dd if=/dev/zero of="$disk" bs=4K count=1 oflag=direct conv=nocreat status=none &
+	writer=$!
+	wait_for grep -q 'oldest_stage=backend$' "$debugfs/channels"
+	expect_failure srptctl reload
+	expect_match "$output" "LUN 1 of ${ipv4[0]} is stuck.*nothing was changed"
+	thaw_if_frozen "$tmp/frozen"
+	wait "$writer"
+	expect_equal "$(field id "$(<"$debugfs/channels")")" "$id" "the channel"
 }
 
 # The guide's test has ALUA groups and multipathd.

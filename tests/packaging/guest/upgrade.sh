@@ -43,7 +43,7 @@ test_upgrade() {
 	put /etc/modprobe.d/srp-port.conf "options ib_srpt_rs rdma_cm_port=$cm_port"
 	initiator_name rxe0
 	targetcli >/dev/null <<-EOT
-		/backstores/fileio create disk0 /srv/disk0.img 16M
+		/backstores/fileio create disk0 /srv/disk0.img 16M write_back=false
 		/srpt create ib.$gid
 		/srpt/ib.$gid/luns create /backstores/fileio/disk0
 		/srpt/ib.$gid/acls create ib.${initiator#0x}
