@@ -5,7 +5,7 @@
 //! WRs are numbered from 1. Few are signalled: a completion also completes every WR before it.
 //! READs are counted one by one, because on iWARP a later WR can complete first.
 
-use super::wr::Op;
+use super::wr::RdmaOp;
 
 /// A chain is signalled once this many WRs, or bytes of buffers, wait for a completion.
 const SIGNAL_REQUESTS: u64 = 64;
@@ -103,7 +103,7 @@ impl SqAccounting {
     /// Records that the WRs so far use a buffer of `capacity` bytes for `op`. Returns a mark for
     /// [`SqAccounting::is_done`].
     #[inline]
-    pub(super) fn hold(&mut self, op: Op, capacity: usize) -> u64 {
+    pub(super) fn hold(&mut self, op: RdmaOp, capacity: usize) -> u64 {
         if self.signalled != self.issued {
             self.unsignalled_bytes = self.unsignalled_bytes.saturating_add(capacity);
         }
@@ -112,10 +112,10 @@ impl SqAccounting {
 
     /// Returns the mark of the latest WR for `op`.
     #[inline]
-    pub(super) fn mark(&self, op: Op) -> u64 {
+    pub(super) fn mark(&self, op: RdmaOp) -> u64 {
         match op {
-            Op::Read => self.reads_issued,
-            Op::Write => self.issued,
+            RdmaOp::Read => self.reads_issued,
+            RdmaOp::Write => self.issued,
         }
     }
 
@@ -152,10 +152,10 @@ impl SqAccounting {
 
     /// Returns whether the WRs for `op` have completed, up to the one with `mark`.
     #[inline]
-    pub(super) fn is_done(&self, op: Op, mark: u64) -> bool {
+    pub(super) fn is_done(&self, op: RdmaOp, mark: u64) -> bool {
         match op {
-            Op::Read => mark <= self.reads_completed,
-            Op::Write => mark <= self.completed,
+            RdmaOp::Read => mark <= self.reads_completed,
+            RdmaOp::Write => mark <= self.completed,
         }
     }
 }
@@ -175,7 +175,7 @@ mod tests {
     /// Issues a READ into an MR. Returns its number and its buffer's mark.
     fn registered_read(accounting: &mut SqAccounting) -> (u64, u64) {
         accounting.issue(false);
-        (accounting.issue_read(), accounting.hold(Op::Read, PAGE))
+        (accounting.issue_read(), accounting.hold(RdmaOp::Read, PAGE))
     }
 
     /// An idle queue that has served `count` READs.
@@ -220,13 +220,13 @@ mod tests {
         let mut accounting = SqAccounting::new(4096, 0);
         for due in [false, true, false, true] {
             accounting.issue(false);
-            accounting.hold(Op::Write, 128 << 10);
+            accounting.hold(RdmaOp::Write, 128 << 10);
             assert_eq!(accounting.take_signal(), due);
         }
 
         // A buffer whose own WR is signalled waits for no other.
         accounting.issue(true);
-        accounting.hold(Op::Write, 1 << 20);
+        accounting.hold(RdmaOp::Write, 1 << 20);
         accounting.issue(false);
         assert!(!accounting.take_signal());
     }
@@ -254,12 +254,12 @@ mod tests {
     fn a_write_is_done_with_its_last_request() {
         let mut accounting = SqAccounting::new(16, 0);
         let last = issue(&mut accounting, 3);
-        let mark = accounting.hold(Op::Write, PAGE);
+        let mark = accounting.hold(RdmaOp::Write, PAGE);
         let response = accounting.issue(true);
         accounting.complete(last - 1);
-        assert!(!accounting.is_done(Op::Write, mark));
+        assert!(!accounting.is_done(RdmaOp::Write, mark));
         accounting.complete(response);
-        assert!(accounting.is_done(Op::Write, mark));
+        assert!(accounting.is_done(RdmaOp::Write, mark));
     }
 
     #[test]
@@ -270,11 +270,11 @@ mod tests {
         assert_eq!(accounting.room(), 12);
 
         accounting.complete(send);
-        assert!(!accounting.is_done(Op::Read, mark));
+        assert!(!accounting.is_done(RdmaOp::Read, mark));
         assert_eq!(accounting.room(), 15);
 
         accounting.end_read(read, true);
-        assert!(accounting.is_done(Op::Read, mark));
+        assert!(accounting.is_done(RdmaOp::Read, mark));
         assert_eq!(accounting.room(), 16);
     }
 
@@ -303,7 +303,7 @@ mod tests {
         for ((number, _), success) in reads.into_iter().zip([true, false, true]) {
             accounting.end_read(number, success);
         }
-        let done = reads.map(|(_, mark)| accounting.is_done(Op::Read, mark));
+        let done = reads.map(|(_, mark)| accounting.is_done(RdmaOp::Read, mark));
         assert_eq!(done, [true, false, false]);
         assert_eq!(accounting.mrs_in_use(), 0);
     }
@@ -316,7 +316,7 @@ mod tests {
             for _ in 0..20 {
                 while accounting.room() > 0 {
                     let user = &mut users[accounting.next_slot(8)];
-                    assert!(accounting.is_done(Op::Write, *user));
+                    assert!(accounting.is_done(RdmaOp::Write, *user));
                     *user = accounting.issue(false);
                 }
                 accounting.complete(accounting.completed + 3);
@@ -332,9 +332,9 @@ mod tests {
             assert_eq!(accounting.next_region(), Some(turn % 4));
             let (number, mark) = registered_read(&mut accounting);
             assert!(WrId::unpack(WrId::Read(number).pack()) == WrId::Read(number));
-            assert!(!accounting.is_done(Op::Read, mark));
+            assert!(!accounting.is_done(RdmaOp::Read, mark));
             accounting.end_read(number, true);
-            assert!(accounting.is_done(Op::Read, mark));
+            assert!(accounting.is_done(RdmaOp::Read, mark));
             assert_eq!(accounting.room(), 16);
         }
     }

@@ -22,7 +22,7 @@ use super::{
     },
     device::Device,
     dma::Mapping,
-    wr::Op, //
+    wr::RdmaOp, //
 };
 use crate::bindings::{
     kext::fifo::Fifo,
@@ -44,21 +44,21 @@ const PROBE_BYTES: usize = 128 << 10;
 struct TransientMap {
     mapping: Mapping,
     len: usize,
-    op: Op,
+    op: RdmaOp,
 }
 
 impl TransientMap {
-    fn direction(op: Op) -> raw::dma_data_direction {
+    fn direction(op: RdmaOp) -> raw::dma_data_direction {
         match op {
-            Op::Read => raw::DMA_FROM_DEVICE,
-            Op::Write => raw::DMA_TO_DEVICE,
+            RdmaOp::Read => raw::DMA_FROM_DEVICE,
+            RdmaOp::Write => raw::DMA_TO_DEVICE,
         }
     }
 
     /// # Safety
     ///
     /// `cpu` must be `len` bytes of page memory that stay allocated until [`TransientMap::end`].
-    unsafe fn new(device: &Device, op: Op, cpu: NonNull<u8>, len: usize) -> Result<Self> {
+    unsafe fn new(device: &Device, op: RdmaOp, cpu: NonNull<u8>, len: usize) -> Result<Self> {
         // SAFETY: The caller keeps the `len` bytes at `cpu` allocated until `end` unmaps them.
         let mapping = unsafe { Mapping::new(device, cpu, len, Self::direction(op)) }?;
         // INVARIANT: `mapping` was just created with `len` and the direction of `op`.
@@ -87,7 +87,7 @@ pub(super) fn check_headroom(device: &Device) -> Result {
     let mut maps = KVVec::with_capacity(count, GFP_KERNEL)?;
     let result = (0..count).try_for_each(|_| {
         // SAFETY: `cpu` is `len` bytes of `probe`, which outlives the loop that ends `maps`.
-        let map = unsafe { TransientMap::new(device, Op::Write, cpu, len) }?;
+        let map = unsafe { TransientMap::new(device, RdmaOp::Write, cpu, len) }?;
         Ok(maps.push_within_capacity(map)?)
     });
     for map in maps {
@@ -129,10 +129,10 @@ impl BounceMaps {
         })
     }
 
-    fn list(&mut self, op: Op) -> &mut Fifo<(TransientMap, u64)> {
+    fn list(&mut self, op: RdmaOp) -> &mut Fifo<(TransientMap, u64)> {
         match op {
-            Op::Read => &mut self.reads,
-            Op::Write => &mut self.writes,
+            RdmaOp::Read => &mut self.reads,
+            RdmaOp::Write => &mut self.writes,
         }
     }
 
@@ -151,7 +151,7 @@ impl BounceMaps {
     /// `self` is dropped, which must wait until the device is done or for [`BounceMaps::leak`].
     pub(super) unsafe fn span(
         &mut self,
-        op: Op,
+        op: RdmaOp,
         (cpu, rest): (NonNull<u8>, usize),
         len: usize,
     ) -> Option<Span> {
@@ -190,7 +190,7 @@ impl BounceMaps {
     /// The marks must come from `accounting`, which must call a WR done only once the device is.
     #[inline(never)]
     pub(super) unsafe fn release(&mut self, accounting: &SqAccounting) {
-        for op in [Op::Read, Op::Write] {
+        for op in [RdmaOp::Read, RdmaOp::Write] {
             let is_done = |(_, mark): &(TransientMap, u64)| accounting.is_done(op, *mark);
             while self.list(op).front().is_some_and(is_done) {
                 if let Some((map, _)) = self.list(op).pop() {

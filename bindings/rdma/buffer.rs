@@ -141,10 +141,10 @@ struct Pages {
 /// A buffer cannot be used once it is posted:
 ///
 /// ```compile_fail,E0382
-/// use crate::bindings::rdma::{DataBuffer, Op, QueuePair};
+/// use crate::bindings::rdma::{DataBuffer, RdmaOp, QueuePair};
 ///
 /// fn post(qp: &mut QueuePair<()>, mut buffer: DataBuffer) -> Result<usize> {
-///     qp.begin(Op::Read, buffer, 512)?;
+///     qp.begin(RdmaOp::Read, buffer, 512)?;
 ///     Ok(buffer.slices(512).count())
 /// }
 /// ```

@@ -248,7 +248,7 @@ impl<'a> ConnectRequest<'a> {
             // to their `sgid_attr`, subject to the race that `Id::qp_attr` describes.
             unsafe { qp.modify(&mut attr, mask) }?;
         }
-        qp.flush()
+        qp.post_staged()
     }
 
     /// Connects the QP that `qp` finds in `owner`, which must be new, with `data` as the private

@@ -63,5 +63,5 @@ pub(crate) use self::{
     },
     receive::Receives,
     ring::Srq,
-    wr::Op, //
+    wr::RdmaOp, //
 };

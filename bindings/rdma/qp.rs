@@ -46,7 +46,7 @@ use super::{
     ring::Immediate,
     send::SendQueue,
     wr::{
-        Op,
+        RdmaOp,
         WrId, //
     }, //
 };
@@ -106,7 +106,7 @@ enum State {
 ///         handle(message);
 ///         qp.release_message();
 ///     }
-///     qp.flush()
+///     qp.post_staged()
 /// }
 /// ```
 ///
@@ -259,10 +259,10 @@ impl<T> QueuePair<T> {
 impl<T> QueuePair<T> {
     /// Posts the receive buffers that are due, and then the staged WRs.
     #[inline(always)]
-    pub(crate) fn flush(&mut self) -> Result {
+    pub(crate) fn post_staged(&mut self) -> Result {
         match self.state {
             State::Failed => Err(EIO),
-            _ if self.receive.is_flushed() && self.send.is_flushed() => Ok(()),
+            _ if self.receive.is_posted() && self.send.is_posted() => Ok(()),
             _ => self.post(),
         }
     }
@@ -272,8 +272,8 @@ impl<T> QueuePair<T> {
         // destroys it, or calls `leak` on both.
         let result = unsafe {
             self.receive
-                .flush(self.qp)
-                .and_then(|()| self.send.flush(self.qp))
+                .post_staged(self.qp)
+                .and_then(|()| self.send.post_staged(self.qp))
         };
         result.inspect_err(|_| self.state = State::Failed)
     }
@@ -317,7 +317,7 @@ impl<T> QueuePair<T> {
     }
 
     /// Requests a [`QpEvent::Completion`]. Returns `false` if one may have been missed, so that the
-    /// owner has to poll again. If the device refuses, the next [`QueuePair::flush`] fails.
+    /// owner has to poll again. If the device refuses, the next [`QueuePair::post_staged`] fails.
     #[inline]
     pub(crate) fn arm(&mut self) -> bool {
         let armed = self.cq.arm();
@@ -367,7 +367,7 @@ impl<T> QueuePair<T> {
     }
 }
 
-/// Sending. When the send queue is full, a completion follows the next [`QueuePair::flush`], unless
+/// Sending. When the send queue is full, a completion follows the next [`QueuePair::post_staged`], unless
 /// [`QueuePair::is_starved`].
 impl<T> QueuePair<T> {
     /// Returns whether the open transfer waits for others' bounce buffers. No event ends that wait.
@@ -380,7 +380,7 @@ impl<T> QueuePair<T> {
     fn prepare(&mut self) -> Result {
         match self.state {
             State::Failed => Err(EIO),
-            _ if self.send.needs_flush() => self.post(),
+            _ if self.send.is_chain_full() => self.post(),
             _ => Ok(()),
         }
     }
@@ -394,7 +394,7 @@ impl<T> QueuePair<T> {
     /// Begins a transfer of the first `len` bytes of `buffer`, which [`QueuePair::transfer`] then
     /// carries out and [`QueuePair::end`] ends. [`QueuePair::reap`] returns the buffer.
     #[inline]
-    pub(crate) fn begin(&mut self, op: Op, buffer: DataBuffer, len: u32) -> Result {
+    pub(crate) fn begin(&mut self, op: RdmaOp, buffer: DataBuffer, len: u32) -> Result {
         self.send.begin(op, buffer, len)
     }
 
@@ -414,7 +414,7 @@ impl<T> QueuePair<T> {
 
     #[inline(never)]
     fn read_registered(&mut self, remote: (u64, u32), len: u32) -> Result<u32> {
-        self.flush()?;
+        self.post_staged()?;
         // SAFETY: By the type invariants, `send` configured `self.qp`. `drop` destroys the QP, or
         // else calls `SendQueue::leak`.
         let result = unsafe { self.send.read_registered(self.qp, remote, len) };
@@ -429,7 +429,7 @@ impl<T> QueuePair<T> {
 
     /// Returns the buffer and the context of the oldest transfer for `op`, if it has completed.
     #[inline(always)]
-    pub(crate) fn reap(&mut self, op: Op) -> Option<(DataBuffer, T)> {
+    pub(crate) fn reap(&mut self, op: RdmaOp) -> Option<(DataBuffer, T)> {
         self.send.reap(op)
     }
 
@@ -444,7 +444,7 @@ impl<T> QueuePair<T> {
         self.send.send(compose)
     }
 
-    /// Makes sure that a completion follows the next flush, if the peer's adapter is there. Its
+    /// Makes sure that a completion follows the next post, if the peer's adapter is there. Its
     /// software sees nothing of this.
     #[cold]
     pub(crate) fn probe(&mut self) -> Result {

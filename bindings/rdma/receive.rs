@@ -129,9 +129,9 @@ impl ReceiveQueue {
         let _ = self.vacant.push_within_capacity(index);
     }
 
-    /// Returns whether too few buffers are vacant for [`ReceiveQueue::flush`] to post them.
+    /// Returns whether too few buffers are vacant for [`ReceiveQueue::post_staged`] to post them.
     #[inline]
-    pub(super) fn is_flushed(&self) -> bool {
+    pub(super) fn is_posted(&self) -> bool {
         self.vacant.len() <= self.spare
     }
 
@@ -142,8 +142,8 @@ impl ReceiveQueue {
     /// `qp` must be live, and created with [`ReceiveQueue::configure`]. Before `self` is dropped,
     /// `qp` must be destroyed or [`ReceiveQueue::leak`] called.
     #[inline]
-    pub(super) unsafe fn flush(&mut self, qp: *mut raw::ib_qp) -> Result {
-        if self.is_flushed() {
+    pub(super) unsafe fn post_staged(&mut self, qp: *mut raw::ib_qp) -> Result {
+        if self.is_posted() {
             return Ok(());
         }
         let post = |chain| {

@@ -25,7 +25,7 @@ use super::{
     mr_pool::MrPool,
     wr::{
         Chain,
-        Op,
+        RdmaOp,
         WrId,
         MAX_SGES, //
     }, //
@@ -49,7 +49,7 @@ struct Posted<T> {
 
 /// The transfer that is being staged.
 struct Open {
-    op: Op,
+    op: RdmaOp,
     buffer: DataBuffer,
     len: usize,
     /// How many of the `len` bytes are staged.
@@ -155,14 +155,14 @@ impl<T> SendQueue<T> {
         attr.cap.max_send_sge = self.write_sges as u32;
     }
 
-    /// Returns whether nothing can be staged until [`SendQueue::flush`].
+    /// Returns whether nothing can be staged until [`SendQueue::post_staged`].
     #[inline]
-    pub(super) fn needs_flush(&self) -> bool {
+    pub(super) fn is_chain_full(&self) -> bool {
         self.chain.is_full()
     }
 
     #[inline]
-    pub(super) fn is_flushed(&self) -> bool {
+    pub(super) fn is_posted(&self) -> bool {
         self.chain.is_empty()
     }
 
@@ -178,7 +178,7 @@ impl<T> SendQueue<T> {
     }
 
     #[inline(always)]
-    pub(super) fn begin(&mut self, op: Op, mut buffer: DataBuffer, len: u32) -> Result {
+    pub(super) fn begin(&mut self, op: RdmaOp, mut buffer: DataBuffer, len: u32) -> Result {
         let len = len as usize;
         if !self.can_begin()
             || !(1..=buffer.capacity()).contains(&len)
@@ -200,7 +200,11 @@ impl<T> SendQueue<T> {
     /// Returns whether the open transfer needs [`SendQueue::read_registered`].
     #[inline]
     pub(super) fn needs_region(&self) -> bool {
-        self.mr_pool.is_some() && self.open.as_ref().is_some_and(|open| open.op == Op::Read)
+        self.mr_pool.is_some()
+            && self
+                .open
+                .as_ref()
+                .is_some_and(|open| open.op == RdmaOp::Read)
     }
 
     /// Stages one READ or WRITE of up to `len` bytes. Returns its length, or zero for no room.
@@ -218,12 +222,12 @@ impl<T> SendQueue<T> {
         // INVARIANT: `accounting` has room, and counts the WR. It is started, and refers to `open`.
         let staged = self.chain.append()?;
         let sges = match open.op {
-            Op::Read => {
+            RdmaOp::Read => {
                 let wr_id = WrId::Read(self.accounting.issue_read());
                 staged.start(raw::IB_WR_RDMA_READ, wr_id, true);
                 self.read_sges
             }
-            Op::Write => {
+            RdmaOp::Write => {
                 // siw sends the pages of an unsignalled WR by reference, and TCP may still need
                 // them after a later WR has completed.
                 let signal = self.mr_pool.is_some();
@@ -264,11 +268,11 @@ impl<T> SendQueue<T> {
         // INVARIANT: `transfer` saw room for the WR. It is counted, started, and refers to `open`.
         let staged = self.chain.append()?;
         let (opcode, wr_id) = match open.op {
-            Op::Read => (
+            RdmaOp::Read => (
                 raw::IB_WR_RDMA_READ,
                 WrId::Read(self.accounting.issue_read()),
             ),
-            Op::Write => (
+            RdmaOp::Write => (
                 raw::IB_WR_RDMA_WRITE,
                 WrId::Send(self.accounting.issue(true)),
             ),
@@ -290,12 +294,12 @@ impl<T> SendQueue<T> {
         Ok(span.len as u32)
     }
 
-    /// Posts one READ of up to `len` bytes into an MR, once `chain` has been flushed. Returns its
+    /// Posts one READ of up to `len` bytes into an MR, once `chain` has been posted. Returns its
     /// length, or zero for no room.
     ///
     /// # Safety
     ///
-    /// `qp` must meet the requirements of [`SendQueue::flush`].
+    /// `qp` must meet the requirements of [`SendQueue::post_staged`].
     pub(super) unsafe fn read_registered(
         &mut self,
         qp: *mut raw::ib_qp,
@@ -341,15 +345,15 @@ impl<T> SendQueue<T> {
     }
 
     #[inline(always)]
-    fn posted(&mut self, op: Op) -> &mut Fifo<Posted<T>> {
+    fn posted(&mut self, op: RdmaOp) -> &mut Fifo<Posted<T>> {
         match op {
-            Op::Read => &mut self.reads,
-            Op::Write => &mut self.writes,
+            RdmaOp::Read => &mut self.reads,
+            RdmaOp::Write => &mut self.writes,
         }
     }
 
     #[inline(always)]
-    pub(super) fn reap(&mut self, op: Op) -> Option<(DataBuffer, T)> {
+    pub(super) fn reap(&mut self, op: RdmaOp) -> Option<(DataBuffer, T)> {
         let mark = self.posted(op).front()?.mark;
         if !self.accounting.is_done(op, mark) {
             return None;
@@ -423,7 +427,7 @@ impl<T> SendQueue<T> {
     /// `qp` must be live, on our device, and created with [`SendQueue::configure`]. Before `self`
     /// is dropped, `qp` must be destroyed or [`SendQueue::leak`] called.
     #[inline]
-    pub(super) unsafe fn flush(&mut self, qp: *mut raw::ib_qp) -> Result {
+    pub(super) unsafe fn post_staged(&mut self, qp: *mut raw::ib_qp) -> Result {
         if self.chain.is_empty() {
             return Ok(());
         }

@@ -18,7 +18,7 @@ use crate::bindings::raw;
 
 /// An RDMA operation.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Op {
+pub(crate) enum RdmaOp {
     /// From the peer's memory into the buffer.
     Read,
     /// From the buffer to the peer's memory.

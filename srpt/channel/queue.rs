@@ -38,9 +38,9 @@ use crate::{
         },
         rdma::{
             Device,
-            Op,
             Payload,
             QueuePair, //
+            RdmaOp,
         },
         scsi, //
     },
@@ -169,7 +169,7 @@ impl Queue {
             return Ok(false);
         }
         let may_sleep = !more && self.qp.arm();
-        self.qp.flush()?;
+        self.qp.post_staged()?;
         Ok(may_sleep)
     }
 
@@ -240,7 +240,7 @@ impl Queue {
             && self.wait_list.is_empty()
             && self.send_list.is_empty()
             && self.session.arm_beside_one()
-            && self.qp.flush().is_ok()
+            && self.qp.post_staged().is_ok()
             && self.qp.arm();
         self.is_armed
     }
@@ -268,7 +268,7 @@ impl Queue {
     #[inline]
     pub(super) fn receive(&mut self) -> Result<bool, CloseReason> {
         let more = self.poll_cq()?;
-        while let Some((buffer, WrContext::DataIn(lun))) = self.qp.reap(Op::Write) {
+        while let Some((buffer, WrContext::DataIn(lun))) = self.qp.reap(RdmaOp::Write) {
             self.buffers.put(buffer, lun);
             self.retry_waiting = true;
         }
@@ -420,7 +420,7 @@ impl Queue {
         self.queue_responses()?;
         let free = |ioctx| self.cmds.put(ioctx, &mut self.buffers);
         let has_room = self.send_list.stage(&mut self.qp, &self.info, free)?;
-        self.qp.flush()?;
+        self.qp.post_staged()?;
         if !has_room {
             self.retry_if_starved();
         }

@@ -13,8 +13,8 @@ use crate::{
         module::trace,
         rdma::{
             DataBuffer,
-            Op,
             QueuePair, //
+            RdmaOp,
         },
         scsi, //
     },
@@ -72,15 +72,15 @@ enum SendWork {
 impl SendWork {
     /// Gives up the buffer to transfer, with the operation and the length.
     #[inline]
-    fn take_transfer(&mut self) -> Option<(Op, DataBuffer, u32)> {
+    fn take_transfer(&mut self) -> Option<(RdmaOp, DataBuffer, u32)> {
         let (op, len, ioctx) = match self {
             Self::ReadTable(ioctx, buffer) => {
-                return Some((Op::Read, buffer.take()?, ioctx.table_len()))
+                return Some((RdmaOp::Read, buffer.take()?, ioctx.table_len()))
             }
-            Self::ReadData(ioctx) => (Op::Read, ioctx.len(), ioctx),
+            Self::ReadData(ioctx) => (RdmaOp::Read, ioctx.len(), ioctx),
             Self::Respond(ioctx) => match data_in_len(ioctx) {
                 0 => return None,
-                len => (Op::Write, len, ioctx),
+                len => (RdmaOp::Write, len, ioctx),
             },
             Self::Short(..) => return None,
         };
@@ -213,7 +213,7 @@ impl SendList {
         Ok(self.is_empty() && self.responder.send(qp, tag, &Response::bare(scsi::GOOD))?)
     }
 
-    /// Stages work requests for the next [`QueuePair::flush`], and passes the commands that have
+    /// Stages work requests for the next [`QueuePair::post_staged`], and passes the commands that have
     /// responded to `free`. False if some have to wait for room.
     #[inline]
     pub(super) fn stage(

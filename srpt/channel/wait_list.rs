@@ -20,8 +20,8 @@ use super::{
 use crate::{
     bindings::{
         rdma::{
-            Op,
             Payload, //
+            RdmaOp,
         },
         scsi::{
             self,
@@ -270,7 +270,7 @@ impl Queue {
     /// Goes on with the oldest command whose RDMA READs have completed, and returns whether there was
     /// one.
     pub(super) fn reap_rdma_read(&mut self) -> Result<bool> {
-        let (ioctx, result) = match self.qp.reap(Op::Read) {
+        let (ioctx, result) = match self.qp.reap(RdmaOp::Read) {
             Some((buffer, WrContext::DataOut(mut ioctx))) => {
                 *ioctx.buffer() = Payload::Pages(buffer);
                 (ioctx, Ok(()))
