@@ -172,17 +172,17 @@ fill_release() {
 
 # The initiator has Debian's own kernel here, and in the next case.
 check_package_is_upgraded() {
-	local old
+	local build_id=/sys/module/ib_srpt_rs/notes/.note.gnu.build-id old
 
 	old=$(cached "release-$last_release-${kernel##*/}" "Building $last_release" fill_release)
 	SRPT_MODULE=$old/module/ib_srpt_rs.ko new_pair --initiator debian --package "$old"/package/*.deb
 	begin
 	# shellcheck disable=SC2119 # It needs no make arguments.
 	cp "$(debian_package)" "$(driver_module)" "$SRPT_LAB/target/job"
-	expect 1 '^0' machines run target grep -c pr_out /proc/kallsyms
+	machines run target cp $build_id /run/old-build-id
 	machines run target sh -ec 'dpkg --force-depends --no-triggers --install /run/vm/ib-srpt-rs*.deb
 		cp /run/vm/ib_srpt_rs.ko "$(modinfo -n ib_srpt_rs)"; srptctl reload; sync'
-	expect 0 '' machines run target grep -c pr_out /proc/kallsyms
+	expect 1 differ machines run target cmp $build_id /run/old-build-id
 	end
 }
 
