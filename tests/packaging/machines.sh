@@ -180,6 +180,7 @@ check_package_is_upgraded() {
 	# shellcheck disable=SC2119 # It needs no make arguments.
 	cp "$(debian_package)" "$(driver_module)" "$SRPT_LAB/target/job"
 	machines run target cp $build_id /run/old-build-id
+	# shellcheck disable=SC2016 # The guest expands it.
 	machines run target sh -ec 'dpkg --force-depends --no-triggers --install /run/vm/ib-srpt-rs*.deb
 		cp /run/vm/ib_srpt_rs.ko "$(modinfo -n ib_srpt_rs)"; srptctl reload; sync'
 	expect 1 differ machines run target cmp $build_id /run/old-build-id

@@ -124,6 +124,7 @@ test_configuration_made_by_hand() {
 
 	# It is killed while no driver is loaded.
 	mkdir "$tmp/bin"
+	# shellcheck disable=SC2016 # The script expands it.
 	printf '#!/bin/sh\n%s "$@"; kill -9 $PPID\n' "$(command -v rmmod)" >"$tmp/bin/rmmod"
 	chmod +x "$tmp/bin/rmmod"
 	PATH=$tmp/bin:$PATH expect_failure srptctl reload

@@ -14,12 +14,12 @@ import time
 from pathlib import Path
 
 
-def contents(number):
+def contents(number: int) -> bytes:
     # From less than immediate data holds, to several RDMA READs.
     return hashlib.sha256(str(number).encode()).digest() * 128 * (1, 3, 24)[number % 3]
 
 
-def write(directory, log):
+def write(directory: Path, log: Path) -> None:
     parent = os.open(directory, os.O_DIRECTORY)
     with log.open("ab", buffering=0) as synced:
         for number in itertools.count(log.stat().st_size):
@@ -31,7 +31,7 @@ def write(directory, log):
             time.sleep(0.5)
 
 
-def check(directory, log):
+def check(directory: Path, log: Path) -> None:
     count = log.stat().st_size
     lost = [it for it in range(count) if (directory / str(it)).read_bytes() != contents(it)]
     if lost or not count:
