@@ -128,6 +128,10 @@ check_initiator_loses_power() {
 check_initiator_is_paused() {
 	begin
 	machines pause initiator
+	# Once the cables' sockets are full, what the target sends stays in its adapters' queues.
+	# shellcheck disable=SC2016 # The guest expands it.
+	machines run target bash -c 'for cable in 0 1; do
+		timeout 3 dd if=/dev/zero bs=8K count=60 status=none >/dev/udp/10.0.$cable.2/9 || :; done'
 	# Until after rxe would have given up on a queue pair that initiator_timeout has ended.
 	sleep 140
 	machines resume initiator
