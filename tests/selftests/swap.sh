@@ -26,9 +26,12 @@ fill_memory() {
 
 # A RAM disk has all its pages from the start, so swapping to it does free memory.
 test_swap_onto_own_lun() {
-	local swapped filler
+	local reserve=/proc/sys/vm/min_free_kbytes swapped filler
 
 	need_programs python3
+	# rxe takes its packets from the reserve for atomic allocations, and warns once it has lost one.
+	defer put $reserve "$(<$reserve)"
+	put $reserve 32768
 	start_driver
 	add_ramdisk swap 160
 	export_backstores rxe0 "$backstore"
