@@ -28,6 +28,9 @@ def option_line(option: str) -> str:
 
 
 def absent_findings(targets: list[Target]) -> Iterator[Finding]:
+    if machine.UNFINISHED.exists():
+        yield Finding("A switch or a reload has not ended.", "srptctl reload")
+        return
     config, present = lio.saved_config(), {f"ib.{target.number}" for target in targets}
     absent = [
         f"{lio.path_of(it)} ({it.get('dev', 'no file')})" for it in lio.absent_backstores(config)
@@ -48,10 +51,14 @@ def cache_findings(driver: Driver, targets: list[Target]) -> Iterator[Finding]:
     for backstore in sorted(backstores_of(targets)):
         cache = backstore / "attrib/emulate_write_cache"
         if "Mode: Buffered-WCE" in read(backstore / "info") and read(cache) == "1":
-            limit = "" if driver.is_rust else "  # under C, that holds from the next restore on"
+            # LIO would refuse the FUA writes of a host that still believes in the cache.
+            guard = f'[ "$(wc -c <{machine.DEBUGFS}/channels)" = 0 ]'
+            fix = (
+                f"{guard} && echo 0 >{quote(str(cache))} && sync  # once all hosts have logged out"
+            )
             yield Finding(
                 f"{backstore.name} is write-back: a power cut loses what hosts have not flushed.",
-                f"echo 0 >{quote(str(cache))} && sync{limit}",
+                fix if driver.is_rust else "srptctl switch rust  # and run doctor again",
             )
 
 

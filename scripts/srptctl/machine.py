@@ -13,6 +13,8 @@ LISTENER = FABRIC / "discovery_auth/rdma_cm_port"
 DEBUGFS = Path("/sys/kernel/debug/ib_srpt_rs")
 ADAPTERS = Path("/sys/class/infiniband")
 STATE = Path("/run/srptctl")
+# The snapshot of a switch or a reload, until that has ended. The next one goes on from it.
+UNFINISHED = STATE / "unfinished.json"
 TARGETCLI_LOCK = Path("/run/targetcli.lock")
 # Only the Rust driver has it, which can be built under the C driver's name.
 RUST_PARAMETER = "rdma_cm_port"

@@ -15,7 +15,17 @@ import layout
 import machine
 import names
 import reservations
-from machine import DEBUGFS, FABRIC, LISTENER, RUST_PARAMETER, STATE, Driver, Failure, run
+from machine import (
+    DEBUGFS,
+    FABRIC,
+    LISTENER,
+    RUST_PARAMETER,
+    STATE,
+    UNFINISHED,
+    Driver,
+    Failure,
+    run,
+)
 from targets import Target, all_targets, ports_in_sysfs
 
 C_PARAMETERS = "srp_max_req_size", "srpt_srq_size", "srpt_service_guid"
@@ -23,8 +33,6 @@ C_PARAMETERS = "srp_max_req_size", "srpt_srq_size", "srpt_service_guid"
 KEPT_OPTIONS = STATE / "options.json"
 # The targets that the C driver cannot have. The next change makes them again.
 LEFT_OUT = STATE / "left-out.json"
-# The snapshot, until a change has ended. The next one goes on from it.
-UNFINISHED = STATE / "unfinished.json"
 # How long a command may take before its LUN counts as stuck.
 PATIENCE_SECONDS = 5
 
@@ -187,16 +195,19 @@ def unfinished(force: bool) -> Snapshot | None:
         have = set(map(tuple, layout.steps(these, *kinds)))
         return not have.issuperset(map(tuple, layout.steps(those, *kinds)))
 
-    # TPGs are disabled first and enabled last.
-    if layout.steps(snapshot.targets, "enable") and not lacks(current, snapshot.targets, "enable"):
-        return None
-    if not lacks(snapshot.targets, current, "mkdir", "link"):
+    # TPGs are disabled first and enabled last, so while one is enabled a change has left nothing out.
+    is_enabled = bool(layout.steps(current, "enable"))
+    is_changed = lacks(snapshot.targets, current, "mkdir", "link") or (
+        is_enabled and lacks(current, snapshot.targets, "mkdir", "link")
+    )
+    if not is_changed and (not is_enabled or lacks(current, snapshot.targets, "enable")):
         return snapshot
-    if not force:
+    if is_changed and not force:
         raise Failure(
             f"the targets have changed since a change that did not end; {UNFINISHED} has the old"
             " ones. Use --force to forget those"
         )
+    UNFINISHED.unlink()
     return None
 
 

@@ -126,6 +126,7 @@ test_missing_file() {
 	mv "$file.away" "$file"
 	expect_cured 'fileio/late .* is saved, but not served'
 	expect_match "$(cat "$acl"/lun_1/*/*/info)" "File: $file .*Mode: O_DSYNC"
+	expect_file "$tpg/lun/lun_1/alua_tg_pt_offline" 0
 	expect_equal "$(srptctl doctor)" 'Nothing is wrong.'
 }
 

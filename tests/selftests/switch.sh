@@ -129,6 +129,8 @@ test_configuration_made_by_hand() {
 	chmod +x "$tmp/bin/rmmod"
 	PATH=$tmp/bin:$PATH expect_failure srptctl reload
 	[[ ! -e $srpt ]]
+	expect_failure srptctl restore
+	expect_match "$output" "has not ended; run 'srptctl reload'"
 	srptctl reload
 	diff <(echo "$before") <(describe_targets)
 	login
