@@ -24,9 +24,9 @@ def is_mounted(directory: Path) -> bool:
     """Waits for the file systems that fstab and mount units put on the way to `directory`."""
     if not Path("/run/systemd/system").exists():
         return True
-    properties = f"RequiresMountsFor={quote(str(directory))}", "Type=oneshot", "JobTimeoutSec=300"
+    properties = "--service-type=oneshot", f"--property=RequiresMountsFor={quote(str(directory))}"
     try:
-        run("systemd-run", "--collect", *(f"--property={it}" for it in properties), "true")
+        run("timeout", "300", "systemd-run", "--collect", *properties, "true")
     except Failure as error:
         report(f"waiting for {directory}: {error}")
         return False
