@@ -40,7 +40,8 @@ expect_thin() {
 
 	mkdir -p "$tmp/mount"
 	mkfs.ext4 -q -O ^has_journal "$disk"
-	mount "$disk" "$tmp/mount"
+	# Otherwise ext4 writes its inode tables at some time in the next seconds.
+	mount -o noinit_itable "$disk" "$tmp/mount"
 	defer umount "$tmp/mount"
 	dd if=/dev/urandom of="$tmp/mount/file" bs=1M count=8 conv=fsync status=none
 	rm "$tmp/mount/file"
