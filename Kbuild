@@ -6,7 +6,7 @@ srpt-drop-in := $(filter 1 y,$(if $(KBUILD_EXTMOD),$(SRPT_DROP_IN),$(CONFIG_INFI
 srpt-name := $(if $(srpt-drop-in),ib_srpt,ib_srpt_rs)
 
 # The package and DKMS read this line too.
-srpt-version := 0.2.0
+srpt-version := 0.3.0
 
 obj-$(srpt-mode) += $(srpt-name).o
 $(srpt-name)-y := srpt_crate.o bindings/helpers.o bindings/module/param.o \

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /* The module's version and parameters. Rust's module! has no way to show either in sysfs. */
 
-#define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
-
 #include "bindings.h"
 
 MODULE_VERSION(SRPT_VERSION);
+
+/* These are in param.rs. */
+int srpt_rs_set_initiator_timeout(const char *text, const struct kernel_param *kp);
+int srpt_rs_set_service_guid(const char *text, const struct kernel_param *kp);
 
 struct srpt_rs_parameters srpt_rs_parameters = {
 	.srp_max_req_size = 8276,
@@ -22,23 +24,18 @@ srpt_rs_param(srp_max_req_size, long, 0444, "Largest request in bytes (996..1048
 srpt_rs_param(srpt_srq_size, long, 0444, "Buffers in a shared receive queue (4..65535)");
 srpt_rs_param(max_channels, long, 0444, "Channels on one port (1..1048576)");
 srpt_rs_param(rdma_cm_port, long, 0444, "RDMA/CM port to listen on from the start (0: none)");
-srpt_rs_param(initiator_timeout, uint, 0644,
-	      "Seconds for which an idle initiator may be unreachable (0: for ever)");
 
-static int guid_set(const char *text, const struct kernel_param *kp)
-{
-	if (!kstrtou64(text, 16, kp->arg))
-		return 0;
-	pr_err("%s must be up to 16 hex digits, with or without 0x\n", kp->name);
-	return -EINVAL;
-}
+module_param_call(initiator_timeout, srpt_rs_set_initiator_timeout, param_get_uint,
+		  &srpt_rs_parameters.initiator_timeout, 0644);
+MODULE_PARM_DESC(initiator_timeout,
+		 "Seconds for which an idle initiator may be unreachable (0: for ever)");
 
 static int guid_get(char *page, const struct kernel_param *kp)
 {
 	return sysfs_emit(page, "0x%016llx\n", READ_ONCE(*(u64 *)kp->arg));
 }
 
-module_param_call(srpt_service_guid, guid_set, guid_get,
+module_param_call(srpt_service_guid, srpt_rs_set_service_guid, guid_get,
 		  &srpt_rs_parameters.srpt_service_guid, 0444);
 MODULE_PARM_DESC(srpt_service_guid,
 		 "The id_ext, ioc_guid and service_id of logins (0: the first device's node GUID)");

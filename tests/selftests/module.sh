@@ -44,7 +44,9 @@ test_bad_parameters() {
 	expect_bad_parameter max_channels=0 '1.*1048576'
 	expect_bad_parameter max_channels=1048577 '1.*1048576'
 	expect_bad_parameter rdma_cm_port=65536 '0.*65535'
+	expect_bad_parameter initiator_timeout=soon '60s or 2m'
 	expect_bad_parameter srpt_service_guid=junk
+	expect_bad_parameter srpt_service_guid=1:2:3
 	expect_bad_parameter srpt_service_guid=0x12345678123456789
 }
 
@@ -65,10 +67,22 @@ test_largest_sizes() {
 	round_trip
 }
 
+test_timeout_with_a_unit() {
+	local typed
+
+	load_driver initiator_timeout=90s
+	expect_file "$parameters/initiator_timeout" 90
+	for typed in 120 2m '2 MIN' $'120s\r' 0x78; do
+		put "$parameters/initiator_timeout" 0
+		put "$parameters/initiator_timeout" "$typed"
+		expect_file "$parameters/initiator_timeout" 120
+	done
+}
+
 test_service_guid() {
 	local spelling
 
-	for spelling in 0x0002c90300a1b2c3 0X2C90300A1B2C3; do
+	for spelling in 0x0002c90300a1b2c3 0X2C90300A1B2C3 0002:C903:a1:b2c3; do
 		load_driver "srpt_service_guid=$spelling"
 		expect_file "$parameters/srpt_service_guid" 0x0002c90300a1b2c3
 		unload_driver
