@@ -68,11 +68,36 @@ use crate::bindings::{
 const CHANNEL_BYTES: usize = 448 << 10;
 
 /// The ACL that a login gets.
-struct Acl {
+pub(super) struct Acl {
     tpg: Arc<Tpg>,
-    name: CString,
+    pub(super) name: CString,
     serial: u32,
     how: Match,
+}
+
+impl Acl {
+    /// Searches all TPGs of a port.
+    pub(super) fn find(state: &PortState, key: AclKey) -> Result<Option<Self>> {
+        let mut best: Option<(_, _)> = None;
+        for (index, (kind, tpg)) in state.tpgs.iter().enumerate() {
+            tpg.for_each_acl(|acl| {
+                let how = key.matches(acl.name.to_bytes(), *kind);
+                let Some(how) = how.filter(|_| !acl.is_dynamic) else {
+                    return;
+                };
+                if best.as_ref().is_none_or(|best| how.rank(index) < best.0) {
+                    let found = CString::try_from(acl.name).map(|name| Self {
+                        tpg: tpg.clone(),
+                        name,
+                        serial: acl.serial,
+                        how,
+                    });
+                    best = Some((how.rank(index), found));
+                }
+            });
+        }
+        Ok(best.map(|(_, found)| found).transpose()?)
+    }
 }
 
 /// One login on one port, whose state is locked throughout.
@@ -164,7 +189,11 @@ impl Login<'_> {
             service_guid: (self.devices.service_guids).offer(self.request.service_guid()),
             max_it_iu_len: self.devices.shared.sizes.max_request_len,
         })?;
-        let acl = self.find_acl()?;
+        let key = AclKey {
+            initiator: self.request.initiator,
+            peer: self.peer,
+        };
+        let acl = Acl::find(self.state, key)?.ok_or(RejectReason::NoAcl)?;
         if let Match::Group(_) = acl.how {
             self.member = Some(self.join_group(&acl.tpg)?);
         }
@@ -221,32 +250,6 @@ impl Login<'_> {
             }
         }
         counts
-    }
-
-    fn find_acl(&self) -> Result<Acl, RejectReason> {
-        let key = AclKey {
-            initiator: self.request.initiator,
-            peer: self.peer,
-        };
-        let mut best: Option<(_, _)> = None;
-        for (index, (kind, tpg)) in self.state.tpgs.iter().enumerate() {
-            tpg.for_each_acl(|acl| {
-                let how = key.matches(acl.name.to_bytes(), *kind);
-                let Some(how) = how.filter(|_| !acl.is_dynamic) else {
-                    return;
-                };
-                if best.as_ref().is_none_or(|best| how.rank(index) < best.0) {
-                    let found = CString::try_from(acl.name).map(|name| Acl {
-                        tpg: tpg.clone(),
-                        name,
-                        serial: acl.serial,
-                        how,
-                    });
-                    best = Some((how.rank(index), found));
-                }
-            });
-        }
-        Ok(best.ok_or(RejectReason::NoAcl)?.1.map_err(Error::from)?)
     }
 
     /// Makes the channel and accepts the connection.

@@ -9,6 +9,7 @@ use kernel::{
         Formatter, //
     },
     prelude::*,
+    rbtree::RBTree,
     sync::{
         atomic::Relaxed,
         Arc, //
@@ -20,14 +21,17 @@ use crate::srpt::{
     channel::Channel,
     device::{
         PortName,
+        PortRef,
         PortState, //
     },
     driver::{
         in_range,
         Driver, //
     },
+    login::Acl,
     nexus::CloseReason,
     proto::{
+        acl::AclKey,
         name::TargetName,
         number, //
     },
@@ -49,6 +53,7 @@ impl Debugfs {
             dir.read_callback_file(c"channels", driver, &channels);
             dir.read_callback_file(c"luns", driver, &luns);
             dir.read_callback_file(c"refusals", driver, &refusals);
+            dir.read_callback_file(c"next_login", driver, &next_login);
             dir.read_callback_file(c"memory", driver, &memory);
             dir.write_only_callback_file(c"close", driver, &close);
         });
@@ -191,6 +196,42 @@ fn refusals(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
         state.refusals.write_counts(out)?;
         writeln!(out)
     })
+}
+
+fn next_login(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
+    let mut ports = KVec::new();
+    let error = (driver.devices).find_in_ports(|port| ports.push(port, GFP_KERNEL).err());
+    if error.is_some() {
+        return Err(fmt::Error);
+    }
+    (ports.iter()).try_for_each(|port| write_next_logins(out, port).map_err(|_| fmt::Error))
+}
+
+/// Locks the port for one search of its ACLs at a time, as a login does.
+fn write_next_logins(out: &mut Formatter<'_>, port: &PortRef) -> Result {
+    let mut hosts = RBTree::new();
+    let state = port.lock();
+    let logged_in = state.channels.iter().map(|channel| AclKey {
+        initiator: channel.identity.initiator,
+        peer: channel.identity.peer,
+    });
+    for host in Iterator::chain(logged_in, state.refusals.hosts()) {
+        let key = (host.peer.source(), host.initiator.to_bytes());
+        hosts.try_create_and_insert(key, host, GFP_KERNEL)?;
+    }
+    drop(state);
+
+    for &host in hosts.values() {
+        let acl = Acl::find(&port.lock(), host)?;
+        out.write_fmt(fmt!(
+            "port={} peer={} initiator={} acl={}\n",
+            PortName::of(port),
+            host.peer,
+            host.initiator,
+            acl.as_ref().map_or(c"none", |acl| &acl.name)
+        ))?;
+    }
+    Ok(())
 }
 
 fn memory(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {

@@ -113,7 +113,7 @@ impl Fabric for Driver {
                 return Err(EEXIST);
             }
         }
-        check_spelling("target", text, gid, "");
+        check_spelling("target", text, gid);
         Ok(Target {
             driver: this.clone(),
             name,
@@ -122,10 +122,10 @@ impl Fabric for Driver {
 }
 
 /// Warns of a directory that targetcli cannot handle, and gives the name to use instead.
-fn check_spelling(what: &str, text: &CStr, instead: PortId, caveat: &str) {
+fn check_spelling(what: &str, text: &CStr, instead: PortId) {
     if !suits_targetcli(text.to_bytes()) {
         Log::Admin.print(fmt!(
-            "{what} {text} breaks targetcli, which can then neither list nor save; remove it, and create ib.{:032x}{caveat}",
+            "{what} {text} breaks targetcli, which can then neither list nor save; remove it, and create ib.{:032x}",
             u128::from_be_bytes(instead.to_bytes())
         ));
     }
@@ -216,13 +216,8 @@ impl Wwn for Target {
         }
         match acl {
             AclName::Nobody(_) => (),
-            _ if acl.survives_as_digits() => check_spelling("ACL", text, acl.port_id(), ""),
-            _ => check_spelling(
-                "ACL",
-                text,
-                acl.port_id(),
-                " if that is the initiator's port ID",
-            ),
+            AclName::Guid(guid) => check_spelling("ACL", text, guid.link_local()),
+            _ => check_spelling("ACL", text, acl.port_id()),
         }
         Ok(())
     }

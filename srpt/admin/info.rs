@@ -106,6 +106,7 @@ impl Attribute<Driver, place::Acl> for AclInfo {
             let identity = &channel.identity;
             ptr::eq(&*identity.tpg, tpg) && *identity.acl == *acl && channel.state() == State::Live
         });
+        let left_out = channels.clone().count().saturating_sub(MAX_CONNECTIONS);
         let mut channels = channels.take(MAX_CONNECTIONS).peekable();
 
         let name = acl.to_bytes().escape_ascii();
@@ -113,7 +114,12 @@ impl Attribute<Driver, place::Acl> for AclInfo {
             return Ok(writeln!(out, "No active SRP session for initiator {name}")?);
         };
         writeln!(out, "InitiatorName: {name}")?;
-        writeln!(out, "InitiatorAlias: {}", first.identity.initiator)?;
+        write!(out, "InitiatorAlias: {}", first.identity.initiator)?;
+        // The alias is the only free text that targetcli shows.
+        if left_out > 0 {
+            write!(out, " (and {left_out} channels that are not listed)")?;
+        }
+        writeln!(out)?;
         writeln!(out, "LIO Session ID: {}   SessionType: Normal", first.id)?;
         writeln!(out, "Session State: TARG_SESS_STATE_LOGGED_IN")?;
         for channel in channels {

@@ -10,7 +10,10 @@ use kernel::time::{
 };
 
 use crate::srpt::proto::{
-    acl::Peer,
+    acl::{
+        AclKey,
+        Peer, //
+    },
     login::RejectReason,
     name::PortId, //
 };
@@ -41,6 +44,12 @@ impl RejectLog {
     /// The seconds since the last refusal.
     pub(crate) fn age(&self) -> Option<i64> {
         self.latest.map(|then| then.elapsed().as_millis() / 1000)
+    }
+
+    /// The hosts whose refusals are remembered.
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = AclKey> + '_ {
+        let last = self.last.iter().flatten();
+        last.map(|&(_, peer, initiator)| AclKey { initiator, peer })
     }
 
     /// Writes ` NAME=COUNT` for each reason.

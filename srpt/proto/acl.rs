@@ -28,15 +28,13 @@ use super::{
 /// Whom an ACL admits.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub(crate) enum AclName {
-    /// The initiator that gives this port ID in its login.
+    /// The initiator that gives this port ID in its login, or has this GID or IPv6 address. The
+    /// three look alike.
     PortId(PortId),
     /// Whoever connects from this address. An IPv4 address is in its mapped form.
     ///
     /// An initiator chooses its port ID freely, so one that equals the address proves nothing.
     Address(Ipv6Addr),
-    /// Either of those. GIDs, port IDs and link-local addresses look alike when written with
-    /// colons, as do port IDs and routable addresses without them.
-    PortIdOrAddress(PortId),
     /// Whoever connects over IB/CM from the port with this GUID.
     Guid(Guid),
     Group(Group),
@@ -66,6 +64,8 @@ pub(crate) enum Match {
     PortId,
     /// The source address, GID or GUID in any spelling, under either name.
     Source,
+    /// A link-local GID that ends in the same GUID as the port ID.
+    InitiatorGid,
     /// A group that the source belongs to, with its rank.
     Group(u8),
 }
@@ -83,7 +83,6 @@ impl AclName {
         if let Some(id) = PortId::from_hex(without_prefix(text)) {
             let address = id.to_address();
             return Some(match address.to_ipv4_mapped() {
-                None if is_routable(address) => Self::PortIdOrAddress(id),
                 None if Group::parse(id).is_none() => Self::PortId(id),
                 _ => Self::from_address(address),
             });
@@ -107,30 +106,18 @@ impl AclName {
         {
             Self::Address(address)
         } else {
-            Self::PortIdOrAddress(PortId::from_address(address))
+            Self::PortId(PortId::from_address(address))
         }
     }
 
     /// The identifier that stands for this ACL in a SCSI TransportID.
     pub(crate) fn port_id(self) -> PortId {
         match self {
-            Self::PortId(id) | Self::PortIdOrAddress(id) => id,
+            Self::PortId(id) => id,
             Self::Address(address) => PortId::from_address(address),
             Self::Guid(guid) => PortId::from_halves(0, guid.0),
             Self::Group(group) => group.name(),
             Self::Nobody(_) => PortId::default(),
-        }
-    }
-
-    /// Whether the 32 digits of [`AclName::port_id`] admit all whom this name does.
-    pub(crate) fn survives_as_digits(self) -> bool {
-        let address = self.port_id().to_address();
-        match self {
-            Self::PortId(_) | Self::Group(_) => true,
-            Self::Address(_) | Self::PortIdOrAddress(_) => {
-                is_routable(address) || address.to_ipv4_mapped().is_some()
-            }
-            Self::Guid(_) | Self::Nobody(_) => false,
         }
     }
 
@@ -229,11 +216,8 @@ impl AclKey {
     pub(crate) fn matches(&self, text: &[u8], kind: TargetKind) -> Option<Match> {
         let name = AclName::parse(text)?;
         let (by_port_id, by_source) = match name {
-            AclName::PortId(id) => (id == self.initiator, false),
+            AclName::PortId(id) => (id == self.initiator, id.to_address() == self.peer.source()),
             AclName::Address(address) => (false, address == self.peer.source()),
-            AclName::PortIdOrAddress(id) => {
-                (id == self.initiator, id.to_address() == self.peer.source())
-            }
             AclName::Guid(guid) => (
                 false,
                 matches!(self.peer, Peer::IbCm { gid } if gid.guid() == guid),
@@ -253,6 +237,14 @@ impl AclKey {
         exact
             .or(by_port_id.then_some(Match::PortId))
             .or(by_source.then_some(Match::Source))
+            .or(self.is_own_gid(name).then_some(Match::InitiatorGid))
+    }
+
+    /// A port ID is `initiator_ext` and the low half of the initiator's first GID. On iWARP that
+    /// half is 0 for every host.
+    fn is_own_gid(&self, name: AclName) -> bool {
+        let guid = self.initiator.guid();
+        guid != Guid(0) && name == AclName::PortId(guid.link_local())
     }
 
     /// Over RDMA/CM, `ib_srpt` compares the target's own address here, and so admits everyone.

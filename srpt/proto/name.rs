@@ -61,6 +61,11 @@ impl PortId {
 }
 
 impl Guid {
+    /// The port's GID under the default prefix.
+    pub(crate) fn link_local(self) -> PortId {
+        PortId::from_halves(0xfe80 << 48, self.0)
+    }
+
     /// Reads exactly 16 digits.
     fn from_hex(text: &[u8]) -> Option<Self> {
         digits(text, 16).ok().filter(|_| text.len() == 16).map(Self)
@@ -171,7 +176,7 @@ impl TargetName {
     /// The first GID of its port. For a GUID that is a guess, with the default prefix.
     pub(crate) fn gid(self) -> PortId {
         match self {
-            Self::Guid(guid) => PortId::from_halves(0xfe80 << 48, guid.0),
+            Self::Guid(guid) => guid.link_local(),
             Self::Gid(gid) => gid,
         }
     }

@@ -81,6 +81,32 @@ test_port_id_spellings() {
 		0000:0000:0000:0000:0000:00ff:fe00:0007
 }
 
+test_initiator_gid() {
+	local name=0xfe80000000000000${initiator: -16}
+
+	target "0x$gid"
+	expect_refusal 0x00010006 from=rxe6
+	expect_match "$(<"$debugfs/next_login")" "peer=$peer_ipv4 initiator=$initiator acl=none"
+	add_acl "$name"
+	expect_match "$(<"$debugfs/next_login")" "peer=$peer_ipv4 initiator=$initiator acl=$name"
+	expect_admitted "$name"
+	expect_admitted "$name" initiator_ext=1234
+	expect_refusal 0x00010006
+}
+
+test_sessions_that_do_not_fit_are_counted() {
+	local number
+
+	target "0x$gid" "$peer_ipv4"
+	for number in {1..26}; do
+		try_login from=rxe6 "initiator_ext=$number" queue_size=2
+	done
+	expect_equal "$(grep -c ^CID: "$acl/info")" 24 "the number listed"
+	expect_match "$(<"$acl/info")" 'InitiatorAlias: 0x[0-9a-f]* \(and 2 channels that are not listed'
+	logout_all
+	wait_for has_channels 0
+}
+
 test_initiator_address() {
 	local name
 

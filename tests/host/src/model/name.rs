@@ -90,9 +90,8 @@ fn check_admission(text: &[u8], name: AclName) {
     };
 
     let (by_port_id, by_source) = match name {
-        AclName::PortId(_) => (true, false),
+        AclName::PortId(_) => (true, true),
         AclName::Address(_) | AclName::Guid(_) => (false, true),
-        AclName::PortIdOrAddress(_) => (true, true),
         // Whatever a host calls itself, only its address counts.
         AclName::Group(_) => return assert_eq!(admits(id, other), admits(other, other)),
         AclName::Nobody(why) => {

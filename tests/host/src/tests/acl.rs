@@ -131,12 +131,31 @@ fn addresses_match_the_source_and_never_a_chosen_port_id() {
 }
 
 #[test]
-fn a_routable_address_works_as_32_digits() {
-    for (source, matched) in [("2001:db8::7", true), ("fd00::7", true), ("fe80::7", false)] {
+fn an_address_works_as_32_digits() {
+    for source in ["2001:db8::7", "fd00::7", "fe80::7"] {
         let key = over_ip(source);
         let text = port_id(key.peer.source().to_bits()).to_string();
-        assert_eq!(matches(&key, &text), [matched.then_some(Match::Source); 2]);
+        assert_eq!(matches(&key, &text), [Some(Match::Source); 2]);
     }
+}
+
+#[test]
+fn a_gid_admits_its_port_whatever_the_initiator_ext() {
+    let own_gid = (0xfe80 << 112) | u128::from(INITIATOR as u64);
+    for text in spellings(own_gid) {
+        let how = matches(&over_ip("192.0.2.7"), &text);
+        assert_eq!(how, [Some(Match::InitiatorGid); 2], "{text}");
+    }
+    for gid in [SOURCE_GID, SOURCE_GID ^ (0x40 << 112)].map(port_id) {
+        let how = matches(&key(Peer::IbCm { gid }), &gid.to_string());
+        assert_eq!(how, [Some(Match::Source); 2], "{gid}");
+    }
+
+    let over_iwarp = AclKey {
+        initiator: port_id(0),
+        ..over_ip("192.0.2.7")
+    };
+    assert_eq!(matches(&over_iwarp, "fe80::"), [None; 2]);
 }
 
 #[test]

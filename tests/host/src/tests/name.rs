@@ -111,7 +111,7 @@ fn what_acl_names_mean() {
     for (text, expected) in [
         ("0x00000000000000000002c90300a1b2c3", AclName::PortId(id)),
         ("00000000000000000002C90300A1B2C3", AclName::PortId(id)),
-        ("::2:c903:a1:b2c3", AclName::PortIdOrAddress(id)),
+        ("::2:c903:a1:b2c3", AclName::PortId(id)),
         ("0002:c903:00a1:b2c3", AclName::Guid(id.guid())),
         ("0x00000000000000ab", AclName::Guid(Guid(0xab))),
         ("192.0.2.7", ipv4),
