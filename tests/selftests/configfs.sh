@@ -162,7 +162,7 @@ test_spellings_that_break_targetcli() {
 	expect_respelling "$tpg/acls/10.0.5.7" 00000000000000000000ffff0a000507
 	expect_respelling "$tpg/acls/2001:db8::7" 20010db8000000000000000000000007
 	expect_respelling "$tpg/acls/0x0000000000000000000000FFFE00000A" 0000000000000000000000fffe00000a
-	expect_respelling "$tpg/acls/0002:c903:0000:0001" "0{16}0002c90300000001 if that is .*"
+	expect_respelling "$tpg/acls/0002:c903:0000:0001" fe800000000000000002c90300000001
 	expect_respelling "$srpt/0000:00ff:fe00:0001" "$gid"
 	mark_log
 	add_acl 0x00000000000000000000ffff0a000507
