@@ -45,6 +45,21 @@ options ib_srpt_rs srpt_srq_size=88 max_channels=5'
 	[[ ! -e /sys/module/ib_srpt ]]
 }
 
+test_typed_options_under_the_c_driver() {
+	defer rm "$conf"
+	put "$conf" $'options ib_srpt srpt_service_guid=2:C903:0:1678 rdma_cm_port=5555\r'
+	add_link 0
+	hide_the_module
+	modprobe ib_srpt
+	expect_parameter ib_srpt srpt_service_guid 0x0002c90300001678
+	expect_file "$srpt/discovery_auth/rdma_cm_port" 5555
+	unload_driver
+
+	put "$conf" 'options ib_srpt srp_max_req_size=8K'
+	expect_failure modprobe ib_srpt
+	expect_log "there is no SRP target, since neither driver loads with .*srp_max_req_size=8K"
+}
+
 test_the_log_names_an_untested_series() {
 	local list=/usr/local/libexec/ib_srpt_rs/series.sh
 
@@ -68,15 +83,12 @@ shut_down() {
 test_readme_survives_reboots() {
 	local string
 
-	need_dbus
-	export TARGETCLI_HOME=$tmp/targetcli
 	add_link_pair
-	sed -n '/^Then, as root/,/^On the initiator/p' README.md | sed '1,/^```/d; /^```/,$d' |
-		sed 's/mlx5_0/rxe0/' | bash -e >"$tmp/shown"
-	string=$(grep -m 1 -o 'id_ext=.*dest=.*' "$tmp/shown")
+	sed -n '/^Then, as root/,/^On that host/p' README.md | sed '1,/^```/d; /^```/,$d' | bash -e
 	port_gid rxe0
-	targetcli "/srpt/ib.$gid/acls" create ib.0000000000000000000000fffe000001 >/dev/null
-	targetcli saveconfig >/dev/null
+	string=$(head -n 1 "$srpt/0x$gid/tpgt_1/login_info")
+	srptctl export /srv/disk0.img --to "0000000000000000${gid:16}" --port rxe0
+	expect_equal "$(srptctl host-setup | grep -c "^${gid:16} $string .*any")" 1 "the paths in the script"
 	shut_down
 
 	targetctl restore
@@ -89,7 +101,10 @@ test_readme_survives_reboots() {
 
 	hide_the_module
 	add_link_pair
+	remove_device rxe6
 	targetctl restore
+	expect_log 'cannot wait for the port of target ib.fe80000000000000000000fffe000007'
+	[[ -s /etc/rtslib-fb-target/unserved/ib.fe80000000000000000000fffe000007 ]]
 	expect_log 'falling back to the C driver'
 	expect_log 'the C driver will not match ACL ib.00000000000000000000ffffc0000207'
 	expect_equal "$(log_count 'will not match')" 1 "the number of ACLs named"
