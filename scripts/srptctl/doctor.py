@@ -2,64 +2,30 @@
 """srptctl doctor."""
 
 import argparse
+import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from shlex import quote
 
-import lio
 import machine
 import names
-from findings import Finding, acl_findings, is_unsavable, removal, target_findings
-from machine import LISTENER, Driver, Record, read, records
-from reservations import backstores_of
-from targets import Target, all_targets
+from data_findings import data_findings
+from findings import Finding, acl_findings, removal, target_findings
+from machine import LISTENER, OPTIONS_FILE, USUAL_PORT, Driver, Record, read, records
+from targets import Target, all_targets, has_link, sysfs_of
 
 # As in the driver's log.
 STUCK_MS = 30_000
 RECENT_SECONDS = 3600
-USUAL_PORT = 5555
-RESTORING_UNITS = "rtslib-fb-targetctl.service", "target.service"
+
+# For a port ID and an address, the ACL that the driver would give a login now, or "none".
+NextAcls = dict[tuple[str, str], str]
 
 
 def option_line(option: str) -> str:
-    # Of two lines for one option, the later counts.
-    return f"echo 'options ib_srpt_rs {option}' >>/etc/modprobe.d/zz-srptctl.conf"
-
-
-def absent_findings(targets: list[Target]) -> Iterator[Finding]:
-    if machine.UNFINISHED.exists():
-        yield Finding("A switch or a reload has not ended.", "srptctl reload")
-        return
-    config, present = lio.saved_config(), {f"ib.{target.number}" for target in targets}
-    absent = [
-        f"{lio.path_of(it)} ({it.get('dev', 'no file')})" for it in lio.absent_backstores(config)
-    ]
-    absent += [
-        f"Target {target.get('wwn')}"
-        for target in config.get("targets", [])
-        if target.get("fabric") == "srpt" and target.get("wwn") not in present
-    ]
-    for name in absent:
-        yield Finding(
-            f"{name} is saved, but not served. Leaving targetcli would drop it from {lio.SAVED}.",
-            "srptctl restore  # once its disk is there; if it is meant to go, leave targetcli",
-        )
-
-
-def cache_findings(driver: Driver, targets: list[Target]) -> Iterator[Finding]:
-    for backstore in sorted(backstores_of(targets)):
-        cache = backstore / "attrib/emulate_write_cache"
-        if "Mode: Buffered-WCE" in read(backstore / "info") and read(cache) == "1":
-            # LIO would refuse the FUA writes of a host that still believes in the cache.
-            guard = f'[ "$(wc -c <{machine.DEBUGFS}/channels)" = 0 ]'
-            fix = (
-                f"{guard} && echo 0 >{quote(str(cache))} && sync  # once all hosts have logged out"
-            )
-            yield Finding(
-                f"{backstore.name} is write-back: a power cut loses what hosts have not flushed.",
-                fix if driver.is_rust else "srptctl switch rust  # and run doctor again",
-            )
+    return f"echo 'options ib_srpt_rs {option}' >>{OPTIONS_FILE}"
 
 
 def boot_findings(driver: Driver, targets: list[Target]) -> Iterator[Finding]:
@@ -69,24 +35,24 @@ def boot_findings(driver: Driver, targets: list[Target]) -> Iterator[Finding]:
             f"RDMA/CM port {port} would not survive a reboot.", option_line(f"rdma_cm_port={port}")
         )
     guid = driver.parameters["srpt_service_guid"]
-    at_boot = options.get("srpt_service_guid", "").lower().removeprefix("0x").lstrip("0")
+    at_boot = options.get("srpt_service_guid", "").lower()
+    at_boot = (names.digits(at_boot) or at_boot).removeprefix("0x").lstrip("0")
     candidates = [f"0x{at_boot:0>16}"] if at_boot else machine.node_guids()
     if int(guid, 16) and guid not in candidates:
         yield Finding(
             f"The service GUID {guid} in the login strings would not survive a reboot.",
             option_line(f"srpt_service_guid={guid}"),
         )
+    for unit in machine.disabled_restoring_units() if targets else []:
+        yield Finding("Nothing restores the targets at boot.", f"systemctl enable {unit}")
 
-    absent = list(absent_findings(targets))
-    yield from absent
-    # Saving would drop what is absent.
-    if not absent and not any(map(is_unsavable, targets)) and not lio.is_saved():
-        yield Finding(f"There are changes that {lio.SAVED} lacks.", "targetcli saveconfig")
-    for unit in RESTORING_UNITS:
-        is_in_use = Path("/run/systemd/system").exists() and targets
-        is_enabled = any(Path("/etc/systemd/system").glob(f"*.wants/{unit}"))
-        if is_in_use and Path("/usr/lib/systemd/system", unit).exists() and not is_enabled:
-            yield Finding("Nothing restores the targets at boot.", f"systemctl enable {unit}")
+
+def link_fix(port: str) -> str:
+    advice = "check the cable, the switch and on InfiniBand the subnet manager"
+    for interface in json.loads(machine.run("rdma", "--json", "link", "show", port)):
+        if "netdev" in interface:
+            return f"ip link set dev {quote(interface['netdev'])} up  # if it is up, {advice}"
+    return f"cat {quote(str(sysfs_of(port)))}/phys_state  # {advice}"
 
 
 def port_findings(driver: Driver, target: Target) -> Iterator[Finding]:
@@ -99,6 +65,8 @@ def port_findings(driver: Driver, target: Target) -> Iterator[Finding]:
         yield Finding(f"{target.title} is disabled.", f"srptctl resume {quote(target.title)}")
     elif not target.is_infiniband and not machine.listening_port(driver):
         yield Finding(f"Nothing listens on {target.title}.", f"echo {USUAL_PORT} >{LISTENER}")
+    if target.is_present and not has_link(target.title):
+        yield Finding(f"The link of {target.title} is down.", link_fix(target.title))
 
 
 def release_of(backstore: Path | None) -> str | None:
@@ -116,8 +84,10 @@ def release_of(backstore: Path | None) -> str | None:
 
 def stuck_findings(target: Target) -> Iterator[Finding]:
     for channel in target.channels():
+        if int(channel["oldest_ms"]) < STUCK_MS:
+            continue
         backstores = target.backstores_of(channel["acl"])
-        if int(channel["oldest_ms"]) < STUCK_MS or not backstores:
+        if not backstores:
             continue
         lun, stage = int(channel["oldest_lun"]), channel["oldest_stage"]
         fix = f"echo {channel['id']} >{machine.DEBUGFS}/close  # makes the initiator start over"
@@ -130,15 +100,30 @@ def stuck_findings(target: Target) -> Iterator[Finding]:
         )
 
 
-def remedy(target: Target, refusal: Record) -> str | None:
+def session_findings(target: Target, next_acls: NextAcls) -> Iterator[Finding]:
+    """A session keeps the ACL of its login."""
+    stale = defaultdict(list)
+    for row in target.channels():
+        acl = next_acls.get((row["initiator"], row["peer"]), row["acl"])
+        if row["state"] == "live" and acl not in (row["acl"], "none"):
+            stale[row["peer"], row["acl"], acl].append(row["id"])
+    for (peer, old, new), ids in stale.items():
+        yield Finding(
+            f"{peer} still has the LUNs of ACL {names.describe(old)} on {target.title}, but now"
+            f" belongs to ACL {names.describe(new)}.",
+            f"for id in {' '.join(ids)}; do echo $id >{machine.DEBUGFS}/close; done",
+        )
+
+
+def remedy(target: Target, refusal: Record, next_acls: NextAcls) -> str | None:
     """None if the cause has been removed, or is a finding of its own."""
     match refusal["reason"]:
         case "no_acl":
-            acls = {names.digits(acl.name) for acl in target.acls}
-            if acls & {names.digits(refusal["initiator"]), names.digits(refusal["peer"])}:
+            if next_acls.get((refusal["initiator"], refusal["peer"])) != "none":
                 return None
-            create = f"create ib.{refusal['initiator'][2:]}"
-            return f"targetcli /srpt/ib.{target.number}/acls {create}  # if you know that host"
+            acl = target.tpgs[0] / "acls" / f"0x{names.digits(refusal['peer'])}"
+            then = f"srptctl export PATH --to {refusal['peer']}"
+            return f"mkdir {quote(str(acl))}  # if you know that host; for a disk: {then}"
         case "disabled":
             return None
         case "wrong_target":
@@ -153,15 +138,15 @@ def remedy(target: Target, refusal: Record) -> str | None:
             return "dmesg | grep 'login from.*refused'  # the fault is at the other end"
 
 
-def refusal_findings(target: Target) -> Iterator[Finding]:
+def refusal_findings(target: Target, next_acls: NextAcls) -> Iterator[Finding]:
     age = target.port.get("last_refusal_s", "none")
     if age == "none" or int(age) > RECENT_SECONDS or not target.tpgs:
         return
     admitted = {(channel["initiator"], channel["peer"]) for channel in target.channels()}
     for refusal in records(target.tpgs[0] / "last_refusals"):
         initiator, peer = refusal["initiator"], refusal["peer"]
-        if (initiator, peer) not in admitted and (fix := remedy(target, refusal)):
-            who = f"{initiator} from {peer}"
+        if (initiator, peer) not in admitted and (fix := remedy(target, refusal, next_acls)):
+            who = f"{peer}, with the port ID {initiator}"
             yield Finding(f"{target.title} has refused {who}: {refusal['reason']}.", fix)
 
 
@@ -169,14 +154,18 @@ def all_findings(driver: Driver) -> Iterator[Finding]:
     targets = all_targets()
     for target in targets:
         yield from port_findings(driver, target)
-        yield from target_findings(target)
+        if driver.is_rust:
+            next_acls = {
+                (it["initiator"], it["peer"]): it["acl"] for it in target.rows("next_login")
+            }
+            yield from stuck_findings(target)
+            yield from session_findings(target, next_acls)
+            yield from refusal_findings(target, next_acls)
         for acl in target.acls:
             yield from acl_findings(driver, target, acl)
-        if driver.is_rust:
-            yield from stuck_findings(target)
-            yield from refusal_findings(target)
-    yield from cache_findings(driver, targets)
+        yield from target_findings(driver, target)
     yield from boot_findings(driver, targets)
+    yield from data_findings(driver, targets)
 
 
 def doctor(_: argparse.Namespace) -> int:

@@ -3,6 +3,7 @@
 
 import argparse
 import time
+from collections import Counter
 from pathlib import Path
 
 from machine import STATE, Failure, read, rust_driver, take_lock
@@ -10,6 +11,8 @@ from targets import Target, all_targets, linked, targets_of_port
 
 # Optimized or not.
 ACTIVE_STATES = "0", "1"
+# multipathd tests an idle path every 20 seconds.
+NOTICE_SECONDS = 25
 
 
 def group_of(lun: Path) -> Path | None:
@@ -28,9 +31,9 @@ def is_active(lun: Path) -> bool:
     )
 
 
-def exported(target: Target) -> set[Path | None]:
+def exported(target: Target) -> set[Path]:
     is_up = target.is_present and target.is_enabled
-    return {linked(lun) for lun in target.luns if is_up and is_active(lun)}
+    return {backstore for lun, backstore in target.luns.items() if is_up and is_active(lun)}
 
 
 def in_use(target: Target) -> set[Path]:
@@ -44,7 +47,7 @@ def last_paths(port: list[Target], others: list[Target]) -> list[str]:
     busy = {backstore for target in port for backstore in in_use(target)}
     for other in others:
         ours -= exported(other) - (busy - in_use(other))
-    return sorted(backstore.name for backstore in ours if backstore)
+    return sorted(backstore.name for backstore in ours)
 
 
 def journal_of(port: list[Target]) -> tuple[Path, list[str]]:
@@ -67,21 +70,62 @@ def turn_away(port: list[Target]) -> None:
         (lun / "alua_tg_pt_offline").write_text("1")
 
 
-def await_commands(target: Target, timeout: float) -> None:
-    """Waits for the commands that are in flight now. Later ones are turned away."""
+def command_counts(target: Target) -> dict[tuple[str, str], str]:
+    return {(row["acl"], row["lun"]): row["commands"] for row in target.rows("luns")}
+
+
+def await_notice(port: list[Target], timeout: float) -> None:
+    """Until the hosts have met the state "offline" on each LUN, and so have left the path.
+
+    A host that is disconnected sooner holds its I/O there, for its fast_io_fail_tmo.
+    """
+    start, counts = time.monotonic(), command_counts(port[0])
+    errors = {row["id"]: int(row["errors"]) for row in port[0].channels()}
+    while time.monotonic() - start < timeout:
+        now = command_counts(port[0])
+        refusals: Counter[tuple[str, str, str]] = Counter()
+        for row in port[0].channels():
+            host = row["acl"], row["peer"], row["initiator"]
+            refusals[host] += int(row["errors"]) - errors.get(row["id"], 0)
+        acls = Counter(acl for acl, _, _ in refusals)
+        luns = {acl: {str(lun) for it in port for lun in it.backstores_of(acl)} for acl in acls}
+        # The counts of a LUN do not tell the hosts of one ACL apart.
+        if all(
+            acls[acl] == 1
+            and count >= len(luns[acl])
+            and all(now.get((acl, lun)) != counts.get((acl, lun)) for lun in luns[acl])
+            for (acl, _, _), count in refusals.items()
+        ):
+            time.sleep(1 if refusals else 0)
+            return
+        time.sleep(0.5)
+
+
+def await_commands(
+    target: Target, timeout: float, luns: set[tuple[str, str]] | None = None
+) -> str | None:
+    """Waits for the commands that are in flight now, or for those of some ACLs and LUNs.
+
+    Returns what is stuck, if anything is.
+    """
     start = time.monotonic()
     while True:
         waited = time.monotonic() - start
         busy = [row for row in target.channels() if row["inflight"] != "0"]
+        busy = [row for row in busy if luns is None or (row["acl"], row["oldest_lun"]) in luns]
         old = [row for row in busy if int(row["oldest_ms"]) >= waited * 1000]
         if not old:
-            return
+            return None
         if waited >= timeout:
-            raise Failure(
-                f"LUN {old[0]['oldest_lun']} of {old[0]['peer']} still has a command, in stage "
-                f"{old[0]['oldest_stage']}; drain {target.title} again, or resume it"
+            return "LUN {oldest_lun} of {peer} still has a command, in stage {oldest_stage}".format_map(
+                old[0]
             )
         time.sleep(0.1)
+
+
+def await_idle(target: Target, timeout: float) -> None:
+    if stuck := await_commands(target, timeout):
+        raise Failure(f"{stuck}; drain {target.title} again, or resume it")
 
 
 def set_enabled(port: list[Target], value: str) -> None:
@@ -104,10 +148,11 @@ def drain(arguments: argparse.Namespace) -> None:
             "log in through another port, or use --force"
         )
     turn_away(port)
-    await_commands(port[0], arguments.timeout)
+    await_notice(port, min(arguments.timeout, NOTICE_SECONDS))
+    await_idle(port[0], arguments.timeout)
     set_enabled(port, "0")
     # A passed-through LUN has taken commands until now.
-    await_commands(port[0], arguments.timeout)
+    await_idle(port[0], arguments.timeout)
     print(f"{port[0].title} is drained and disabled.")
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from functools import cache
 from ipaddress import ip_interface
 from pathlib import Path
-from shlex import quote
+from shlex import join, quote
 from typing import NamedTuple
 
 import names
-from machine import Driver, read, run
-from targets import Target, linked
+from machine import Driver, run
+from targets import Target
 
 SAVABLE_TPG = re.compile(r"tpgt_(0|[1-9]\d*)")
 
@@ -28,42 +28,40 @@ def removal(directory: Path) -> str:
     return f"find {path} -type l -delete; find {path} -depth -type d -delete 2>/dev/null"
 
 
-def renaming(acl: Path, number: str) -> str:
-    """Keeps the ACL's LUNs as they are."""
-    new = acl.with_name(f"0x{number}")
-    steps = [f"mkdir {quote(str(new))}"]
-    for mapped in sorted(acl.glob("lun_*")):
-        if lun := linked(mapped):
-            path = quote(str(new / mapped.name))
-            steps += [f"mkdir {path}", f"ln -s {quote(str(lun))} {path}/lun"]
-            steps += [f"echo {read(mapped / 'write_protect')} >{path}/write_protect"]
-    return f"{removal(acl)}; {' && '.join(steps)}"
+def renaming(driver: Driver, directory: Path, *new: str) -> str:
+    """The C driver compares names as text, so under it another spelling admits other hosts."""
+    command = join(["srptctl", "repair", "rename", str(directory), *new])
+    return command if driver.is_rust else f"srptctl switch rust && {command}"
 
 
 def is_unsavable(target: Target) -> bool:
-    directories = [target.path, *target.acls]
-    return not all(names.suits_targetcli(path.name) for path in directories) or not all(
-        SAVABLE_TPG.fullmatch(tpg.name) for tpg in target.tpgs
+    return (
+        not all(names.suits_targetcli(path.name) for path in [target.path, *target.acls])
+        or not all(SAVABLE_TPG.fullmatch(tpg.name) for tpg in target.tpgs)
+        or len(target.tpgs) > 1
     )
 
 
-def recreation(target: Target) -> str:
-    create = f"targetcli /srpt create ib.{target.port['gid'][2:]}"
-    return f"{removal(target.path)}; {create}  # then add its LUNs and ACLs again"
-
-
-def target_findings(target: Target) -> Iterator[Finding]:
+def target_findings(driver: Driver, target: Target) -> Iterator[Finding]:
+    """The fix of each leaves the directories of the later ones where they are."""
     name = target.path.name
-    if not names.suits_targetcli(name):
-        yield Finding(f"The spelling of target {name} breaks targetcli.", recreation(target))
-    elif not target.port["gid"].endswith(target.number):
+    if len(target.tpgs) > 1:
         yield Finding(
-            f"The GID of {target.title} has changed, so target {name} would not survive a reboot.",
-            recreation(target),
+            f"targetcli restores only one of the {len(target.tpgs)} TPGs of target {name}.",
+            f"ls {quote(str(target.path))}/*/acls  # move these to one TPG, and remove the others",
         )
-    for tpg in target.tpgs:
-        if not SAVABLE_TPG.fullmatch(tpg.name):
-            yield Finding(f"targetcli cannot save {tpg.name} of target {name}.", recreation(target))
+    elif target.tpgs and not SAVABLE_TPG.fullmatch(target.tpgs[0].name):
+        fix = renaming(driver, target.tpgs[0], "tpgt_1")
+        yield Finding(f"targetcli cannot save {target.tpgs[0].name} of target {name}.", fix)
+
+    fix = renaming(driver, target.path, target.port["gid"])
+    if not names.suits_targetcli(name):
+        yield Finding(f"The spelling of target {name} breaks targetcli.", fix)
+    elif not target.port["gid"].endswith(target.number):
+        problem = (
+            f"The GID of {target.title} has changed, so target {name} would not survive a reboot."
+        )
+        yield Finding(problem, fix)
 
 
 @cache
@@ -79,12 +77,20 @@ def own_subnets() -> dict[str | None, str]:
     return subnets
 
 
+def everyone_fix(driver: Driver, target: Target, acl: Path) -> str:
+    peers = {row["peer"] for row in target.channels() if row["acl"] == acl.name}
+    if not peers:
+        return f"{removal(acl)}  # once its hosts have ACLs of their own"
+    fix = renaming(driver, acl, *sorted(f"0x{names.digits(peer)}" for peer in peers))
+    return f"{fix}  # keeps the hosts that are logged in; add the others"
+
+
 def acl_findings(driver: Driver, target: Target, acl: Path) -> Iterator[Finding]:
-    title = f"ACL {acl.name} of {target.title}"
+    title = f"ACL {names.describe(acl.name)} of {target.title}"
     number = names.digits(acl.name) or ""
-    needs_ib_cm = len(number) == 16
+    is_guid = len(number) == 16
     if names.matches_nobody(acl.name) or (
-        needs_ib_cm and target.is_present and not target.is_infiniband
+        is_guid and target.is_present and not target.is_infiniband
     ):
         yield Finding(f"{title} never matches.", removal(acl))
         return
@@ -92,15 +98,14 @@ def acl_findings(driver: Driver, target: Target, acl: Path) -> Iterator[Finding]
         yield Finding(
             f"{title} is the target's own address, which admits everyone under the C driver and no"
             f" other host under the Rust driver. Its replacement admits {subnet}.",
-            renaming(acl, names.name_for(subnet)),
+            renaming(driver, acl, f"0x{names.name_for(subnet)}"),
         )
-        return
-
-    if not names.suits_targetcli(acl.name):
-        fix = renaming(acl, number.zfill(32))
-        yield Finding(f"The spelling of {title} breaks targetcli.", fix)
-    if not driver.is_rust:
-        if names.is_for_rust_only(number, target.is_infiniband):
-            yield Finding(f"{title} never matches under the C driver.", "srptctl switch rust")
+    elif not names.suits_targetcli(acl.name):
+        # A GUID becomes the GID that its port has on the target's subnet.
+        new = f"{target.port['gid'][:18]}{number}" if is_guid else f"0x{number}"
+        problem = f"The spelling of ACL {acl.name} of {target.title} breaks targetcli."
+        yield Finding(problem, renaming(driver, acl, new))
+    elif not driver.is_rust and names.is_for_rust_only(number, target.is_infiniband):
+        yield Finding(f"{title} never matches under the C driver.", "srptctl switch rust")
     elif number == names.EVERYONE:
-        yield Finding(f"{title} admits everyone.", removal(acl))
+        yield Finding(f"{title} admits everyone.", everyone_fix(driver, target, acl))

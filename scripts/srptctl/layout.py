@@ -7,12 +7,13 @@ rtslib cannot: it forgets the HBA of a backstore, the number of a TPG and the sp
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from machine import FABRIC, read
 
-# "mkdir", "link", "write" or "enable"; a path; and what to link to, or to write.
+# "mkdir", "link", "write", "control" or "enable"; a path; and what to link to, or to write.
+# "control" is for a file that cannot be read.
 Step = tuple[str, str, str]
 # The steps that make each target, by the name of its directory.
 Layout = dict[str, list[Step]]
@@ -79,12 +80,25 @@ def remove(layout: Layout) -> None:
         (os.rmdir if kind == "mkdir" else os.unlink)(path)
 
 
-def create(layout: Layout) -> None:
-    """No initiator gets in before all LUNs are there."""
-    for kind, path, value in steps(layout, "mkdir", "link", "write") + steps(layout, "enable"):
+def apply(steps: list[Step], undo: ExitStack) -> None:
+    """Gives `undo` what takes each step back. A value that is there already is not written."""
+    for kind, path, value in steps:
         if kind == "mkdir":
             os.mkdir(path)
+            undo.callback(os.rmdir, path)
         elif kind == "link":
             os.symlink(value, path)
-        elif value_of(file := Path(path)) != value:
-            file.write_text(value, errors="surrogateescape")
+            undo.callback(os.unlink, path)
+        elif kind == "control" or value_of(Path(path)) != value:
+            Path(path).write_text(value, errors="surrogateescape")
+            if kind == "enable":
+                undo.callback(Path(path).write_text, "0")
+
+
+def in_order(layout: Layout) -> list[Step]:
+    """No initiator gets in before all LUNs are there."""
+    return steps(layout, "mkdir", "link", "write") + steps(layout, "enable")
+
+
+def create(layout: Layout) -> None:
+    apply(in_order(layout), ExitStack())

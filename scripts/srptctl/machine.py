@@ -4,11 +4,15 @@
 import fcntl
 import os
 import re
+import signal
 import subprocess
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-FABRIC = Path("/sys/kernel/config/target/srpt")
+LIO = Path("/sys/kernel/config/target")
+FABRIC = LIO / "srpt"
 LISTENER = FABRIC / "discovery_auth/rdma_cm_port"
 DEBUGFS = Path("/sys/kernel/debug/ib_srpt_rs")
 ADAPTERS = Path("/sys/class/infiniband")
@@ -16,6 +20,10 @@ STATE = Path("/run/srptctl")
 # The snapshot of a switch or a reload, until that has ended. The next one goes on from it.
 UNFINISHED = STATE / "unfinished.json"
 TARGETCLI_LOCK = Path("/run/targetcli.lock")
+# Of two lines for one option, the later counts.
+OPTIONS_FILE = Path("/etc/modprobe.d/zz-srptctl.conf")
+USUAL_PORT = 5555
+RESTORING_UNITS = "rtslib-fb-targetctl.service", "target.service"
 # Only the Rust driver has it, which can be built under the C driver's name.
 RUST_PARAMETER = "rdma_cm_port"
 
@@ -25,6 +33,10 @@ Record = dict[str, str]
 
 class Failure(Exception):
     """Ends the program with one line."""
+
+
+def warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def read(path: Path) -> str:
@@ -43,7 +55,32 @@ def run(*command: str) -> str:
 
 def records(path: Path) -> list[Record]:
     lines = read(path).splitlines()
-    return [dict(re.findall(r"(\w+)=(.*?)(?= \w+=|$)", line)) for line in lines]
+    return [dict(it.partition("=")[::2] for it in re.split(r" (?=\w+=)", line)) for line in lines]
+
+
+def replace_file(path: Path, text: str, mode: int = 0o644) -> None:
+    """A reader, or the boot after a power cut, finds the old text or the new."""
+    path = path.resolve()
+    new = path.with_name(f".{path.name}.new")
+    with open(os.open(new, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "w") as file:
+        file.write(text)
+    sync(new)
+    new.replace(path)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    file = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(file)
+    finally:
+        os.close(file)
+
+
+def ignore_signals() -> None:
+    """For a change that must not be left half made."""
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def take_lock(wait: bool = False) -> None:
@@ -71,10 +108,16 @@ class Driver:
         return read(path) if path.exists() else "unknown"
 
 
-def loaded_driver() -> Driver:
+def find_driver() -> Driver | None:
     for module in "ib_srpt_rs", "ib_srpt":
         if files := list(Path("/sys/module", module).glob("parameters/*")):
             return Driver(module, {path.name: read(path) for path in files})
+    return None
+
+
+def loaded_driver() -> Driver:
+    if driver := find_driver():
+        return driver
     raise Failure("no SRP target driver is loaded; run 'modprobe ib_srpt_rs'")
 
 
@@ -85,9 +128,26 @@ def rust_driver() -> Driver:
         raise Failure("the C driver is loaded, and tells nothing; run 'srptctl switch rust'")
     if not DEBUGFS.exists():
         raise Failure(f"debugfs is missing; run 'mount -t debugfs none {DEBUGFS.parent}'")
-    if not (DEBUGFS / "luns").exists():
+    if not (DEBUGFS / "next_login").exists():
         raise Failure("the loaded driver is older than srptctl; run 'srptctl reload'")
     return driver
+
+
+def module_of(kind: str) -> str | None:
+    """The name under which this kernel has the driver "rust" or "c"."""
+    for module in "ib_srpt_rs", "ib_srpt":
+        with suppress(Failure):
+            is_rust = RUST_PARAMETER in run("modinfo", "--field=parm", module)
+            if is_rust == (kind == "rust"):
+                return module
+    return None
+
+
+def load_rust_driver() -> None:
+    module = module_of("rust")
+    if module is None:
+        raise Failure(f"the driver has not been built for Linux {os.uname().release}")
+    run("modprobe", module)
 
 
 def listening_port(driver: Driver) -> int:
@@ -100,6 +160,17 @@ def options_at_boot() -> dict[str, str]:
     )
     text = " ".join(options for _, options in sorted(lines, key=lambda line: line[0]))
     return {key.replace("-", "_"): value for key, value in re.findall(r'(\S+?)="?([^\s"]*)', text)}
+
+
+def disabled_restoring_units() -> list[str]:
+    """Those of LIO's services that are installed, but would not run at boot."""
+    return [
+        unit
+        for unit in RESTORING_UNITS
+        if Path("/run/systemd/system").exists()
+        and Path("/usr/lib/systemd/system", unit).exists()
+        and not any(Path("/etc/systemd/system").glob(f"*.wants/{unit}"))
+    ]
 
 
 def node_guids() -> list[str]:

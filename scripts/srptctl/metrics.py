@@ -3,11 +3,17 @@
 
 import argparse
 from collections import defaultdict
+from contextlib import redirect_stdout
+from io import StringIO
 from itertools import accumulate
+from pathlib import Path
 
-from machine import DEBUGFS, Record, records, rust_driver
+from machine import DEBUGFS, Failure, Record, find_driver, records, replace_file, rust_driver, warn
+from targets import all_targets, has_link
 
 ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+# Those of the buckets in the file "luns".
+BOUNDS = [*(str(16 * 4**index / 1e6) for index in range(11)), "+Inf"]
 
 
 def labels_of(row: Record, *keys: str) -> Record:
@@ -18,9 +24,12 @@ def family(name: str, kind: str, text: str) -> None:
     print(f"# HELP srpt_{name} {text}.\n# TYPE srpt_{name} {kind}")
 
 
+def pairs_of(labels: Record) -> str:
+    return ",".join(f'{key}="{text.translate(ESCAPES)}"' for key, text in labels.items())
+
+
 def sample(name: str, labels: Record, value: float | str) -> None:
-    pairs = ",".join(f'{key}="{text.translate(ESCAPES)}"' for key, text in labels.items())
-    print(f"srpt_{name}{{{pairs}}} {value}")
+    print(f"srpt_{name}{{{pairs_of(labels)}}} {value}")
 
 
 def print_ports() -> None:
@@ -28,6 +37,9 @@ def print_ports() -> None:
     family("port_enabled", "gauge", "Whether the port takes logins once its adapter is there")
     for port in ports:
         sample("port_enabled", labels_of(port, "port", "gid"), port["enabled"])
+    family("port_link_up", "gauge", "Whether the link of a port that has a target is active")
+    for port in [port for port in ports if port["targets"]]:
+        sample("port_link_up", labels_of(port, "port", "gid"), int(has_link(port["port"])))
     family("refused_logins_total", "counter", "Logins that were refused")
     for row in records(DEBUGFS / "refusals"):
         port_name = row.pop("port")
@@ -57,7 +69,7 @@ def print_initiators() -> None:
 
 def print_luns() -> None:
     rows = records(DEBUGFS / "luns")
-    luns = [(labels_of(row, "port", "target", "acl", "lun"), row) for row in rows]
+    luns = [(pairs_of(labels_of(row, "port", "target", "acl", "lun")), row) for row in rows]
     for key, text in (
         ("commands", "Commands that have ended"),
         ("failures", "Commands that have failed"),
@@ -65,20 +77,31 @@ def print_luns() -> None:
         ("written_bytes", "Data that they have written"),
     ):
         family(f"lun_{key}_total", "counter", text)
-        for labels, row in luns:
-            sample(f"lun_{key}_total", labels, row[key])
+        print("".join(f"srpt_lun_{key}_total{{{it}}} {row[key]}\n" for it, row in luns), end="")
 
     family("lun_latency_seconds", "histogram", "From a command's arrival to its end in LIO")
-    for labels, row in luns:
-        *counts, total = accumulate(int(count) for count in row["latency"].split(","))
-        for index, count in enumerate(counts):
-            sample("lun_latency_seconds_bucket", labels | {"le": str(16 * 4**index / 1e6)}, count)
-        sample("lun_latency_seconds_bucket", labels | {"le": "+Inf"}, total)
-        sample("lun_latency_seconds_sum", labels, int(row["total_us"]) / 1e6)
-        sample("lun_latency_seconds_count", labels, total)
+    name = "srpt_lun_latency_seconds"
+    for pairs, row in luns:
+        counts = list(accumulate(map(int, row["latency"].split(","))))
+        lines = [
+            f'{name}_bucket{{{pairs},le="{le}"}} {it}'
+            for le, it in zip(BOUNDS, counts, strict=True)
+        ]
+        lines.append(f"{name}_sum{{{pairs}}} {int(row['total_us']) / 1e6}")
+        print("\n".join(lines), f"{name}_count{{{pairs}}} {counts[-1]}", sep="\n")
+
+    family("lun_info", "gauge", "The backstore of a LUN")
+    targets = {target.number: target for target in all_targets()}
+    mapped: dict[tuple[str, str], dict[int, Path]] = {}
+    for pairs, row in luns:
+        key_of_acl = row["target"].removeprefix("0x").replace(":", ""), row["acl"]
+        if key_of_acl not in mapped and (target := targets.get(key_of_acl[0])):
+            mapped[key_of_acl] = target.backstores_of(row["acl"])
+        if backstore := mapped.get(key_of_acl, {}).get(int(row["lun"])):
+            print(f"srpt_lun_info{{{pairs},{pairs_of({'backstore': backstore.name})}}} 1")
 
 
-def metrics(_: argparse.Namespace) -> None:
+def print_driver() -> None:
     driver = rust_driver()
     family("driver_info", "gauge", "The driver's version")
     sample("driver_info", {"version": driver.version}, 1)
@@ -87,3 +110,23 @@ def metrics(_: argparse.Namespace) -> None:
     print_ports()
     print_initiators()
     print_luns()
+
+
+def metrics(arguments: argparse.Namespace) -> None:
+    """Also without the driver, or a collector would go on with the last figures."""
+    figures, state = StringIO(), StringIO()
+    try:
+        with redirect_stdout(figures):
+            print_driver()
+    except (Failure, OSError) as error:
+        warn(str(error))
+        figures = StringIO()
+    with redirect_stdout(state):
+        family("up", "gauge", "Whether the Rust driver is loaded, and its figures could be read")
+        print("srpt_up", int(figures.tell() > 0))
+        family("c_driver_loaded", "gauge", "Whether the C driver serves in its place")
+        print("srpt_c_driver_loaded", int(bool((driver := find_driver()) and not driver.is_rust)))
+    if arguments.output:
+        replace_file(Path(arguments.output), state.getvalue() + figures.getvalue())
+    else:
+        print(state.getvalue(), figures.getvalue(), sep="", end="")

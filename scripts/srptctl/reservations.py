@@ -6,12 +6,20 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from machine import FABRIC, read
-from targets import Target, linked
+from backstores import is_exported_elsewhere, serial_of
+from machine import LIO, Failure, read, run
 
 
-def backstores_of(targets: list[Target]) -> set[Path]:
-    return {backstore for target in targets for lun in target.luns if (backstore := linked(lun))}
+def directory() -> Path:
+    """Where LIO stores reservations with APTPL."""
+    return Path(read(LIO / "dbroot"), "pr")
+
+
+def make_directory() -> None:
+    """LIO neither makes it nor syncs its files. Some file systems lack the flag for that."""
+    directory().mkdir(parents=True, exist_ok=True)
+    with suppress(Failure):
+        run("chattr", "-R", "+S", str(directory()))
 
 
 def state(backstore: Path, name: str) -> str:
@@ -25,17 +33,10 @@ def saved_keys(backstore: Path) -> list[str]:
     """The srpt registrations that LIO has stored for APTPL, in the form that it takes back."""
     if not state(backstore, "res_aptpl_active").endswith(": Activated"):
         return []
-    serial = read(backstore / "wwn/vpd_unit_serial").partition(": ")[2]
-    file = Path(read(FABRIC.parent / "dbroot"), "pr", f"aptpl_{serial}")
+    file = directory() / f"aptpl_{serial_of(backstore)}"
     text = read(file) if file.exists() else ""
     entries = re.findall(r"^PR_REG_START:.*?\n(.*?)\nPR_REG_END:", text, re.MULTILINE | re.DOTALL)
     return [entry.replace("\n", ",") for entry in entries if "initiator_fabric=srpt\n" in entry]
-
-
-def is_exported_elsewhere(backstore: Path) -> bool:
-    """LIO takes stored registrations only for a device that has no LUN."""
-    luns = FABRIC.parent.glob("*/*/*/lun/lun_*")
-    return any(not lun.is_relative_to(FABRIC) and linked(lun) == backstore for lun in luns)
 
 
 def holders(backstore: Path) -> list[str]:
@@ -43,6 +44,10 @@ def holders(backstore: Path) -> list[str]:
     return re.findall(
         r"^srpt Node: (\S+)", state(backstore, "res_pr_registered_i_pts"), re.MULTILINE
     )
+
+
+def has_any(backstore: Path) -> bool:
+    return bool(holders(backstore)) or " srpt " in state(backstore, "res_holder")
 
 
 def losses(backstores: set[Path]) -> Iterator[str]:
@@ -62,6 +67,7 @@ class Keys:
     """Hands stored keys back to LIO, which keeps each until its ACL gets its LUN."""
 
     def __init__(self, backstores: set[Path]) -> None:
+        # LIO takes stored registrations only for a device that has no LUN.
         self.backstores = [path for path in backstores if not is_exported_elsewhere(path)]
         self.handed: set[tuple[Path, str, str]] = set()
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import names
 from machine import DEBUGFS, Record, listening_port, read, records, rust_driver
-from targets import Target, all_targets
+from targets import Target, all_targets, has_link, index_of
+from values import listing
 
 Report = dict[str, Any]
 
@@ -18,16 +19,15 @@ def describe_luns(target: Target, acl: str, usage: list[Record]) -> list[Report]
     backstores = target.backstores_of(acl)
     luns: list[Report] = []
     for row in usage:
-        if (names.digits(row["target"]), row["acl"]) == (target.number, acl):
-            keys = "lun", "commands", "read_bytes", "written_bytes", "failures"
-            lun: Report = {key: int(row[key]) for key in keys}
-            lun["backstore"] = backstores[lun["lun"]].name if lun["lun"] in backstores else None
-            lun["mean_us"] = int(row["total_us"]) // max(lun["commands"], 1)
-            luns.append(lun)
+        keys = "lun", "commands", "read_bytes", "written_bytes", "failures"
+        lun: Report = {key: int(row[key]) for key in keys}
+        lun["backstore"] = backstores[lun["lun"]].name if lun["lun"] in backstores else None
+        lun["mean_us"] = int(row["total_us"]) // max(lun["commands"], 1)
+        luns.append(lun)
     return sorted(luns, key=lambda lun: -lun["mean_us"])
 
 
-def describe_initiator(target: Target, channels: list[Record], usage: list[Record]) -> Report:
+def describe_initiator(channels: list[Record], luns: list[Report]) -> Report:
     report: Report = {key: channels[0][key] for key in ("initiator", "peer", "acl")}
     report["channels"] = len(channels)
     for key in "inflight", "failures":
@@ -40,7 +40,7 @@ def describe_initiator(target: Target, channels: list[Record], usage: list[Recor
             "lun": int(oldest["oldest_lun"]),
             "stage": oldest["oldest_stage"],
         }
-    report["luns"] = describe_luns(target, report["acl"], usage)
+    report["luns"] = luns
     return report
 
 
@@ -50,23 +50,36 @@ def describe_target(target: Target, usage: list[Record]) -> Report:
     for channel in target.channels():
         if channel["acl"] in acls:
             initiators[channel["initiator"], channel["peer"], channel["acl"]].append(channel)
+    rows_of = defaultdict(list)
+    for row in usage:
+        if row["target"].removeprefix("0x").replace(":", "") == target.number:
+            rows_of[row["acl"]].append(row)
+    luns = {acl: describe_luns(target, acl, rows_of[acl]) for acl in {key[2] for key in initiators}}
     state = "enabled" if target.is_enabled else "disabled"
     return {
         "port": target.port["port"] if target.is_present else None,
         "target": f"ib.{target.number}",
         "state": state if target.is_present else "waiting",
         "login_strings": read(target.tpgs[0] / "login_info").splitlines() if target.tpgs else [],
-        "initiators": [describe_initiator(target, rows, usage) for rows in initiators.values()],
+        "link": "up" if has_link(target.port["port"]) else "down",
+        "luns": [{"lun": index_of(lun), "backstore": it.name} for lun, it in target.luns.items()],
+        "acls": [acl.name for acl in target.acls],
+        "initiators": [describe_initiator(rows, luns[key[2]]) for key, rows in initiators.items()],
     }
 
 
 def table_row(initiator: Report) -> list[str]:
     oldest = initiator["oldest"]
-    slowest = [f"{lun['lun']} ({lun['mean_us'] / 1000:.1f} ms)" for lun in initiator["luns"][:3]]
+    slowest = [
+        f"{lun['backstore'] or '-'} (LUN {lun['lun']}, {lun['mean_us'] / 1000:.1f} ms)"
+        for lun in initiator["luns"]
+    ]
     return [
-        *(str(initiator[key]) for key in ("initiator", "peer", "channels", "failures", "inflight")),
+        initiator["peer"],
+        names.describe(initiator["acl"]),
+        *(str(initiator[key]) for key in ("channels", "failures", "inflight")),
         "{age_ms} ms, LUN {lun}, {stage}".format_map(oldest) if oldest else "-",
-        ", ".join(slowest) or "-",
+        listing(slowest, 2) or "-",
     ]
 
 
@@ -75,15 +88,17 @@ def show(report: Report) -> None:
     if not report["ports"]:
         print("There is no target.")
     for port in report["ports"]:
-        print(f"\n{port['port'] or '-'}  {port['target']}  {port['state']}")
+        link = ", link down" if port["port"] and port["link"] == "down" else ""
+        print(f"\n{port['port'] or '-'}  {port['target']}  {port['state']}{link}")
+        luns = ["{lun} ({backstore})".format_map(lun) for lun in port["luns"]]
+        print(f"  LUNs: {listing(luns, 6) or 'none'}")
+        print(f"  ACLs: {listing(list(map(names.describe, port['acls']))) or 'none'}")
         for string in port["login_strings"]:
             print(f"  login: {string}")
         if not port["initiators"]:
             print("  No initiator is logged in.")
             continue
-        rows = [
-            ["INITIATOR", "PEER", "CHANNELS", "FAILURES", "IN FLIGHT", "OLDEST", "SLOWEST LUNS"]
-        ]
+        rows = [["HOST", "ACL", "CHANNELS", "FAILURES", "IN FLIGHT", "OLDEST", "SLOWEST LUNS"]]
         rows += map(table_row, port["initiators"])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:

@@ -3,11 +3,8 @@
 
 import argparse
 import json
-import signal
-import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -15,16 +12,18 @@ import layout
 import machine
 import names
 import reservations
+from backstores import backstores_of
 from machine import (
     DEBUGFS,
     FABRIC,
     LISTENER,
-    RUST_PARAMETER,
     STATE,
     UNFINISHED,
     Driver,
     Failure,
+    module_of,
     run,
+    warn,
 )
 from targets import Target, all_targets, ports_in_sysfs
 
@@ -41,32 +40,25 @@ PATIENCE_SECONDS = 5
 class Snapshot:
     """All that has to be the same under the next driver."""
 
+    # The driver that is wanted.
+    kind: str
     options: dict[str, str]
     has_default_guid: bool
     port: int
     targets: layout.Layout
 
 
-def module_of(kind: str) -> str | None:
-    for module in "ib_srpt_rs", "ib_srpt":
-        with suppress(Failure):
-            is_rust = RUST_PARAMETER in run("modinfo", "--field=parm", module)
-            if is_rust == (kind == "rust"):
-                return module
-    return None
-
-
 def store(path: Path, value: object) -> None:
-    path.with_suffix(".new").write_text(json.dumps(value))
-    path.with_suffix(".new").replace(path)
+    machine.replace_file(path, json.dumps(value))
 
 
-def take_snapshot(driver: Driver) -> Snapshot:
+def take_snapshot(driver: Driver, kind: str) -> Snapshot:
     options = json.loads(KEPT_OPTIONS.read_text()) if KEPT_OPTIONS.exists() else {}
     options |= driver.parameters
     # The listener is started through configfs, which both drivers have.
     options["rdma_cm_port"] = "0"
     return Snapshot(
+        kind,
         options,
         machine.node_guids()[:1] == [options["srpt_service_guid"]]
         and "srpt_service_guid" not in machine.options_at_boot(),
@@ -127,7 +119,9 @@ def load(kind: str, snapshot: Snapshot) -> None:
     # Left to its default, the Rust driver answers to the GUIDs of the other adapters too.
     if kind == "rust" and snapshot.has_default_guid:
         options["srpt_service_guid"] = "0"
-    run("modprobe", "--ignore-install", module, *map("=".join, options.items()))
+    # modprobe.d may spell a value in a way that only the Rust driver reads.
+    own = ["--config=/dev/null"] if kind == "c" else []
+    run("modprobe", "--ignore-install", *own, module, *map("=".join, options.items()))
     if machine.loaded_driver().is_rust != (kind == "rust"):
         raise Failure(f"an alias in modprobe.d sends {module} to the other driver")
 
@@ -165,8 +159,7 @@ def replace(kinds: list[str], snapshot: Snapshot) -> float:
         store(LEFT_OUT, left_out)
         UNFINISHED.unlink()
         for name in left_out:
-            gone = f"ib.{names.digits(name)} is gone until 'srptctl switch rust'"
-            print(f"warning: {gone}", file=sys.stderr)
+            warn(f"ib.{names.digits(name)} is gone until 'srptctl switch rust'")
         if problem:
             raise Failure(f"{problem}; rolled back, and the {kind} driver serves")
         return time.monotonic() - start
@@ -175,12 +168,12 @@ def replace(kinds: list[str], snapshot: Snapshot) -> float:
 
 def check_losses(driver: Driver, kind: str, force: bool) -> None:
     targets = all_targets()
-    losses = list(reservations.losses(reservations.backstores_of(targets)))
+    losses = list(reservations.losses(backstores_of(targets)))
     if kind == "c" and driver.is_rust:
         losses += losses_under_c(driver, targets)
     losses += stuck_luns()
     for loss in dict.fromkeys(losses):
-        print(f"warning: {loss}", file=sys.stderr)
+        warn(loss)
     if losses and not force:
         raise Failure("nothing was changed; use --force to go on regardless")
 
@@ -216,7 +209,7 @@ def change(wanted: str | None, force: bool) -> None:
     machine.take_lock()
     if snapshot := unfinished(force):
         print("Putting back the targets of a change that did not end.")
-        kinds = [wanted or "rust", "rust", "c"]
+        kinds = [wanted or snapshot.kind, "rust", "c"]
     else:
         driver = machine.loaded_driver()
         kind = wanted or kind_of(driver)
@@ -227,15 +220,14 @@ def change(wanted: str | None, force: bool) -> None:
             raise Failure("the driver is built into the kernel")
         if module_of(kind) is None:
             raise Failure(f"this kernel has no {kind} driver")
-        snapshot = take_snapshot(driver)
+        snapshot = take_snapshot(driver, kind)
         check_losses(driver, kind, force)
         if driver.is_rust:
             store(KEPT_OPTIONS, driver.parameters)
         # After an upgrade the old Rust module is gone, and C is the only way back.
         kinds = [kind, "rust", "c"] if driver.is_rust else [kind, "c"]
 
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE:
-        signal.signal(number, signal.SIG_IGN)
+    machine.ignore_signals()
     pause = replace(kinds, snapshot)
     if kinds[0] == "rust":
         KEPT_OPTIONS.unlink(missing_ok=True)

@@ -70,6 +70,10 @@ end() {
 keeps_luns() {
 	local before
 
+	# shellcheck disable=SC2016 # The guest expands it.
+	machines run target bash -ec 'groups=(/sys/kernel/config/target/core/*/loop1/alua/port_*)
+		printf "%s\n" "/backstores/fileio/loop1/alua/${groups[1]##*/} set alua alua_access_state=1" exit |
+			targetcli >/dev/null; sync -f /etc/rtslib-fb-target'
 	load reserve abc1
 	before=$(load lun_state)
 	[[ $before == *0xabc1*'all registrants'*'active/non optimized'* ]] || die "$before"
@@ -104,6 +108,68 @@ check_target_reboots() {
 	begin
 	keeps_luns machines reboot target
 	end
+}
+
+# ride_out COMMAND...
+# The target is away for five minutes, during which the initiator's tasks rightly wait.
+ride_out() {
+	begin
+	machines run initiator sysctl -q kernel.hung_task_timeout_secs=0
+	"$@"
+	sleep 300
+	boot target
+	end
+}
+
+check_target_is_away() {
+	ride_out machines cut target
+}
+
+check_target_is_away_on_one_path() {
+	new_pair --cables 1 --initiator debian
+	ride_out machines stop target
+	ride_out machines cut target
+	rm "$SRPT_LAB/is_sound"
+}
+
+# Three writes a second leave a path unused for long enough that its end could go unnoticed.
+check_port_is_drained() {
+	local longest
+
+	[[ -e $SRPT_LAB/is_sound ]] || new_pair
+	rm "$SRPT_LAB/is_sound"
+	machines run initiator systemd-run --quiet --unit writes fio --name=writes --filename=/etc/lun0 \
+		--allow_file_create=0 --rw=randwrite --offset=1m --direct=1 --rate_iops=3 --time_based \
+		--runtime=600 --output-format=json --output=/run/writes.json
+	for port in rxe0 rxe1; do
+		sleep 10
+		machines run target srptctl drain $port
+		sleep 20
+		machines run target srptctl resume $port
+		load paths_are_back
+	done
+	machines run initiator systemctl stop writes
+	longest=$(machines run initiator sh -c "sed -n '/^{/,\$p' /run/writes.json |
+		jq -e '.jobs[0] | select(.error == 0) | .write.clat_ns.max / 1e6 | floor'")
+	echo "The longest write took $longest ms" >&3
+	((longest <= 3000))
+	touch "$SRPT_LAB/is_sound"
+}
+
+check_host_setup_is_undone() {
+	# shellcheck disable=SC2016 # The guest expands it.
+	local undo='srpt-host undo $(ls /etc/srpt-host)'
+
+	[[ -e $SRPT_LAB/is_sound ]] || new_pair
+	rm "$SRPT_LAB/is_sound"
+	expect 1 'mounted or in use' machines run initiator sh -c "$undo"
+	expect 2 'in use by 10.0.0.2, 10.0.1.2' machines run target srptctl unexport /dev/loop1
+	machines run initiator sh -ec "umount /mnt; sed -i /_netdev/d /etc/fstab; $undo"
+	has_channels 0
+	expect 0 '^$' machines run initiator find /etc /usr/local /dev/mapper -name '*srpt-host*' -o -name 'mpath*'
+	machines run target sh -ec 'srptctl unexport /dev/loop1; srptctl doctor
+		mkdir -p /var/lib/prometheus/node-exporter; systemctl is-enabled srptctl-metrics.timer
+		systemctl start srptctl-metrics; grep -x "srpt_up 1" /var/lib/prometheus/node-exporter/srpt.prom'
 }
 
 check_cable_is_pulled() {
@@ -174,19 +240,28 @@ fill_release() {
 	build_package "$1/package" "$1/checkout"
 }
 
+# install_on_target PACKAGE MODULE
+install_on_target() {
+	cp "$1" "$SRPT_LAB/target/job/package.deb"
+	cp "$2" "$SRPT_LAB/target/job/module.ko"
+	# shellcheck disable=SC2016 # The guest expands it.
+	machines run target sh -ec 'dpkg --force-depends --no-triggers --install /run/vm/package.deb
+		cp /run/vm/module.ko "$(modinfo -n ib_srpt_rs)"; sync'
+}
+
 # The initiator has Debian's own kernel here, and in the next case.
 check_package_is_upgraded() {
 	local build_id=/sys/module/ib_srpt_rs/notes/.note.gnu.build-id old
 
 	old=$(cached "release-$last_release-${kernel##*/}" "Building $last_release" fill_release)
-	SRPT_MODULE=$old/module/ib_srpt_rs.ko new_pair --initiator debian --package "$old"/package/*.deb
+	new_pair --initiator debian
+	install_on_target "$old"/package/*.deb "$old/module/ib_srpt_rs.ko"
+	machines reboot target
 	begin
-	# shellcheck disable=SC2119 # It needs no make arguments.
-	cp "$(debian_package)" "$(driver_module)" "$SRPT_LAB/target/job"
 	machines run target cp $build_id /run/old-build-id
-	# shellcheck disable=SC2016 # The guest expands it.
-	machines run target sh -ec 'dpkg --force-depends --no-triggers --install /run/vm/ib-srpt-rs*.deb
-		cp /run/vm/ib_srpt_rs.ko "$(modinfo -n ib_srpt_rs)"; srptctl reload; sync'
+	# shellcheck disable=SC2119 # It needs no make arguments.
+	install_on_target "$(debian_package)" "$(driver_module)"
+	machines run target srptctl reload
 	expect 1 differ machines run target cmp $build_id /run/old-build-id
 	end
 }
@@ -210,4 +285,6 @@ if [[ ! ${SRPT_LAB-} ]]; then
 	export SRPT_LAB
 	trap '"$top/scripts/machines" destroy' EXIT
 fi
+# For figures, since the output of a case that passes is not shown.
+exec 3> >(sed -u 's/^/# /')
 (run_checks "$@")

@@ -4,18 +4,15 @@
 # Runs the shell commands of the administrator's guide, as written and in order.
 
 . "$(dirname "$0")/lib.sh"
+. "$selftests/lib/srptctl.sh"
 
 # A kernel tree has copies of the pages among the tests.
 pages=$selftests
 [[ -e $pages/admin-guide.rst ]] || pages=$selftests/../../Documentation
 guide=$pages/admin-guide.rst
 
-unit=/etc/systemd/system/srp-login.service
-# The guide writes these, and must not overwrite anyone's own.
-written=(/srv/disk0.img /mnt/srp /etc/modprobe.d/srp-port.conf /run/srptctl
-	/etc/multipath/{bindings,wwids}
-	/etc/{target,rtslib-fb-target}/saveconfig.json /var/lib/prometheus/node-exporter/srpt.prom
-	"$unit" "${unit%/*}/multi-user.target.wants/${unit##*/}")
+# The guide writes these too, and must not overwrite anyone's own.
+written=(/srv/disk0.img /mnt/srp /etc/multipath/{bindings,wwids,conf.d})
 
 # Puts each "sh" block in a file of its own. Two sections are sequences apart.
 extract_blocks() {
@@ -29,15 +26,10 @@ extract_blocks() {
 		file { print substr($0, 4) >file }' "$guide" "$pages/operation.rst"
 }
 
-# The guests have no systemd, so this runs the unit's commands in its place.
-boot_the_initiator() {
-	systemd-analyze verify --man=no "$unit"
-	[[ -L ${written[-1]} ]]
-	rmmod ib_srp
-	bash -ec "$(sed -n 's/^ExecStart=//p' "$unit")"
-	find_host
-	find_lun 0
-	reconnect_quickly
+# ssh HOST COMMAND...
+# The target is this machine.
+ssh() {
+	"${@:2}"
 }
 
 find_both_paths() {
@@ -49,7 +41,6 @@ find_both_paths() {
 		find_lun 0
 		put "$rports/port-$host:1/reconnect_delay" 1
 	done
-	wait_for grep -qx active/non-optimized /sys/class/scsi_device/*/device/access_state
 	udevadm settle
 }
 
@@ -67,20 +58,19 @@ has_good_paths() {
 
 # Does between two blocks what a reader would: waits for the result, and looks at it.
 review() {
+	# shellcheck disable=SC2016 # The text is the guide's.
 	case $(<"$1") in
-	*'TPG='*'/luns" create'*)
+	*'--to "$GUID"'*)
 		rediscover 1
 		;;
-	*'srp_daemon -o -c'*)
-		expect_match "$(<"$tmp/shown")" "dgid=$GID,"
-		;;
-	*systemctl*)
-		boot_the_initiator
-		;;
-	*scsi_dh_alua*)
+	*'--to "$HOSTS"'*)
 		find_both_paths
+		expect_match "$(<"$tmp/shown")" 'wwn-0x[0-9a-f]* \(dm-'
 		;;
-	*add_target* | *'srp_daemon -e -o'*)
+	*host-setup*)
+		systemd-analyze verify --man=no /etc/systemd/system/multi-user.target.wants/srpt-host@*
+		;&
+	*'srp_daemon -e -o'*)
 		find_host
 		find_lun 0
 		;;
@@ -88,21 +78,31 @@ review() {
 		expect_equal "$(findmnt -no SOURCE /mnt/srp)" "$disk" "the mounted disk"
 		;;
 	*sessions*)
-		expect_match "$(<"$tmp/shown")" 'backstore: fileio/disk0.*state=live'
+		expect_match "$(<"$tmp/shown")" 'disk0 \(LUN 0.*backstore: fileio/disk0'
 		;;
 	*umount*)
-		wait_for test ! -e "/sys/class/scsi_host/host$host"
+		wait_for has_channels 0
+		;;
+	*unexport*)
 		expect_equal "$(debugfs -R 'cat greeting' /srv/disk0.img 2>/dev/null)" hello greeting
+		# The next page goes on with a disk.
+		srptctl export /srv/disk0.img --to "$HOST" >/dev/null
+		srptctl host-setup | sh >/dev/null
+		find_host
+		find_lun 1
+		reconnect_quickly
 		;;
 	*'srptctl metrics'*)
-		expect_match "$(</var/lib/prometheus/node-exporter/srpt.prom)" 'srpt_lun_commands_total\{'
+		expect_match "$(<"$tmp/shown")" 'srpt_lun_commands_total\{'
 		;;
 	*'srptctl reload'* | *'srptctl switch'*)
 		expect_match "$(<"$tmp/shown")" 'driver serves, after'
 		round_trip 4
 		;;
-	*'multipath -ll'*)
-		expect_match "$(<"$tmp/shown")" "hwhandler='1 alua'.*prio=50.*prio=10"
+	*rescan*)
+		wait_for grep -qx active/non-optimized /sys/class/scsi_device/*/device/access_state
+		multipath -r
+		expect_match "$(multipath -ll)" "queue_if_no_path.*hwhandler='1 alua'.*prio=50.*prio=10"
 		start_multipathd
 		;;
 	*'srptctl drain'*)
@@ -131,7 +131,8 @@ follow() {
 	need_dbus
 	# udev would load these.
 	need_modules sd_mod sg
-	export TARGETCLI_HOME=$tmp/targetcli
+	start_tools
+	start_host
 
 	extract_blocks
 	for block in "$tmp/$1"*; do
@@ -145,13 +146,13 @@ follow() {
 test_commands() {
 	add_link 0
 	remove_device rxe0
-	NETDEV=srpt0 follow general 9
+	NETDEV=srpt0 HOST=fe80::ff:fe00:1 TARGET=target follow general 9
 }
 
 test_infiniband() {
 	use_adapter mlx5
 	add_link 0
-	HCA=rxe0 HOST_HCA=rxe6 follow infiniband 3
+	GUID=$(ibstat -p rxe6 | head -n 1) HCA=rxe0 HOST_HCA=rxe6 follow infiniband 2
 	round_trip
 	cmp -n 64K /srv/disk0.img "$tmp/sent"
 }
@@ -162,7 +163,7 @@ test_multipath() {
 	need_programs multipathd udevadm
 	/usr/lib/systemd/systemd-udevd --daemon 2>/dev/null
 	defer udevadm control --exit
-	follow multipath 4
+	HOSTS=${ipv4[0]},${ipv4[1]} follow multipath 4
 }
 
 test_troubleshooting_quotes_the_driver() {

@@ -4,15 +4,7 @@
 # srptctl's reports, and its answers to bad input. "usage" covers a stuck LUN.
 
 . "$(dirname "$0")/lib.sh"
-
-saved=/etc/rtslib-fb-target/saveconfig.json
-conf=/etc/modprobe.d/zz-srptctl.conf
-
-# expect_one_line REGEX COMMAND...
-expect_one_line() {
-	expect_failure "${@:2}"
-	expect_match "$output" "^srptctl: [^"$'\n'"]*$1[^"$'\n'"]*\$"
-}
+. "$selftests/lib/srptctl.sh"
 
 test_bad_input() {
 	expect_one_line 'invalid choice' srptctl stats
@@ -28,7 +20,7 @@ test_bad_input() {
 
 test_acl_names() {
 	start_target
-	add_acl "0x$(srptctl acl ' 192.0.2.7/24 ' | cut -c 4-)"
+	add_acl "0x$(srptctl acl ' 192.0.2.0/24 ' | cut -c 4-)"
 	expect_log 'admits the subnet 192.0.2.0/24'
 	add_acl "0x$(srptctl acl 2001:DB8:0:7::/64 | cut -c 4-)"
 	expect_log 'admits the subnet 2001:db8:0:7::/64'
@@ -47,7 +39,7 @@ test_status_and_metrics() {
 	defer rdma dev set 'r"x\e' name rxe0
 
 	expect_match "$(srptctl status)" \
-		"waiting.*ib.$gid +enabled.*dest=${ipv4[0]}:$cm_port.*$initiator +${ipv4[0]} +2 +0 +0 +- +0 \\("
+		"waiting.*ib.$gid +enabled.*dest=${ipv4[0]}:$cm_port.*${ipv4[0]} +$initiator +2 +0 +0 +- +disk0 \\(LUN 0"
 	srptctl status --json >"$tmp/status"
 	expect_equal "$(jq -c '.ports[-1] | [.port, (.initiators[] | .initiator, .luns[].written_bytes)]' \
 		"$tmp/status")" "[\"r\\\"x\\\\e/1\",\"$initiator\",65536]" "the JSON"
@@ -56,96 +48,65 @@ test_status_and_metrics() {
 	promtool check metrics <"$tmp/metrics"
 	expect_equal "$(grep -v '^#' "$tmp/metrics" | cut -d ' ' -f 1 | sort | uniq -d)" '' "the repeats"
 	grep -qx 'srpt_lun_written_bytes_total{port="r\\"x\\\\e/1",.*,lun="0"} 65536' "$tmp/metrics"
+	grep -qx 'srpt_lun_info{.*,lun="0",backstore="disk0"} 1' "$tmp/metrics"
+	grep -qx 'srpt_up 1' "$tmp/metrics"
 	grep -qx 'srpt_refused_logins_total{.*,reason="no_acl"} 1' "$tmp/metrics"
 }
 
-# expect_cured REGEX...
-# Expects just these findings, in this order, and runs their fixes.
-expect_cured() {
-	local findings fixes index
-
-	expect_failure srptctl doctor
-	mapfile -t findings < <(grep -v '^  fix: ' <<<"$output")
-	mapfile -t fixes < <(sed -n 's/^  fix: //p' <<<"$output")
-	expect_equal "${#findings[@]} ${#fixes[@]}" "$# $#" "the counts in '$output'"
-	for index in "${!findings[@]}"; do
-		expect_match "${findings[index]}" "${*:index + 1:1}"
-		bash -c "${fixes[index]}" >/dev/null || :
-	done
+test_metrics_without_the_driver() {
+	expect_match "$(srptctl metrics)" $'\nsrpt_up 0\n.*\nsrpt_c_driver_loaded 0$'
+	modprobe ib_srpt
+	srptctl metrics --output "$tmp/metrics"
+	expect_match "$(<"$tmp/metrics")" $'\nsrpt_up 0\n.*\nsrpt_c_driver_loaded 1$'
+	promtool check metrics <"$tmp/metrics"
 }
 
-test_doctor() {
-	[[ ! -e $saved && ! -e $conf ]] || fail "$saved or $conf exists"
-	defer rm -f "$saved" "$conf"
-	need_dbus
-	export TARGETCLI_HOME=$tmp/targetcli
-	start_target srpt_service_guid=1234
-	listen 0
-	add_acl 10.0.5.7
-	put "$acl/lun_0/write_protect" 1
-	add_acl 0x1234
-	add_acl 0xffffffffffff00000000000000000000
-	add_tpg 0xfe800000000000000000000000000001
-	expect_cured 'waits for its adapter' 'Nothing listens on rxe0/1' '0x1234 .* never matches' \
-		'admits everyone' 'spelling of ACL 10.0.5.7' 'service GUID .* would not survive'
-	expect_file "$srpt/0x$gid/tpgt_1/acls/0x00000000000000000000ffff0a000507/lun_0/write_protect" 1
+# milliseconds_of COMMAND...
+milliseconds_of() {
+	local start=${EPOCHREALTIME/./}
 
-	expect_refusal 0x00010006 initiator_ext=1
-	expect_cured 'has refused 0x0000000000000001.*no_acl' 'port 5555 would not survive' \
-		'changes that .* lacks'
-	expect_equal "$(srptctl doctor)" 'Nothing is wrong.'
-	login initiator_ext=1
+	"$@" >"$tmp/output" || :
+	echo $(((${EPOCHREALTIME/./} - start) / 1000))
 }
 
-test_missing_file() {
-	local file
-
-	[[ ! -e $saved && ! -e $conf ]] || fail "$saved or $conf exists"
-	defer rm -rf "$saved" "$conf" /run/srptctl
+# fill_target ACLS LUNS
+fill_target() {
 	start_driver
-	need_modules target_core_file
-	add_ramdisk ram 16
-	export_backstores rxe0 "$backstore"
-	put "$conf" "options ib_srpt_rs rdma_cm_port=$cm_port"
-	file=$tmp/late.img
-	add_backstore fileio late "fd_dev_name=$file,fd_dev_size=$((1 << 20)),fd_buffered_io=1"
-	put "$backstore/udev_path" "$file"
-	add_lun 1 "$backstore"
-	map_lun 1
-	expect_failure srptctl doctor
-	expect_match "$output" $'late is write-back[^\n]*\n  fix: ([^\n]*)'
-	bash -c "${BASH_REMATCH[1]}"
-	targetctl save
-
-	targetctl clear
-	mv "$file" "$file.away"
-	expect_match "$(srptctl restore 2>&1)" "late is left out: $file is missing"
-	[[ ! -e $file ]]
-	login
-	round_trip
-	mv "$file.away" "$file"
-	expect_cured 'fileio/late .* is saved, but not served'
-	expect_match "$(cat "$acl"/lun_1/*/*/info)" "File: $file .*Mode: O_DSYNC"
-	expect_file "$tpg/lun/lun_1/alua_tg_pt_offline" 0
-	expect_equal "$(srptctl doctor)" 'Nothing is wrong.'
+	python3 "$selftests/lib/many_luns.py" fill "$(tr -d : </sys/class/infiniband/rxe0/ports/1/gids/0)" "$@"
+	defer python3 "$selftests/lib/many_luns.py" empty
 }
 
-test_doctor_on_the_own_address() {
-	add_link_pair
-	load_driver
-	listen
-	add_ramdisk ram 1
-	add_tpg 0000:00ff:fe00:0001
-	add_lun 0 "$backstore"
-	add_acl "${ipv4[0]}"
-	put "$tpg/enable" 1
-	expect_refusal 0x00010006 from=rxe6
+test_many_luns() {
+	local walk status doctor metrics
 
-	expect_failure srptctl doctor
-	expect_match "$output" "target 0000:00ff:fe00:0001 breaks"
-	expect_match "$output" "own address.*admits 192.0.2.0/24.[[:space:]]+fix: ([^"$'\n'"]*)"
-	bash -c "${BASH_REMATCH[1]}"
-	login from=rxe6
+	start_tools
+	fill_target 40 100
+	put "$conf" "options ib_srpt_rs rdma_cm_port=$cm_port"
+	try_login
+	srptctl doctor >/dev/null || :
+	walk=$(milliseconds_of python3 "$selftests/lib/many_luns.py" walk)
+	status=$(milliseconds_of srptctl status)
+	expect_match "$(<"$tmp/output")" 'LUNs: 0 \(ram0\), .* and 94 more.*and 36 more.*and 98 more'
+	doctor=$(milliseconds_of srptctl doctor)
+	expect_match "$(<"$tmp/output")" '^There are changes'
+	metrics=$(milliseconds_of srptctl metrics)
+	echo "In ms: a walk $walk, status $status, doctor $doctor, metrics $metrics"
+	expect_that "$status <= 4 * $walk && $doctor <= 8 * $walk"
+	logout
+}
+
+test_pause_of_a_reload() {
+	local acls pauses=()
+
+	start_tools
+	for acls in 8 80; do
+		fill_target "$acls" 32
+		expect_match "$(srptctl reload)" 'pause of ([0-9]+)\.([0-9]) s'
+		pauses+=($((10#${BASH_REMATCH[1]}${BASH_REMATCH[2]})))
+		clean_up
+	done
+	echo "In tenths of a second: ${pauses[*]}"
+	expect_that "${pauses[0]} <= 30 && ${pauses[1]} <= 10 * ${pauses[0]}"
 }
 
 run_cases "$@"

@@ -7,6 +7,7 @@
 . "$selftests/lib/blockage.sh"
 . "$selftests/lib/multipath.sh"
 . "$selftests/lib/reserve.sh"
+. "$selftests/lib/srptctl.sh"
 
 parameters=/sys/module/ib_srpt_rs/parameters
 
@@ -25,10 +26,6 @@ report_pause() {
 	finish_io
 	echo "The longest waits of a read and a write:" \
 		"$(sed -nE 's/^ +lat (\(.sec\)).* max=([^,]*),.*/\2 \1/p' "$tmp/fio-${disk##*/}.log" | xargs)"
-}
-
-start_tools() {
-	defer rm -rf /run/srptctl
 }
 
 test_switch_and_reload() {
@@ -89,12 +86,6 @@ test_warnings_come_first() {
 	[[ -d $srpt/0xfe800000000000000000000000000001 ]]
 }
 
-# All that an admin has made below the fabric.
-describe_targets() {
-	find "$srpt" -name '*statistics' -prune -o ! -type f -printf '%p %l\n' | sort
-	grep -r '' "$srpt"/*/*/{enable,rtpi,attrib,lun/*/alua_*,acls/*/lun_*/write_protect}
-}
-
 # targetcli could save none of this: two backstores of one name, a second TPG number, an address.
 test_configuration_made_by_hand() {
 	local before
@@ -134,6 +125,27 @@ test_configuration_made_by_hand() {
 	srptctl reload
 	diff <(echo "$before") <(describe_targets)
 	login
+}
+
+test_kill_at_each_step() {
+	local before call number kills=0
+
+	start_tools
+	start_target
+	need_programs strace
+	before=$(describe_targets)
+	export PYTHONDONTWRITEBYTECODE=1
+	for call in rename unlink rmdir mkdir symlink; do
+		for ((number = 1; ; number++)); do
+			! strace -qq -o /dev/null -e "trace=$call" -e "inject=$call:signal=KILL:when=$number" \
+				srptctl reload &>/dev/null || break
+			srptctl reload >/dev/null
+			diff <(echo "$before") <(describe_targets)
+			expect_file "$srpt/discovery_auth/rdma_cm_port" "$cm_port"
+			kills=$((kills + 1))
+		done
+	done
+	expect_that "$kills >= 18"
 }
 
 test_refusals() {

@@ -8,15 +8,15 @@ set -euo pipefail
 
 files=$(realpath "$(dirname "$0")/files.py")
 
-# paths_of MAP
+# paths_of LUN
 paths_of() {
-	find "/sys/block/$(basename "$(realpath "/dev/mapper/$1")")/slaves" -type l -printf '/dev/%f\n' | sort
+	find /sys/class/scsi_device/*:0:0:"$1"/device/block -mindepth 1 -maxdepth 1 -printf '/dev/%f\n' | sort
 }
 
 start() {
 	rm -f /run/{stop,history}
 	systemd-run --quiet --unit history --property StandardOutput=file:/run/history \
-		--property After=remote-fs.target /run/vm/srp-initiator history-of 0 /run/stop /dev/mapper/file
+		--property After=remote-fs.target /run/vm/srp-initiator history-of 0 /run/stop /etc/lun0
 	systemd-run --quiet --unit files --property RequiresMountsFor=/mnt "$files" write /mnt /run/vm/synced
 }
 
@@ -32,23 +32,30 @@ stop() {
 
 check_files() {
 	umount /mnt
-	e2fsck -fn /dev/mapper/block
+	e2fsck -fn /etc/lun1
 	mount /mnt
 	"$files" check /mnt /run/vm/synced
 }
 
 paths_are_back() {
+	[[ -d /sys/class/infiniband/rxe1 ]] || return 0
 	until [[ $(multipathd show paths raw format '%t %T' | grep -cE '^active +ready') == 4 ]]; do
 		sleep 1
 	done
+}
+
+# await_ready PATH
+# It may have several unit attentions, or still be reset for a command that the target's end took.
+await_ready() {
+	until sg_turs "$1" &>/dev/null; do sleep 0.5; done
 }
 
 # With APTPL, and held by all registrants.
 reserve() {
 	local path
 
-	for path in $(paths_of file); do
-		sg_turs "$path" || sg_turs "$path"
+	for path in $(paths_of 0); do
+		await_ready "$path"
 		sg_persist -n --out --register-ignore --param-sark="$1" --param-aptpl "$path"
 	done
 	sg_persist -n --out --reserve --param-rk="$1" --prout-type=7 "$path"
@@ -57,8 +64,8 @@ reserve() {
 lun_state() {
 	local path
 
-	for path in $(paths_of file) $(paths_of block); do
-		sg_turs "$path" &>/dev/null || sg_turs "$path"
+	for path in $(paths_of 0) $(paths_of 1); do
+		await_ready "$path"
 		sg_vpd --page=di_lu "$path"
 		sg_persist -n --read-keys "$path"
 		sg_persist -n --read-reservation "$path"

@@ -1,0 +1,114 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The files and block devices that LUNs keep their data in."""
+
+import errno
+import fcntl
+import os
+import signal
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from machine import Failure, read, run
+
+
+def sysfs_of(device: int) -> Path:
+    return Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}").resolve()
+
+
+def queue_attribute(device: int, name: str) -> str:
+    directory = sysfs_of(device)
+    whole = directory.parent if (directory / "partition").exists() else directory
+    return read(whole / "queue" / name)
+
+
+def has_write_cache(device: int) -> bool:
+    return queue_attribute(device, "write_cache") == "write back"
+
+
+def is_read_only(device: int) -> bool:
+    return read(sysfs_of(device) / "ro") == "1"
+
+
+def device_of(disk: Path) -> int | None:
+    """None for all but a block device."""
+    with suppress(OSError):
+        status = disk.stat()
+        return status.st_rdev if stat.S_ISBLK(status.st_mode) else None
+    return None
+
+
+def is_same(one: Path, other: Path) -> bool:
+    if device := device_of(one):
+        return device == device_of(other)
+    with suppress(OSError):
+        return one.samefile(other)
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
+def overlap(one: Path, other: Path) -> bool:
+    """Whether one is a partition of the other."""
+    first, second = (sysfs_of(it) if (it := device_of(disk)) else None for disk in (one, other))
+    return bool(first and second and (first.parent == second or second.parent == first))
+
+
+def size_of(disk: Path) -> int:
+    device = device_of(disk)
+    return int(read(sysfs_of(device) / "size")) * 512 if device else disk.stat().st_size
+
+
+def lasting_name(disk: Path) -> Path:
+    """After a reboot, /dev/sdb may be another disk. rtslib cannot save a device with a colon."""
+    if not device_of(disk):
+        return disk.resolve()
+    if disk.is_symlink() and ":" not in str(disk):
+        return Path(os.path.abspath(disk))
+    links = [it for it in sorted(Path("/dev/disk/by-id").glob("*")) if ":" not in it.name]
+    links.sort(key=lambda link: not link.name.startswith(("wwn-", "nvme-eui.", "md-uuid-")))
+    return next((link for link in links if is_same(link, disk)), disk.resolve())
+
+
+def file_system_of(path: Path) -> str:
+    return run("stat", "--file-system", "--format=%T", "--", str(path)).strip()
+
+
+def has_writer(file: Path) -> bool | None:
+    """Whether anything here has a file open for writing. None if its file system cannot tell."""
+    signal.signal(signal.SIGIO, signal.SIG_IGN)
+    with file.open("rb") as opened:
+        try:
+            fcntl.fcntl(opened, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except OSError as error:
+            return error.errno == errno.EAGAIN or None
+    return False
+
+
+def is_in_use(disk: Path) -> bool:
+    if not device_of(disk):
+        # There, a lease is the server's to give.
+        is_remote = file_system_of(disk).startswith(("nfs", "cifs", "smb"))
+        return not is_remote and bool(has_writer(disk))
+    try:
+        os.close(os.open(disk, os.O_RDONLY | os.O_EXCL))
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        return True
+    return False
+
+
+def can_discard(disk: Path) -> bool:
+    if device := device_of(disk):
+        return queue_attribute(device, "discard_max_bytes") != "0"
+    with suppress(Failure):
+        run("fallocate", "--punch-hole", f"--offset={size_of(disk)}", "--length=1", "--", str(disk))
+        return True
+    return False
+
+
+def absent_mounts() -> list[Path]:
+    """The directories that fstab has a file system for, and that have none."""
+    with suppress(Failure):
+        points = run("findmnt", "--fstab", "--list", "--noheadings", "--output=TARGET").splitlines()
+        return [Path(it) for it in points if it.startswith("/") and not os.path.ismount(it)]
+    return []

@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: GPL-2.0
+"""srptctl host-setup: prints a script that installs srpt-host on a host, and runs it."""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+
+import names
+from machine import Failure, loaded_driver, read
+from targets import Target, all_targets
+
+PROGRAM = "/usr/local/sbin/srpt-host"
+
+
+def paths_of(target: Target) -> list[tuple[str, str]]:
+    """Its lines of srpt-host's configuration, each with the service GUID that it is for."""
+    numbers = [it for acl in target.acls if (it := names.digits(acl.name))]
+    numbers = [names.LINK_LOCAL + it if len(it) == 16 else it for it in numbers]
+    by_source = [it for it in numbers if names.is_group(it) or names.is_address(it)]
+    # On InfiniBand, a host has an IP address only through RDMA/CM.
+    by_ip = [it for it in by_source if it != names.EVERYONE and not it[14:].startswith("fe")]
+    port_ids = [it for it in numbers if not names.is_for_rust_only(it, target.is_infiniband)]
+    paths = []
+    for login in read(target.tpgs[0] / "login_info").splitlines() if numbers else []:
+        is_ip = ",dest=" in login
+        if is_ip and target.is_infiniband and not by_ip:
+            continue
+        is_open = bool(by_source) and (is_ip or by_source != by_ip)
+        admitted = ",".join([*port_ids, *(["any"] if is_open else [])])
+        # On iWARP, the low half of a GID is 0.
+        port = (
+            target.port["gid"][18:]
+            if int(target.port["gid"][18:], 16)
+            else target.port["gid"][2:18]
+        )
+        paths += [(login[7:23], f"{port} {login} {admitted}")] if admitted else []
+    return paths
+
+
+def script(paths: list[tuple[str, str]]) -> str:
+    """All is in one function, so that a script that is cut short does nothing."""
+    lines_of = defaultdict(list)
+    for guid, line in paths:
+        lines_of[guid].append(line)
+    program = Path(__file__).with_name("srpt-host").read_text()
+    set_ups = "".join(
+        f"{PROGRAM} set-up {guid} <<'END'\n" + "".join(f"{line}\n" for line in lines) + "END\n"
+        for guid, lines in lines_of.items()
+    )
+    return (
+        "#!/bin/sh\n# From srptctl host-setup. Run it as root on a host.\nset_up_host() {\nset -e\n"
+        f"mkdir -p {Path(PROGRAM).parent}\ncat >{PROGRAM}.new <<'END_OF_PROGRAM'\n{program}END_OF_PROGRAM\n"
+        f"chmod 755 {PROGRAM}.new\nmv {PROGRAM}.new {PROGRAM}\n{set_ups}}}\nset_up_host\n"
+    )
+
+
+def host_setup(_: argparse.Namespace) -> None:
+    if not loaded_driver().is_rust:
+        raise Failure("the C driver is loaded, and has no login strings; run 'srptctl switch rust'")
+    targets = [target for target in all_targets() if target.is_present and target.tpgs]
+    paths = [path for target in targets for path in paths_of(target)]
+    if not paths:
+        raise Failure("no port has both an ACL and an address to log in to; run 'srptctl export'")
+    print(script(paths), end="")
