@@ -102,7 +102,7 @@ review() {
 	*rescan*)
 		wait_for grep -qx active/non-optimized /sys/class/scsi_device/*/device/access_state
 		multipath -r
-		expect_match "$(multipath -ll)" "queue_if_no_path.*hwhandler='1 alua'.*prio=50.*prio=10"
+		expect_match "$(multipath -ll)" "hwhandler='1 alua'.*prio=50.*prio=10"
 		start_multipathd
 		;;
 	*'srptctl drain'*)

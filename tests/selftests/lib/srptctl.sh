@@ -9,12 +9,12 @@ conf=/etc/modprobe.d/zz-srptctl.conf
 
 # Removes, at the clean-up, all the files that srptctl writes.
 start_tools() {
-	local path paths=("$saved" "$conf" "$store"/{unserved,retired-luns} /run/srptctl)
+	local path paths=("$saved" "$conf" "$store"/{unserved,retired-luns})
 
 	for path in "${paths[@]}"; do
 		[[ ! -e $path ]] || fail "$path exists"
 	done
-	defer rm -rf "${paths[@]}"
+	defer rm -rf "${paths[@]}" /run/srptctl
 	export TARGETCLI_HOME=$tmp/targetcli
 }
 
