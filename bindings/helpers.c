@@ -92,6 +92,11 @@ void srpt_rs_queue_delayed_work(struct delayed_work *work, unsigned long delay)
 	queue_delayed_work(system_dfl_wq, work, delay);
 }
 
+void srpt_rs_mod_delayed_work(struct delayed_work *work, unsigned long delay)
+{
+	mod_delayed_work(system_dfl_wq, work, delay);
+}
+
 void srpt_rs_cond_resched(void)
 {
 	cond_resched();

@@ -11,6 +11,7 @@ use super::proto::{
         Group,
         GroupMember, //
     },
+    host::LimitError,
     login::RejectReason,
     name::{
         PortId,
@@ -32,6 +33,7 @@ forward!(
     ParseError,
     Group,
     GroupMember,
+    LimitError,
     Peer,
     PortId,
     RejectReason,

@@ -295,6 +295,7 @@ impl Login<'_> {
             service_guid: self.request.service_guid(),
             port: self.port.number,
             is_iwarp: hca.device.is_iwarp(self.port.number),
+            srq_size: srq.as_ref().map(|srq| srq.size()),
             vector: device.next_vector(&hca),
             net: cm.net().filter(|net| !net.is_initial()),
         };

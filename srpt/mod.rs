@@ -3,7 +3,7 @@
 //! The driver.
 //!
 //! Imports point down this list: `admin`, `driver`, `login`, `device`, `channel`, `cmd`, `nexus`,
-//! `shared`, `backstore`, `stats`, and the two that need no kernel, `policy` and `proto`.
+//! `shared`, `host`, `backstore`, `stats`, and the two that need no kernel, `policy` and `proto`.
 
 #![forbid(unsafe_code)]
 #![deny(
@@ -20,6 +20,7 @@ mod cmd;
 mod device;
 mod display;
 mod driver;
+mod host;
 mod login;
 mod nexus;
 mod policy;

@@ -15,6 +15,7 @@ use kernel::{
 
 use super::{
     backstore::Backstores,
+    host::Hosts,
     stats::MemCounter, //
 };
 use crate::bindings::kext::{
@@ -53,6 +54,9 @@ pub(crate) struct Shared {
     pub(super) data_buffers: MemCounter,
     /// The bytes of them that were freed because memory was short.
     pub(super) reclaimed: Atomic<u64>,
+    pub(super) hosts: Arc<Hosts>,
+    /// Whether the admin has ever asked to look for LUNs that have grown.
+    pub(super) has_rescanned: Atomic<bool>,
     #[pin]
     pub(super) backstores: Backstores,
     #[pin]
@@ -72,6 +76,8 @@ impl Shared {
             channels: MemCounter::new()?,
             data_buffers: MemCounter::new()?,
             reclaimed: Atomic::new(0),
+            hosts: Hosts::new()?,
+            has_rescanned: Atomic::new(false),
             backstores <- Backstores::new(),
             housekeeping <- new_mutex!(None),
         });

@@ -182,6 +182,12 @@ impl OwnedDelayedWork {
         unsafe { raw::queue_delayed_work(self.0.as_ptr(), delay) }
     }
 
+    /// Queues the work after `delay`, in place of a request that is pending.
+    pub(crate) fn reschedule(&self, delay: Jiffies) {
+        // SAFETY: By the type invariants, `self.0` is initialised. `drop` cancels the work.
+        unsafe { raw::mod_delayed_work(self.0.as_ptr(), delay) }
+    }
+
     /// # Safety
     ///
     /// `work` must be that of a live [`OwnedDelayedWork`].

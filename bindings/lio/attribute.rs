@@ -128,10 +128,13 @@ place!(AclAuth, 5, &'a F::Wwn, |group| {
 /// ```
 pub(crate) trait Attribute<F: Fabric, P: Place<F>> {
     const NAME: &'static CStr;
+    const READABLE: bool = true;
     const WRITABLE: bool = false;
 
     /// Writes the contents. Past 4096 bytes, `out` fails, and the lines that fit are shown.
-    fn show(owner: P::Owner<'_>, out: &mut dyn fmt::Write) -> Result;
+    fn show(_owner: P::Owner<'_>, _out: &mut dyn fmt::Write) -> Result {
+        Err(EACCES)
+    }
 
     /// Takes what the admin wrote, if the file is [`Attribute::WRITABLE`].
     fn store(_owner: P::Owner<'_>, _text: &[u8]) -> Result {
@@ -166,8 +169,8 @@ impl<F: Fabric> Attributes<F> {
             ca_owner: kernel::module::this_module::<crate::LocalModule>()
                 .as_ptr()
                 .cast(),
-            ca_mode: if A::WRITABLE { 0o644 } else { 0o444 },
-            show: Some(Self::show::<P, A>),
+            ca_mode: (0o444 * u16::from(A::READABLE)) | (0o200 * u16::from(A::WRITABLE)),
+            show: A::READABLE.then_some(Self::show::<P, A>),
             store: A::WRITABLE.then_some(Self::store::<P, A>),
         };
         let attribute = KBox::new(Opaque::new(attribute), GFP_KERNEL)?;

@@ -200,8 +200,13 @@ impl<T, B> SeCmd<T, B> {
         }
     }
 
+    /// The CDB, followed by the remains of earlier ones.
+    pub(crate) fn cdb(&self) -> &[u8] {
+        &self.entry().header.cdb
+    }
+
     #[inline]
-    pub(super) fn opcode(&self) -> u8 {
+    pub(crate) fn opcode(&self) -> u8 {
         self.entry().header.cdb[0]
     }
 

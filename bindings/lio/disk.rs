@@ -135,6 +135,21 @@ impl Disk {
         })
     }
 
+    /// Calls `visit` with each LUN of `acl`, and the number that it is mapped to. It must not sleep.
+    ///
+    /// # Safety
+    ///
+    /// `acl` is valid.
+    pub(super) unsafe fn for_each(acl: *mut raw::se_node_acl, mut visit: impl FnMut(u64, &Self)) {
+        let rcu = rcu::read_lock();
+        // SAFETY: The caller guarantees that `acl` is valid during the call.
+        for entry in unsafe { mapping::entries(acl, &rcu) } {
+            // SAFETY: `rcu` keeps `entry`, whose `mapped_lun` and `se_lun` never change.
+            let (number, disk) = unsafe { ((*entry).mapped_lun, Self::try_get((*entry).se_lun)) };
+            disk.inspect(|disk| visit(number, disk));
+        }
+    }
+
     pub(super) fn lun(&self) -> *mut raw::se_lun {
         self.0.as_ptr()
     }
@@ -151,6 +166,17 @@ impl Disk {
 
     pub(crate) fn block_size(&self) -> u32 {
         attribute!(self.block_size)
+    }
+
+    /// The capacity of a disk that LIO emulates, and zero for any other device. This does not sleep.
+    pub(crate) fn blocks(&self) -> u64 {
+        // SAFETY: By the type invariants, `self.device()` is valid, and keeps its `transport`.
+        let get_blocks = unsafe { (*(*self.device()).transport).get_blocks };
+        get_blocks
+            .filter(|_| !self.backend().passes_through)
+            // SAFETY: By the type invariants, `self.device()` is linked, so configured. The
+            // `get_blocks()` of fileio, iblock and rd_mcp only read its size.
+            .map_or(0, |last| unsafe { last(self.device()) }.wrapping_add(1))
     }
 
     /// The most bytes that one command may transfer.

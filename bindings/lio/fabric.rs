@@ -287,7 +287,8 @@ impl<F: Fabric> Registration<F> {
         // SAFETY: This is `fabric_post_link` of `F`, so configfs keeps `tpg` and the link of `lun`.
         let (fabric, tpg, disk) = unsafe { (instance::<F>(), Tpg::from_raw(tpg), Disk::get(lun)) };
         let caching = disk.caching();
-        let added = caching.and_then(|it| fabric.add_lun(lun.addr(), disk.backend(), it));
+        let added =
+            caching.and_then(|it| fabric.add_lun(lun.addr(), disk.backend(), it, disk.blocks()));
         if let Err(error) = added.and(dynamic::restore(tpg, &disk)) {
             F::report_lun(error);
         }

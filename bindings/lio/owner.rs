@@ -40,7 +40,7 @@ pub(crate) trait Fabric: Send + Sync + Sized + 'static {
     fn make_wwn(this: &Arc<Self>, name: &CStr) -> Result<Self::Wwn>;
 
     /// Called for each new LUN. No other has the number `lun` until it is removed.
-    fn add_lun(&self, lun: usize, backend: SeDeviceId, caching: Caching) -> Result;
+    fn add_lun(&self, lun: usize, backend: SeDeviceId, caching: Caching, blocks: u64) -> Result;
 
     /// Called when a new LUN could not be set up. LIO links it all the same.
     fn report_lun(error: Error);

@@ -268,6 +268,12 @@ impl<T, B> Session<T, B> {
         unsafe { Disk::find((*self.session).se_node_acl, select) }
     }
 
+    /// Calls `visit` with each of the session's LUNs. It must not sleep.
+    pub(crate) fn for_each_disk(&self, visit: impl FnMut(u64, &Disk)) {
+        // SAFETY: By the type invariants, `self.session` is live, and so is its `se_node_acl`.
+        unsafe { Disk::for_each((*self.session).se_node_acl, visit) }
+    }
+
     /// How many commands were submitted, and have not been taken as [`CmdEvent::Released`].
     #[inline]
     pub(crate) fn outstanding(&self) -> usize {

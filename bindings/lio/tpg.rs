@@ -251,6 +251,45 @@ impl Tpg {
         });
     }
 
+    /// Calls `visit` with the ACL of this name, under `acl_node_mutex`.
+    fn with_raw_acl<R>(
+        &self,
+        name: &CStr,
+        mut visit: impl FnMut(*mut raw::se_node_acl) -> R,
+    ) -> Option<R> {
+        let mut result = None;
+        self.for_each_raw_acl(|acl| {
+            // SAFETY: `for_each_raw_acl` keeps `acl`.
+            if unsafe { acl_name(acl) }.to_bytes() == name.to_bytes() {
+                result = Some(visit(acl));
+            }
+        });
+        result
+    }
+
+    /// Calls `visit` with the tag of the ACL of this name, which may be empty. It must not use this TPG.
+    pub(crate) fn with_acl_tag<R>(
+        &self,
+        name: &CStr,
+        mut visit: impl FnMut(&[u8]) -> R,
+    ) -> Option<R> {
+        self.with_raw_acl(name, |acl| {
+            // SAFETY: `with_raw_acl` keeps `acl`. Its `acl_tag` is a C string, which only
+            // `set_acl_tag` writes, under the same lock.
+            visit(unsafe { CStr::from_char_ptr((&raw const (*acl).acl_tag).cast()) }.to_bytes())
+        })
+    }
+
+    /// A `tag` that is empty, or begins with `NULL`, removes the ACL's.
+    pub(crate) fn set_acl_tag(&self, name: &CStr, tag: &CStr) -> Result {
+        // SAFETY: `with_raw_acl` keeps `acl` and its `se_tpg`, and holds the lock of `acl_tag`. `tag`
+        // is a C string, whose length LIO checks.
+        let set = |acl: *mut raw::se_node_acl| unsafe {
+            raw::core_tpg_set_initiator_node_tag((*acl).se_tpg, acl, tag.as_char_ptr())
+        };
+        to_result(self.with_raw_acl(name, set).ok_or(ENOENT)?)
+    }
+
     /// Calls `visit` with each ACL, oldest first. It must not use this TPG.
     pub(crate) fn for_each_acl(&self, mut visit: impl FnMut(NodeAcl<'_>)) {
         self.for_each_raw_acl(|acl| {

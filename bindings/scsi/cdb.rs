@@ -179,3 +179,18 @@ impl BeyondNexus {
         }
     }
 }
+
+/// Whether a unit attention ends a command with this opcode: all but INQUIRY, REPORT LUNS and REQUEST
+/// SENSE.
+pub(crate) fn reports_unit_attention(opcode: u8) -> bool {
+    !matches!(opcode, 0x12 | REPORT_LUNS | 0x03)
+}
+
+/// Whether it is a READ (10) or (16) that begins with block 0.
+pub(crate) fn reads_first_block(cdb: &[u8]) -> bool {
+    match cdb.first() {
+        Some(0x28) => be::<4>(cdb, 2) == 0,
+        Some(0x88) => be::<8>(cdb, 2) == 0,
+        _ => false,
+    }
+}

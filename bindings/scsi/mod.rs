@@ -83,6 +83,7 @@ pub(crate) const PARAMETER_LIST_LENGTH_ERROR: Sense = [0x05, 0x1a, 0x00];
 pub(crate) const INVALID_OPCODE: Sense = [0x05, 0x20, 0x00];
 pub(crate) const LUN_NOT_SUPPORTED: Sense = [0x05, 0x25, 0x00];
 pub(crate) const INVALID_FIELD_IN_PARAMETER_LIST: Sense = [0x05, 0x26, 0x00];
+pub(crate) const CAPACITY_DATA_HAS_CHANGED: Sense = [0x06, 0x2a, 0x09];
 pub(crate) const WRITE_PROTECTED: Sense = [0x07, 0x27, 0x00];
 pub(crate) const COPY_TARGET_NOT_REACHABLE: Sense = [0x0a, 0x0d, 0x02];
 pub(crate) const MISCOMPARE: Sense = [0x0e, 0x1d, 0x00];

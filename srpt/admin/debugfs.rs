@@ -17,6 +17,7 @@ use kernel::{
     uaccess::UserSliceReader, //
 };
 
+use super::hosts::close_channel;
 use crate::srpt::{
     channel::Channel,
     device::{
@@ -24,20 +25,16 @@ use crate::srpt::{
         PortRef,
         PortState, //
     },
-    driver::{
-        in_range,
-        Driver, //
-    },
+    driver::Driver,
     login::Acl,
-    nexus::CloseReason,
     proto::{
         acl::AclKey,
-        name::TargetName,
-        number, //
+        name::TargetName, //
     },
     stats::{
         Count,
-        IoStats, //
+        IoStats,
+        StatsKey, //
     }, //
 };
 
@@ -52,6 +49,8 @@ impl Debugfs {
             dir.read_callback_file(c"ports", driver, &ports);
             dir.read_callback_file(c"channels", driver, &channels);
             dir.read_callback_file(c"luns", driver, &luns);
+            dir.read_callback_file(c"members", driver, &members);
+            dir.read_callback_file(c"limits", driver, &limits);
             dir.read_callback_file(c"refusals", driver, &refusals);
             dir.read_callback_file(c"next_login", driver, &next_login);
             dir.read_callback_file(c"memory", driver, &memory);
@@ -135,10 +134,14 @@ fn write_channel(out: &mut Formatter<'_>, port: &PortName, channel: &Channel) ->
     let (inflight, oldest) = channel.inflight.count_and_oldest();
     write!(
         out,
-        "failures={} service_guid={:#018x} inflight={inflight} ",
+        "failures={} service_guid={:#018x} inflight_by_lun=",
         counters.failures.get(),
         identity.service_guid
     )?;
+    for (index, (lun, count)) in channel.inflight.count_by_lun().enumerate() {
+        write!(out, "{}{lun}:{count}", if index > 0 { "," } else { "" })?;
+    }
+    write!(out, " inflight={inflight} ")?;
     match oldest {
         Some(oldest) => writeln!(
             out,
@@ -152,6 +155,19 @@ fn write_channel(out: &mut Formatter<'_>, port: &PortName, channel: &Channel) ->
 }
 
 fn luns(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
+    write_sums(driver, out, |key| matches!(key, StatsKey::Lun(_)))
+}
+
+fn members(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
+    write_sums(driver, out, |key| matches!(key, StatsKey::Member(_)))
+}
+
+/// Writes a line for each sum of each ACL that `select` chooses.
+fn write_sums(
+    driver: &Driver,
+    out: &mut Formatter<'_>,
+    select: fn(StatsKey) -> bool,
+) -> fmt::Result {
     each_port(driver, |port, state| {
         let mut result = Ok(());
         for (kind, tpg) in &state.tpgs {
@@ -161,7 +177,7 @@ fn luns(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
             tpg.for_each_acl(|acl| {
                 if let (Ok(()), Some(acl_stats)) = (result, state.acl_stats.get(acl.serial)) {
                     let place = (&port, target, acl.name);
-                    result = acl_stats.read(|lun, stats| write_lun(out, place, lun, stats));
+                    result = acl_stats.read(select, |key, stats| write_sum(out, place, key, stats));
                 }
             });
         }
@@ -169,25 +185,42 @@ fn luns(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
     })
 }
 
-fn write_lun(
+fn write_sum(
     out: &mut Formatter<'_>,
     (port, target, acl): (&PortName, TargetName, &CStr),
-    lun: u64,
+    key: StatsKey,
     stats: &IoStats,
 ) -> fmt::Result {
     let buckets = || stats.buckets.iter().map(Count::get);
-    out.write_fmt(fmt!("port={port} target={target} acl={acl} lun={lun} "))?;
+    out.write_fmt(fmt!("port={port} target={target} acl={acl} "))?;
+    match key {
+        StatsKey::Lun(lun) => write!(out, "lun={lun} ")?,
+        StatsKey::Member(address) => write!(out, "peer={} ", address.to_canonical())?,
+    }
     write!(
         out,
-        "commands={} read_bytes={} written_bytes={} failures={} total_us={} latency=",
+        "commands={} read_bytes={} written_bytes={} failures={} total_us={} held_us={} histogram=",
         buckets().fold(0, u64::wrapping_add),
         stats.bytes.read.get(),
         stats.bytes.written.get(),
         stats.failures.get(),
         stats.micros.get(),
+        stats.held_micros.get(),
     )?;
     write_list(out, buckets())?;
+    write!(out, " latency=")?;
+    write_list(out, stats.coarse_buckets())?;
     writeln!(out)
+}
+
+fn limits(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
+    driver.shared.hosts.try_for_each_limit(|(name, limit)| {
+        writeln!(
+            out,
+            "{name} iops={} bandwidth={} depth={}",
+            limit.iops, limit.bandwidth, limit.depth
+        )
+    })
 }
 
 fn refusals(driver: &Arc<Driver>, out: &mut Formatter<'_>) -> fmt::Result {
@@ -247,19 +280,5 @@ fn close(driver: &Arc<Driver>, input: &mut UserSliceReader) -> Result {
     let mut text = [0; 32];
     let text = text.get_mut(..input.len()).ok_or(EINVAL)?;
     input.read_slice(text)?;
-    let id = in_range("a channel id", number::parse(text).ok(), 0..=u32::MAX)?;
-
-    let channel = driver.devices.find_in_ports(|port| {
-        let state = port.lock();
-        state
-            .channels
-            .iter()
-            .find(|channel| channel.id == id)
-            .cloned()
-    });
-    channel
-        .ok_or(ENOENT)?
-        .as_arc_borrow()
-        .close(CloseReason::Admin);
-    Ok(())
+    close_channel(driver, text)
 }

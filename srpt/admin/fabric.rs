@@ -68,8 +68,10 @@ impl Fabric for Driver {
         out(FullStatus::new(key, held, target_port, initiator.unwrap_or_default()).as_bytes());
     }
 
-    fn add_lun(&self, lun: usize, backend: SeDeviceId, caching: Caching) -> Result {
-        self.shared.backstores.add_lun(lun, backend, caching)
+    fn add_lun(&self, lun: usize, backend: SeDeviceId, caching: Caching, blocks: u64) -> Result {
+        self.shared
+            .backstores
+            .add_lun(lun, backend, caching, blocks)
     }
 
     fn report_lun(error: Error) {

@@ -4,6 +4,7 @@
 
 mod debugfs;
 mod fabric;
+mod hosts;
 mod info;
 mod settings;
 

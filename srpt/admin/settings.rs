@@ -14,6 +14,12 @@ use kernel::{
 
 use super::{
     fabric::Target,
+    hosts::{
+        CloseChannel,
+        RescanCapacity,
+        SetLimit,
+        Tag, //
+    },
     info::{
         AclInfo,
         AuthenticateTarget,
@@ -50,6 +56,9 @@ use crate::{
 pub(crate) fn attributes() -> Result<Attributes<Driver>> {
     Attributes::new()
         .with::<place::Root, Version>()?
+        .with::<place::Root, SetLimit>()?
+        .with::<place::Root, CloseChannel>()?
+        .with::<place::Root, RescanCapacity>()?
         .with::<place::Discovery, RdmaCmPort>()?
         .with::<place::Attrib, MaxRdmaSize>()?
         .with::<place::Attrib, MaxRspSize>()?
@@ -58,6 +67,7 @@ pub(crate) fn attributes() -> Result<Attributes<Driver>> {
         .with::<place::Tpg, LoginInfo>()?
         .with::<place::Tpg, LastRefusals>()?
         .with::<place::Acl, AclInfo>()?
+        .with::<place::Acl, Tag>()?
         .with::<place::AclAuth, AuthenticateTarget>()
 }
 

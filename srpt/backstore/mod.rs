@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What all channels share about a backstore: the order of its writes, and its write errors.
+//! What all channels share about a backstore: the order of its writes, its write errors and its size.
 
+mod capacity;
 mod range;
 mod state;
 mod writeback;
@@ -18,7 +19,7 @@ pub(super) use self::{
         RangeLock, //
     },
     writeback::{
-        Host,
+        HostPath,
         Loss, //
     }, //
 };

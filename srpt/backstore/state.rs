@@ -16,6 +16,7 @@ use kernel::{
 };
 
 use super::{
+    capacity::Capacity,
     range::{
         Busy,
         RangeTable,
@@ -48,6 +49,8 @@ pub(crate) struct Backstore {
     ranges: RangeTable,
     #[pin]
     pub(crate) writeback: Writeback,
+    #[pin]
+    pub(crate) capacity: Capacity,
 }
 
 impl Backstore {
@@ -79,7 +82,13 @@ impl Backstores {
         pin_init!(Self { list <- new_mutex!(KVVec::new()), })
     }
 
-    pub(crate) fn add_lun(&self, lun: usize, backend: SeDeviceId, caching: Caching) -> Result {
+    pub(crate) fn add_lun(
+        &self,
+        lun: usize,
+        backend: SeDeviceId,
+        caching: Caching,
+        blocks: u64,
+    ) -> Result {
         let _no_io = NoIo::enter();
         let mut list = self.list.lock();
         match search(&list, backend.id) {
@@ -91,6 +100,7 @@ impl Backstores {
                     is_removed: Atomic::new(false),
                     ranges <- RangeTable::new(),
                     writeback <- Writeback::new(),
+                    capacity <- Capacity::new(blocks),
                 });
                 let entry = Entry {
                     backstore: Arc::pin_init(init, GFP_KERNEL)?,
@@ -116,7 +126,7 @@ impl Backstores {
         }
     }
 
-    fn find(&self, backend: SeDeviceId) -> Option<Arc<Backstore>> {
+    pub(crate) fn find(&self, backend: SeDeviceId) -> Option<Arc<Backstore>> {
         let list = self.list.lock();
         Some(list.get(search(&list, backend.id).ok()?)?.backstore.clone())
     }

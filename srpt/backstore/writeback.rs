@@ -39,7 +39,7 @@ const DELIVERY: Delta = Delta::from_secs(60);
 
 /// One path of a host. The target cannot know which paths belong together.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Host {
+pub(crate) struct HostPath {
     pub(crate) initiator: PortId,
     pub(crate) source: Ipv6Addr,
     /// Tells the target's portal groups apart.
@@ -48,7 +48,7 @@ pub(crate) struct Host {
 
 /// A flush that has been answered with the error of a loss.
 struct Report {
-    host: Host,
+    host: HostPath,
     channel: u32,
     sent: Instant<Monotonic>,
 }
@@ -79,7 +79,7 @@ struct State {
 impl State {
     /// A channel may be dead without our knowing, so its report counts for others only once it must
     /// have arrived.
-    fn is_told(&self, host: Host, channel: u32) -> bool {
+    fn is_told(&self, host: HostPath, channel: u32) -> bool {
         let mut reports = self.told.iter().filter(|it| it.host == host);
         reports.any(|it| it.channel == channel || it.sent.elapsed() > DELIVERY)
     }
@@ -162,7 +162,7 @@ impl Writeback {
     /// calls [`Writeback::note_loss`] if it fails.
     pub(crate) fn flush(
         &self,
-        (host, channel): (Host, u32),
+        (host, channel): (HostPath, u32),
         mut flush: impl FnMut() -> Result<(), Failure>,
     ) -> Result<Option<Loss>, Failure> {
         // Another flush of the host may report this meanwhile, which does not make this one good.
@@ -190,7 +190,7 @@ impl Writeback {
     }
 
     /// Lets the flushes of `host` succeed again, unless there has been another loss.
-    pub(crate) fn set_told(&self, (host, channel): (Host, u32), loss: Loss) {
+    pub(crate) fn set_told(&self, (host, channel): (HostPath, u32), loss: Loss) {
         let mut state = self.state.lock();
         if loss.0 == state.losses && state.told.len() < MAX_TOLD && !state.is_told(host, channel) {
             let sent = Instant::now();
@@ -206,7 +206,7 @@ impl Writeback {
     }
 
     /// Takes that back when `channel` closes, unless its report must have arrived.
-    pub(crate) fn set_untold(&self, (host, channel): (Host, u32)) {
+    pub(crate) fn set_untold(&self, (host, channel): (HostPath, u32)) {
         let mut state = self.state.lock();
         let is_in_doubt = |it: &Report| it.channel == channel && it.sent.elapsed() <= DELIVERY;
         if state.told.iter().any(is_in_doubt) {

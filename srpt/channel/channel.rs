@@ -324,11 +324,16 @@ impl Channel {
         first
     }
 
+    /// Has `io_work` do a `chore`.
+    pub(crate) fn request(self: ArcBorrow<'_, Self>, chore: Chore) {
+        self.ask_for(chore);
+        self.wake();
+    }
+
     /// Has `io_work` free idle buffers, if there are any.
     pub(crate) fn trim(self: ArcBorrow<'_, Self>, trim: Chore) {
         if self.has_idle_buffers.xchg(false, Full) {
-            self.ask_for(trim);
-            self.wake();
+            self.request(trim);
         }
     }
 
@@ -353,8 +358,7 @@ impl Channel {
             // Not at once: after `ib_cm_notify()`, a work item cancels the REP. If the connection ends
             // before that, `cm_destroy_id()` waits more than a minute for the REP's retries.
             (State::Live, 1..) if self.cm.state() == CmState::Accepted => {
-                self.ask_for(Chore::Notify);
-                self.wake();
+                self.request(Chore::Notify)
             }
             (State::Live, seconds) => self.watch_initiator(seconds),
             _ => (),

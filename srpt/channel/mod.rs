@@ -5,6 +5,7 @@
 //! `channel.rs` has the work items, and `poll.rs` the loop that they run. `queue.rs` takes a command
 //! from its receive completion to LIO (`session.rs`), and from there to its response (`send.rs`).
 
+mod attention;
 #[expect(clippy::module_inception)]
 mod channel;
 mod poll;
@@ -12,6 +13,7 @@ mod queue;
 mod range_locks;
 mod send;
 mod session;
+mod throttle;
 mod tmr;
 mod wait_list;
 

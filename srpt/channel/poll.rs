@@ -210,24 +210,40 @@ impl Poller {
         inline: Option<&InlineCtx<'_>>,
     ) -> Guard<'a> {
         let backend = cmd.backend();
-        let is_free = |_: &_| !backend.passes_through || self.backend_pool.claim(backend);
-        let Some(inline) = inline.filter(is_free) else {
+        match inline {
+            Some(inline) if !self.backend_pool.is_contended(backend) => {
+                self.unlocked(state, inline, |is_busy| {
+                    if is_busy {
+                        inline.plug.start();
+                    }
+                    execute_cmd(cmd);
+                })
+            }
+            _ => self.execute_in_turn(state, cmd, inline),
+        }
+    }
+
+    /// [`Poller::execute`] where other commands may have to go first.
+    #[inline(never)]
+    fn execute_in_turn<'a>(
+        &'a self,
+        state: Guard<'a>,
+        cmd: ExecutableCmd,
+        inline: Option<&InlineCtx<'_>>,
+    ) -> Guard<'a> {
+        let turn = inline.and_then(|_| self.backend_pool.enter(&cmd));
+        let Some((inline, turn)) = inline.zip(turn) else {
             self.backend_pool.queue_cmd(cmd);
             self.info.shared.schedule_housekeeping();
             return state;
         };
-
         self.unlocked(state, inline, |is_busy| {
-            if backend.passes_through {
-                // No plug: the device's next thread could overtake a command in it.
-                execute_cmd(cmd);
-                self.backend_pool.leave(backend);
-            } else {
-                if is_busy {
-                    inline.plug.start();
-                }
-                execute_cmd(cmd);
+            // The next thread of a passed-through device could overtake a command in the plug.
+            if is_busy && !cmd.backend().passes_through {
+                inline.plug.start();
             }
+            execute_cmd(cmd);
+            self.backend_pool.leave(turn);
         })
     }
 

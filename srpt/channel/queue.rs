@@ -3,8 +3,9 @@
 //! A channel's queue pair and all commands on it, as `nvmet_rdma_queue` is for nvmet.
 //!
 //! [`Poller`] calls [`Queue::receive`], then [`Queue::step`] for each command, and then
-//! [`Queue::send`]. None of them waits for a backend or for the initiator. `wait_list.rs` and `tmr.rs`
-//! have the parts of [`Queue`] for commands that cannot go to LIO at once, and for task management.
+//! [`Queue::send`]. None of them waits for a backend or for the initiator. `wait_list.rs`,
+//! `throttle.rs` and `tmr.rs` have the parts of [`Queue`] for commands that cannot go to LIO at once,
+//! for limits, and for task management.
 //!
 //! [`Poller`]: super::poll::Poller
 
@@ -25,6 +26,7 @@ use super::{
         WrContext, //
     },
     session::ChannelSession,
+    throttle::Throttle,
     tmr::TmrList,
     wait_list::WaitList, //
 };
@@ -101,6 +103,9 @@ pub(crate) struct Queue {
     pub(super) send_list: SendList,
     pub(super) cmds: CmdPool,
     pub(super) buffers: BufferPool,
+    pub(super) throttle: Throttle,
+    /// Whether new commands have to go through [`Queue::screen`].
+    must_screen: bool,
     /// Whether something has happened that a command in `wait_list` may have waited for.
     pub(super) retry_waiting: bool,
     pub(super) info: Arc<ChannelInfo>,
@@ -112,7 +117,7 @@ pub(crate) struct Queue {
     is_stalled: bool,
     /// Queues `io_work` after a delay. Only where DMA goes through bounce buffers.
     retry: Option<OwnedDelayedWork>,
-    waker: Waker,
+    pub(super) waker: Waker,
 }
 
 impl Queue {
@@ -127,6 +132,7 @@ impl Queue {
     ) -> Result<KBox<Self>> {
         let again = waker.clone();
         let retry = || OwnedDelayedWork::new(move || (*again)());
+        let host = info.host();
         let queue = Self {
             qp,
             session,
@@ -134,7 +140,9 @@ impl Queue {
             wait_list: WaitList::new(credits)?,
             send_list: SendList::new(info.id, credits, params.max_ti_iu_len)?,
             cmds: CmdPool::new(info, credits)?,
-            buffers: BufferPool::new(device, info.shared.data_buffers.charge(0))?,
+            buffers: BufferPool::new(device, info.shared.data_buffers.charge(0), &host.buffers)?,
+            must_screen: host.limit.is_set(),
+            throttle: Throttle::new(host, credits, &waker)?,
             retry_waiting: false,
             info: info.clone(),
             immediate_offset: params.immediate_offset,
@@ -198,6 +206,14 @@ impl Queue {
         if has_trimmed && !self.buffers.has_idle_buffers() {
             self.cmds.trim();
         }
+        if Chore::Limits.is_in(chores) {
+            self.update_limits();
+        }
+        if Chore::Rescan.is_in(chores) && self.session.rescan_capacity().is_err() {
+            // The next poll tries again.
+            self.info.ask_for(Chore::Rescan);
+        }
+        self.must_screen = self.throttle.is_on() || self.session.has_attentions();
         if Chore::Notify.is_in(chores) {
             self.qp.notify_established();
         }
@@ -350,6 +366,13 @@ impl Queue {
             None => self.qp.release_message(),
         }
 
+        if self.must_screen {
+            match self.screen(ioctx)? {
+                Some(passed) => ioctx = passed,
+                None => return Ok(Step::Progress),
+            }
+        }
+
         // Most commands have nothing to wait for.
         let mut can_submit_now = self.wait_list.is_empty()
             && !self.session.may_have_to_wait()
@@ -374,6 +397,21 @@ impl Queue {
         }
         self.add_to_wait_list(ioctx)?;
         Ok(Step::Progress)
+    }
+
+    /// Returns a new command, unless that reports a unit attention or is subject to a limit.
+    #[cold]
+    fn screen(&mut self, ioctx: Ioctx) -> Result<Option<Ioctx>> {
+        if self.session.take_attention(&ioctx) {
+            self.must_screen = self.throttle.is_on() || self.session.has_attentions();
+            let tag = self.discard(ioctx);
+            self.send_list.push_short(tag, ShortRsp::NewCapacity)?;
+        } else if self.throttle.is_on() {
+            self.add_to_wait_list(ioctx)?;
+        } else {
+            return Ok(Some(ioctx));
+        }
+        Ok(None)
     }
 
     /// Queues the responses of the commands that LIO has released.
@@ -476,6 +514,7 @@ impl Queue {
     pub(super) fn discard(&mut self, mut ioctx: Ioctx) -> Tag {
         let tag = ioctx.task.tag;
         ioctx.range.unlock();
+        ioctx.release_permit();
         self.free_data(&mut ioctx);
         self.cmds.put(ioctx, &mut self.buffers);
         self.retry_waiting = true;

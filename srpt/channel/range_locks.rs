@@ -140,14 +140,14 @@ impl RangeLocks {
             .push(backstore.clone(), reserves_first())
             .is_ok()
         {
-            backstore.writeback.set_told(self.info.host(), loss);
+            backstore.writeback.set_told(self.info.path(), loss);
         }
     }
 
     /// Once the channel is closing, has the reports repeated that may not have arrived.
     pub(super) fn retract_write_error_reports(&mut self) {
         for backstore in self.reported.drain_all() {
-            backstore.writeback.set_untold(self.info.host());
+            backstore.writeback.set_untold(self.info.path());
         }
     }
 }

@@ -45,6 +45,7 @@ pub(super) enum ShortRsp {
     Status(u8),
     BadCommand,
     NoSuchLun,
+    NewCapacity,
     Code(ResponseCode),
 }
 
@@ -54,6 +55,7 @@ impl ShortRsp {
             Self::Status(status) => Response::bare(status),
             Self::BadCommand => Response::BAD_COMMAND,
             Self::NoSuchLun => Response::NO_SUCH_LUN,
+            Self::NewCapacity => Response::NEW_CAPACITY,
             Self::Code(code) => Response::Code(code),
         }
     }

@@ -7,7 +7,10 @@ use kernel::{
     sync::Arc, //
 };
 
-use super::range_locks::RangeLocks;
+use super::{
+    attention::Attentions,
+    range_locks::RangeLocks, //
+};
 use crate::{
     bindings::{
         lio::{
@@ -74,6 +77,7 @@ pub(super) struct ChannelSession {
     se_sess: Session,
     fence: Fence,
     range_locks: RangeLocks,
+    attentions: Attentions,
     /// By [`SrptSendIoctx::index`].
     ///
     /// [`SrptSendIoctx::index`]: crate::srpt::cmd::SrptSendIoctx::index
@@ -103,10 +107,11 @@ impl ChannelSession {
             se_sess,
             fence,
             range_locks: RangeLocks::new(info, waker),
+            attentions: Attentions::new(info),
             submitted: KVVec::from_elem(None, credits, GFP_KERNEL)?,
             barriers: CountMap::new(KVec::from_elem((0, 0), credits, GFP_KERNEL)?),
             bytes: 0,
-            stats: ChannelStats::new(&info.identity.acl_stats),
+            stats: ChannelStats::new(&info.identity.acl_stats, info.identity.member_address()),
             backend_pool: backend_pool.clone(),
             info: info.clone(),
         })
@@ -148,6 +153,20 @@ impl ChannelSession {
     /// See [`RangeLocks::note_response`].
     pub(super) fn note_response(&mut self, ioctx: &Ioctx) {
         self.range_locks.note_response(ioctx);
+    }
+
+    /// See [`Attentions::rescan`].
+    pub(super) fn rescan_capacity(&mut self) -> Result {
+        self.attentions.rescan(&self.se_sess)
+    }
+
+    pub(super) fn has_attentions(&self) -> bool {
+        !self.attentions.is_empty()
+    }
+
+    /// See [`Attentions::take`].
+    pub(super) fn take_attention(&mut self, ioctx: &Ioctx) -> bool {
+        self.attentions.take(&self.se_sess, ioctx)
     }
 
     /// False if [`ChannelSession::must_wait`] is false for all but ORDERED commands.
@@ -283,6 +302,7 @@ impl ChannelSession {
                 CmdEvent::Executable(cmd) => self.executable.push_back(cmd),
                 CmdEvent::Released(mut ioctx) => {
                     ioctx.range.unlock();
+                    ioctx.release_permit();
                     self.bytes = self.bytes.wrapping_sub(pooled_bytes(&mut ioctx));
                     self.set_submitted(ioctx.index, None);
                     if ioctx.is_barrier {
@@ -337,9 +357,17 @@ impl ChannelSession {
         }
     }
 
+    /// Counts the time for which a limit has held a command for `lun`.
+    pub(super) fn count_held(&mut self, lun: u64, micros: u64) {
+        if let Some(stats) = self.stats.of(lun, || self.se_sess.lun_info(lun).is_some()) {
+            stats.held_micros.add(micros);
+        }
+    }
+
     /// For a closing channel: fails the commands that wait for a thread.
     pub(super) fn fail_waiting(&mut self) {
         self.range_locks.retract_write_error_reports();
+        self.attentions.retract_reports();
         if !self.is_idle() {
             self.withdraw(|_| true);
         }

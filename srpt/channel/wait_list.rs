@@ -2,9 +2,9 @@
 
 //! Commands that have been received but cannot go to LIO yet, and their retry.
 //!
-//! A command waits here for its buffer, for its RDMA READs, and then for its turn. Nothing waits in
-//! the receive queue. So a command that is held up stops no other, and an SRQ gets its buffers back
-//! at once.
+//! A command waits here for its host's rate, for its buffer, for its RDMA READs, for its turn, and
+//! then for its host's depth. Nothing waits in the receive queue. So a command that is held up stops
+//! no other, and an SRQ gets its buffers back at once.
 
 use core::mem;
 
@@ -15,7 +15,8 @@ use super::{
     send::{
         ShortRsp,
         WrContext, //
-    }, //
+    },
+    throttle::Hold, //
 };
 use crate::{
     bindings::{
@@ -47,22 +48,30 @@ use crate::{
     }, //
 };
 
-struct Entry {
-    place: Place,
+pub(super) struct Entry {
+    pub(super) place: Place,
     /// [`SrptSendIoctx::index`].
     ///
     /// [`SrptSendIoctx::index`]: crate::srpt::cmd::SrptSendIoctx::index
     index: u32,
     /// `None` in [`CmdState::NeedData`], while the send list or the queue pair has it.
-    ioctx: Option<Ioctx>,
+    pub(super) ioctx: Option<Ioctx>,
+    /// Only while it has yet to pass its host's limit.
+    pub(super) hold: Option<Hold>,
 }
 
 impl Entry {
+    pub(super) fn set_state(&mut self, state: CmdState) {
+        self.place.state = state;
+        if let Some(ioctx) = &self.ioctx {
+            ioctx.inflight.set_state(state);
+        }
+    }
+
     /// Notes that `ioctx` has all that LIO needs.
     fn set_complete(&mut self, ioctx: Ioctx) {
-        ioctx.inflight.set_state(CmdState::NeedTurn);
-        self.place.state = CmdState::NeedTurn;
         self.ioctx = Some(ioctx);
+        self.set_state(CmdState::NeedTurn);
     }
 }
 
@@ -96,12 +105,16 @@ impl WaitList {
         self.0.iter().any(|entry| entry.ioctx.is_some())
     }
 
-    fn get(&mut self, position: usize) -> Result<&mut Entry> {
+    pub(super) fn entries(&mut self) -> &mut [Entry] {
+        &mut self.0
+    }
+
+    pub(super) fn get(&mut self, position: usize) -> Result<&mut Entry> {
         self.0.get_mut(position).ok_or(EINVAL)
     }
 
     /// Removes a command that is not in [`CmdState::NeedData`].
-    fn remove(&mut self, position: usize) -> Result<Ioctx> {
+    pub(super) fn remove(&mut self, position: usize) -> Result<Ioctx> {
         self.0.remove(position)?.ioctx.ok_or(EINVAL)
     }
 
@@ -118,7 +131,10 @@ impl WaitList {
     }
 
     /// The places of a command and of those before it, nearest first: that one usually decides.
-    fn places(&self, position: usize) -> Option<(Place, impl Iterator<Item = Place> + '_)> {
+    pub(super) fn places(
+        &self,
+        position: usize,
+    ) -> Option<(Place, impl Iterator<Item = Place> + '_)> {
         let (this, earlier) = self.0.get(..=position)?.split_last()?;
         Some((this.place, earlier.iter().rev().map(|entry| entry.place)))
     }
@@ -169,17 +185,30 @@ impl Queue {
         });
         let class = match (ioctx.kind, ioctx.task.attribute) {
             (CmdKind::Tmr(_), _) => Class::Management,
+            // A limit must not hold up a path check, also not through the commands before it.
+            (_, TaskAttribute::Simple)
+                if self.throttle.is_on()
+                    && ioctx.access() == Access::None
+                    && self.wait_list.0.iter().any(|entry| entry.hold.is_some()) =>
+            {
+                Class::HeadOfQueue
+            }
             _ if in_turn => Class::InTurn,
             (_, TaskAttribute::Simple) => Class::Simple,
             (_, TaskAttribute::HeadOfQueue) => Class::HeadOfQueue,
             (_, TaskAttribute::Ordered | TaskAttribute::Aca) => Class::Ordered,
         };
-        let (lun, state, position) = (ioctx.task.lun, CmdState::NeedBuffer, self.wait_list.0.len());
+        let hold = self.throttle.hold_for(&ioctx);
+        let state = hold.map_or(CmdState::NeedBuffer, |_| CmdState::NeedRate);
+        // The timer may have run out while nothing waited, and a pass sets it anew.
+        self.retry_waiting |= hold.is_some();
+        let (lun, position) = (ioctx.task.lun, self.wait_list.0.len());
         ioctx.inflight.set_state(state);
         self.wait_list.0.push_within_capacity(Entry {
             place: Place { lun, class, state },
             index: ioctx.index,
             ioctx: Some(ioctx),
+            hold,
         })?;
         self.advance(position)
     }
@@ -189,6 +218,7 @@ impl Queue {
         if !mem::take(&mut self.retry_waiting) || !self.wait_list.has_waiting() {
             return Ok(false);
         }
+        self.throttle.begin_pass(&self.info);
         let (before, mut position) = (self.wait_list.0.len(), 0);
         while position < self.wait_list.0.len() {
             // Task management also takes out commands before it.
@@ -201,6 +231,11 @@ impl Queue {
 
     /// Takes one command as far as it can go.
     fn advance(&mut self, position: usize) -> Result {
+        if self.wait_list.get(position)?.place.state == CmdState::NeedRate
+            && !self.pass_rate(position)?
+        {
+            return Ok(());
+        }
         if self.wait_list.get(position)?.place.state == CmdState::NeedBuffer {
             if let Err(BufferError::Memory) = self.alloc_data(position) {
                 let ioctx = self.wait_list.remove(position)?;
@@ -208,17 +243,17 @@ impl Queue {
                 return self.respond_busy(tag);
             }
         }
-        if self.wait_list.get(position)?.place.state != CmdState::NeedTurn {
+        let entry = self.wait_list.get(position)?;
+        if !matches!(entry.place.state, CmdState::NeedTurn | CmdState::NeedDepth) {
             return Ok(());
         }
 
-        let is_first = (self.wait_list.places(position))
-            .is_some_and(|(it, all)| it.may_submit(all))
-            && !self.wait_list.passes_a_write(position);
+        let is_its_turn = match entry.hold.is_some() {
+            false => self.is_its_turn(position)?,
+            true if self.pass_depth(position)? => true,
+            true => return Ok(()),
+        };
         let ioctx = self.wait_list.get(position)?.ioctx.as_mut().ok_or(EINVAL)?;
-        // Once a write is queued in the `RangeTable`, those of other channels wait behind it. So from
-        // then on it waits for nothing on this channel.
-        let is_its_turn = ioctx.range.is_queued() || is_first && !self.session.must_wait(ioctx);
         let is_locked = match self.session.lock_range(ioctx, is_its_turn) {
             Ok(false) => return Ok(()),
             result => result.is_ok(),
@@ -236,6 +271,18 @@ impl Queue {
             return self.send_list.push_short(tag, rsp);
         }
         self.session.submit_and_keep(ioctx)
+    }
+
+    /// Whether a command that has all that LIO needs has no other of its channel to wait for.
+    #[inline(always)]
+    pub(super) fn is_its_turn(&mut self, position: usize) -> Result<bool> {
+        let is_first = (self.wait_list.places(position))
+            .is_some_and(|(it, all)| it.may_submit(all))
+            && !self.wait_list.passes_a_write(position);
+        let ioctx = self.wait_list.get(position)?.ioctx.as_mut().ok_or(EINVAL)?;
+        // Once a write is queued in the `RangeTable`, those of other channels wait behind it. So from
+        // then on it waits for nothing on this channel.
+        Ok(ioctx.range.is_queued() || is_first && !self.session.must_wait(ioctx))
     }
 
     /// Gives a command its buffer, and queues its RDMA READs if it needs any.

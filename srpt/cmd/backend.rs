@@ -21,6 +21,7 @@ use kernel::{
 };
 
 use super::{
+    device_queue::DeviceQueue,
     execute::execute_cmd,
     ioctx::{
         ExecutableCmd,
@@ -36,8 +37,7 @@ use crate::{
                 OwnedQueue, //
             }, //
         },
-        lio::SeDeviceId,
-        scsi::TaskAttribute, //
+        lio::SeDeviceId, //
     },
     srpt::policy::{
         order::CmdState,
@@ -48,17 +48,11 @@ use crate::{
     }, //
 };
 
-/// The commands that wait for one device. It exists while the device has a thread.
-struct DeviceQueue {
-    backend: SeDeviceId,
-    /// Never zero once `BackendPool::queues` is unlocked, so a command that waits always gets its turn.
-    threads: u32,
-    waiting: ExecutableList,
-}
-
 struct DeviceQueues {
     list: KVec<DeviceQueue>,
     threads: u32,
+    /// How many there have been.
+    opened: u64,
 }
 
 impl DeviceQueues {
@@ -68,11 +62,8 @@ impl DeviceQueues {
 
     /// Nothing waits for memory under the lock, which all devices share.
     fn open(&mut self, backend: SeDeviceId) -> Option<usize> {
-        let queue = DeviceQueue {
-            backend,
-            threads: 0,
-            waiting: ExecutableList::new(),
-        };
+        self.opened += 1;
+        let queue = DeviceQueue::new(backend, self.opened)?;
         self.list.push(queue, GFP_ATOMIC | __GFP_NOWARN).ok()?;
         self.list.len().checked_sub(1)
     }
@@ -90,10 +81,16 @@ impl DeviceQueues {
     fn least_served(&self) -> Option<usize> {
         let queues = self.list.iter().enumerate();
         let needy =
-            queues.filter(|(_, queue)| !queue.waiting.is_empty() && !queue.backend.passes_through);
+            queues.filter(|(_, queue)| queue.has_waiting() && !queue.backend.passes_through);
         needy
             .min_by_key(|(_, queue)| queue.threads)
             .map(|(index, _)| index)
+    }
+
+    /// The [`backlog_bit`] of each device that has a waiting command.
+    fn backlogs(&self) -> u64 {
+        let queues = self.list.iter().filter(|queue| queue.has_waiting());
+        queues.fold(0, |set, queue| set | backlog_bit(queue.backend))
     }
 
     /// Counts a thread that comes or goes.
@@ -103,6 +100,19 @@ impl DeviceQueues {
             self.threads = self.threads.wrapping_add_signed(change);
         }
     }
+}
+
+#[inline(always)]
+fn backlog_bit(backend: SeDeviceId) -> u64 {
+    1 << (backend.id % u64::BITS as usize)
+}
+
+/// How a run of `io_work` counts at a device that has waiting commands.
+#[derive(Clone, Copy)]
+pub(crate) struct InlineTurn {
+    backend: SeDeviceId,
+    /// [`DeviceQueue::serial`], and the host there.
+    place: Option<(u64, u32)>,
 }
 
 /// How many runs of `io_work` on one CPU have an [`InlinePermit`].
@@ -123,6 +133,8 @@ impl Drop for InlinePermit<'_> {
 pub(crate) struct BackendPool {
     workqueue: OwnedQueue,
     inline: KVVec<Inline>,
+    /// At least [`DeviceQueues::backlogs`]. Changes under `queues`.
+    backlogs: Atomic<u64>,
     #[pin]
     queues: Mutex<DeviceQueues>,
 }
@@ -136,7 +148,8 @@ impl BackendPool {
         let init = try_pin_init!(Self {
             workqueue: OwnedQueue::for_blocking(c"srpt_backend")?,
             inline,
-            queues <- new_mutex!(DeviceQueues { list: KVec::new(), threads: 0 }),
+            backlogs: Atomic::new(0),
+            queues <- new_mutex!(DeviceQueues { list: KVec::new(), threads: 0, opened: 0 }),
         });
         Arc::pin_init(init, GFP_KERNEL)
     }
@@ -154,23 +167,45 @@ impl BackendPool {
         Some(InlinePermit(count)).filter(|_| before < INLINE_PER_CPU)
     }
 
-    /// Makes the caller the one thread of a passed-through device, until [`BackendPool::leave`]. False
-    /// if that has one.
-    pub(crate) fn claim(&self, backend: SeDeviceId) -> bool {
-        let mut queues = self.queues.lock();
-        let index = queues
-            .find(backend)
-            .is_none()
-            .then(|| queues.open(backend))
-            .flatten();
-        index.inspect(|&index| queues.count(index, 1)).is_some()
+    /// Whether `io_work` has to ask [`BackendPool::enter`] before it calls `backend`.
+    #[inline(always)]
+    pub(crate) fn is_contended(&self, backend: SeDeviceId) -> bool {
+        backend.passes_through || self.backlogs.load(Relaxed) & backlog_bit(backend) != 0
     }
 
-    pub(crate) fn leave(self: &Arc<Self>, backend: SeDeviceId) {
+    /// Lets the caller execute `cmd` itself, until [`BackendPool::leave`]. Fails if a passed-through
+    /// device has its one thread, or if other hosts have to go first.
+    #[inline(never)]
+    pub(crate) fn enter(&self, cmd: &ExecutableCmd) -> Option<InlineTurn> {
+        let (backend, mut queues) = (cmd.backend(), self.queues.lock());
+        let place = match (queues.find(backend), backend.passes_through) {
+            (Some(_), true) => return None,
+            (None, true) => {
+                let index = queues.open(backend)?;
+                queues.count(index, 1);
+                None
+            }
+            (Some(index), false) => {
+                let queue = queues.list.get_mut(index)?;
+                Some((queue.serial, queue.enter_inline(cmd)?))
+            }
+            (None, false) => None,
+        };
+        Some(InlineTurn { backend, place })
+    }
+
+    #[inline(never)]
+    pub(crate) fn leave(self: &Arc<Self>, InlineTurn { backend, place }: InlineTurn) {
         let mut queues = self.queues.lock();
         let stranded = queues.find(backend).and_then(|index| {
-            queues.count(index, -1);
-            self.spawn_worker(&mut queues, index)
+            if backend.passes_through {
+                queues.count(index, -1);
+                return self.spawn_worker(&mut queues, index);
+            }
+            let queue = queues.list.get_mut(index)?;
+            let (_, host) = place.filter(|place| place.0 == queue.serial)?;
+            queue.leave_inline(host);
+            None
         });
         drop(queues);
         drop(stranded);
@@ -188,9 +223,11 @@ impl BackendPool {
         else {
             return;
         };
-        match cmd.task.attribute {
-            TaskAttribute::HeadOfQueue if !backend.passes_through => queue.waiting.push_front(cmd),
-            _ => queue.waiting.push_back(cmd),
+        queue.push(cmd);
+        let backlogs = self.backlogs.load(Relaxed);
+        if backlogs & backlog_bit(backend) == 0 {
+            self.backlogs
+                .store(backlogs | backlog_bit(backend), Relaxed);
         }
         let stranded = self.spawn_worker(&mut queues, index);
         drop(queues);
@@ -205,7 +242,7 @@ impl BackendPool {
         index: usize,
     ) -> Option<DeviceQueue> {
         let queue = queues.list.get(index)?;
-        if !queue.waiting.is_empty() && queues.load(index)?.may_add() {
+        if queue.has_waiting() && queues.load(index)?.may_add() {
             let (this, backend) = (self.clone(), queue.backend);
             let work = move || this.work(backend);
             if self
@@ -222,25 +259,36 @@ impl BackendPool {
     /// A thread of the pool.
     fn work(self: &Arc<Self>, backend: SeDeviceId) {
         let _no_io = NoIo::enter();
-        while let Some(cmd) = self.next(backend) {
+        let mut last = None;
+        while let Some((host, cmd)) = self.next(backend, last) {
             execute_cmd(cmd);
+            last = Some(host);
             cond_resched();
         }
     }
 
-    /// The next command for a thread of `backend`. Without one, the thread no longer counts.
-    fn next(self: &Arc<Self>, backend: SeDeviceId) -> Option<ExecutableCmd> {
+    /// The next command for a thread of `backend`, whose `last` was of that host. Without one, the
+    /// thread no longer counts.
+    fn next(
+        self: &Arc<Self>,
+        backend: SeDeviceId,
+        last: Option<u32>,
+    ) -> Option<(u32, ExecutableCmd)> {
         let mut queues = self.queues.lock();
         let index = queues.find(backend)?;
         let may_stay = queues.load(index)?.may_stay();
         let queue = queues.list.get_mut(index)?;
-        let cmd = may_stay.then(|| queue.waiting.pop()).flatten();
+        if let Some(host) = last {
+            queue.leave_pooled(host);
+        }
+        let cmd = may_stay.then(|| queue.pop()).flatten();
         if cmd.is_none() {
             // The last thread may always stay, so nothing waits in a queue that is removed.
             let is_last = queue.threads == 1;
             queues.count(index, -1);
             if is_last {
                 let _ = queues.list.remove(index);
+                self.backlogs.store(queues.backlogs(), Relaxed);
             }
             if let Some(least_served) = (!may_stay).then(|| queues.least_served()).flatten() {
                 self.spawn_worker(&mut queues, least_served);
@@ -256,7 +304,7 @@ impl BackendPool {
     ) -> ExecutableList {
         let mut withdrawn = ExecutableList::new();
         for queue in &mut self.queues.lock().list {
-            queue.waiting.move_to(&mut withdrawn, &mut select);
+            queue.move_to(&mut withdrawn, &mut select);
         }
         withdrawn
     }
@@ -272,6 +320,7 @@ impl BackendPool {
             // Every queue has a thread, so none is removed.
             self.spawn_worker(&mut queues, index);
         }
-        queues.list.iter().any(|queue| !queue.waiting.is_empty())
+        self.backlogs.store(queues.backlogs(), Relaxed);
+        queues.list.iter().any(DeviceQueue::has_waiting)
     }
 }

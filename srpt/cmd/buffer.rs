@@ -51,7 +51,10 @@ use crate::{
             },
             transfer::DESCRIPTOR_LEN, //
         },
-        stats::MemCharge, //
+        stats::{
+            MemCharge,
+            MemCounter, //
+        }, //
     }, //
 };
 
@@ -96,11 +99,13 @@ pub(crate) struct BufferPool {
     idle: usize,
     /// The capacity of all buffers, idle or not.
     charge: MemCharge,
+    /// The same, as a part of what the channel's host holds.
+    host_charge: MemCharge,
     device: Device,
 }
 
 impl BufferPool {
-    pub(crate) fn new(device: &Device, charge: MemCharge) -> Result<Self> {
+    pub(crate) fn new(device: &Device, charge: MemCharge, host: &MemCounter) -> Result<Self> {
         let class = |_| Class {
             idle: KVec::new(),
             unused: UnusedCount::NONE,
@@ -110,8 +115,13 @@ impl BufferPool {
             luns: CountMap::new(KVec::from_elem((0, 0), LUNS, GFP_KERNEL)?),
             idle: 0,
             charge,
+            host_charge: host.charge(0),
             device: device.clone(),
         })
+    }
+
+    pub(crate) fn set_host(&mut self, host: &MemCounter) {
+        self.host_charge = host.charge(self.charge.bytes());
     }
 
     /// Frees the idle buffers, and leaves the charge for the others to the caller.
@@ -191,6 +201,7 @@ impl BufferPool {
         Usage {
             lun,
             channel: self.charge.bytes(),
+            host: self.host_charge.counter().bytes(),
             driver: self.charge.counter().bytes(),
             machine: total_pages().saturating_mul(PAGE_SIZE),
         }
@@ -218,7 +229,7 @@ impl BufferPool {
         if grant == Grant::Allocate {
             grant = usage.without_memory();
             if let Ok(buffer) = self.allocate(capacity, &usage) {
-                self.charge.set(self.charge.bytes() + capacity);
+                self.set_charge(self.charge.bytes() + capacity);
                 return Ok(buffer);
             }
         }
@@ -294,6 +305,11 @@ impl BufferPool {
     }
 
     fn uncharge(&mut self, bytes: usize) {
-        self.charge.set(self.charge.bytes() - bytes);
+        self.set_charge(self.charge.bytes() - bytes);
+    }
+
+    fn set_charge(&mut self, bytes: usize) {
+        self.charge.set(bytes);
+        self.host_charge.set(bytes);
     }
 }

@@ -41,6 +41,7 @@ use crate::{
             Loss,
             RangeLock, //
         },
+        host::DepthPermit,
         nexus::ChannelInfo,
         policy::fence::Access,
         proto::{
@@ -130,6 +131,8 @@ pub(crate) struct SrptSendIoctx {
     pub(crate) is_barrier: bool,
     pub(crate) block: BlockCommand,
     pub(crate) range: RangeLock,
+    /// Only if its host has a limit on depth.
+    pub(crate) permit: Option<DepthPermit>,
     /// The loss of cached writes that its status reports.
     pub(crate) loss: Option<Loss>,
     /// Where things are in the initiator's memory. The room is kept for the next request.
@@ -196,6 +199,13 @@ impl SrptSendIoctx {
         match self.kind {
             CmdKind::Scsi(access) | CmdKind::NoResponse(access) => access,
             CmdKind::Tmr(_) => Access::None,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn release_permit(&mut self) {
+        if self.permit.is_some() {
+            self.permit = None;
         }
     }
 

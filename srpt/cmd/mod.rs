@@ -5,6 +5,7 @@
 mod backend;
 mod buffer;
 mod copy;
+mod device_queue;
 mod execute;
 mod ioctx;
 mod pool;

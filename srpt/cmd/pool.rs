@@ -58,6 +58,7 @@ impl CmdPool {
                 is_barrier: false,
                 block: BlockCommand::default(),
                 range: RangeLock::new(),
+                permit: None,
                 loss: None,
                 descriptors: KVVec::new(),
                 desc_format: DescFormat::None,

@@ -141,7 +141,7 @@ fn note_failed_flush(backstore: &Backstore, failure: Failure) {
 /// SYNCHRONIZE CACHE. Returns the loss that its host has to be told of.
 pub(super) fn flush(cmd: &ExecutableCmd, backstore: &Backstore) -> Result<Option<Loss>, Failure> {
     let mut internal = cmd.internal()?;
-    backstore.writeback.flush(cmd.info.host(), || {
+    backstore.writeback.flush(cmd.info.path(), || {
         let result = internal.execute_parent();
         result.inspect_err(|failure| note_failed_flush(backstore, *failure))
     })

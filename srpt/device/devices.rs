@@ -31,6 +31,7 @@ use crate::{
         rdma::PortAddress, //
     },
     srpt::{
+        channel::Channel,
         cmd::BackendPool,
         proto::name::TargetName,
         shared::Shared, //
@@ -167,6 +168,16 @@ impl Devices {
         mut visit: impl FnMut(PortRef) -> Option<R>,
     ) -> Option<R> {
         find_map(&self.list.lock(), &mut visit)
+    }
+
+    /// Calls `visit` for every device. It may lock its ports.
+    pub(crate) fn for_each(&self, visit: impl FnMut(&DeviceRef)) {
+        self.list.lock().iter().for_each(visit);
+    }
+
+    /// The channel with this ID.
+    pub(crate) fn find_channel(&self, id: u32) -> Option<Arc<Channel>> {
+        self.find_in_ports(|port| port.lock().channels.iter().find(|it| it.id == id).cloned())
     }
 
     /// Calls `visit` for every port. It may lock the port.

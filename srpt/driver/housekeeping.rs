@@ -9,7 +9,10 @@ use kernel::{
     time::msecs_to_jiffies, //
 };
 
-use super::running::Driver;
+use super::{
+    running::Driver,
+    srq_shares, //
+};
 use crate::{
     bindings::kext::{
         shrinker::Cache,
@@ -40,6 +43,10 @@ fn tick(driver: &Driver) {
             again = true;
         }
     });
+    // If memory is short, the shares stay as they are.
+    driver
+        .devices
+        .for_each(|device| _ = srq_shares::divide(device));
     if again {
         driver.shared.schedule_housekeeping();
     }

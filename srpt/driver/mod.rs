@@ -8,6 +8,7 @@ mod ib_cm;
 mod listener;
 mod mad;
 mod running;
+mod srq_shares;
 
 pub(crate) use self::running::{
     in_range,

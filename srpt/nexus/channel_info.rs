@@ -2,6 +2,8 @@
 
 //! What any thread may read of a channel without a lock: who it is, its state and its counters.
 
+use core::net::Ipv6Addr;
+
 use kernel::{
     fmt,
     prelude::*,
@@ -13,7 +15,9 @@ use kernel::{
             Full,
             Relaxed, //
         },
-        Arc, //
+        new_mutex,
+        Arc,
+        Mutex, //
     },
     time::{
         Instant,
@@ -28,9 +32,18 @@ use crate::{
         rdma::WcStatus, //
     },
     srpt::{
-        backstore::Host,
+        backstore::HostPath,
+        host::{
+            Host,
+            HostRef, //
+        },
         proto::{
             acl::Peer,
+            host::{
+                AclTag,
+                HostName,
+                HostNames, //
+            },
             name::PortId,
             state::State, //
         },
@@ -125,9 +138,28 @@ pub(crate) struct Identity {
     pub(crate) service_guid: u64,
     pub(crate) port: u32,
     pub(crate) is_iwarp: bool,
+    /// The size of the shared receive queue, if it uses one.
+    pub(crate) srq_size: Option<u32>,
     pub(crate) vector: u32,
     /// The namespace that the connection keeps alive, unless that is the initial one.
     pub(crate) net: Option<Net>,
+}
+
+impl Identity {
+    /// The channel's address, if its ACL is a group's.
+    pub(crate) fn member_address(&self) -> Option<Ipv6Addr> {
+        self.member.as_ref().map(|_| self.peer.source())
+    }
+
+    /// The host that the channel belongs to, by the tag and the limits that there are now.
+    fn join_host(&self, shared: &Shared) -> Result<HostRef> {
+        let address = |it: Ipv6Addr| HostName::Acl(PortId::from_bytes(it.octets()));
+        shared.hosts.join(&HostNames {
+            member: self.member_address().map(address),
+            tag: (self.tpg.with_acl_tag(&self.acl, AclTag::parse).flatten()).map(HostName::Tag),
+            acl: HostName::of_acl(self.acl.to_bytes()).ok_or(EINVAL)?,
+        })
+    }
 }
 
 /// A channel's statistics. Only the owner of its `ChannelSession` writes them.
@@ -143,7 +175,7 @@ pub(crate) struct Counters {
     pub(crate) stalls: Count,
 }
 
-/// What housekeeping and the shrinker ask of the next poll, which has the `Queue`.
+/// What housekeeping, the shrinker and the admin ask of the next poll, which has the `Queue`.
 #[derive(Clone, Copy)]
 pub(crate) enum Chore {
     /// Free the buffers that have been idle ever since the last trim.
@@ -155,6 +187,10 @@ pub(crate) enum Chore {
     Probe = 8,
     /// Tell the connection manager that the RTU is lost.
     Notify = 16,
+    /// Go by another [`ChannelInfo::host`] or [`ChannelInfo::srq_withheld`].
+    Limits = 32,
+    /// Look for LUNs whose capacity has changed.
+    Rescan = 64,
 }
 
 impl Chore {
@@ -182,7 +218,17 @@ pub(crate) struct ChannelInfo {
     pub(crate) completions: Atomic<usize>,
     pub(crate) inflight: InflightTable,
     pub(crate) counters: Counters,
+    /// The credits that the initiator holds, and those of the login.
     pub(crate) credits: Atomic<u32>,
+    pub(crate) login_credits: u32,
+    /// How many of them it has to leave to other hosts of its shared receive queue.
+    pub(crate) srq_withheld: Atomic<u32>,
+    /// [`Counters::commands`] when that was last decided.
+    pub(crate) srq_commands: Atomic<u64>,
+    /// `io_work` takes this lock, so nothing waits for I/O under it.
+    host: Pin<KBox<Mutex<HostRef>>>,
+    /// [`Host::id`] of that.
+    host_id: Atomic<u32>,
 }
 
 impl ChannelInfo {
@@ -192,6 +238,11 @@ impl ChannelInfo {
         credits: u32,
         bytes: usize,
     ) -> Result<Self> {
+        let host = identity.join_host(shared)?;
+        let chores = match shared.has_rescanned.load(Relaxed) {
+            true => Chore::Rescan as u32,
+            false => 0,
+        };
         Ok(Self {
             id: shared.next_channel_id.fetch_add(1, Relaxed),
             identity,
@@ -199,14 +250,37 @@ impl ChannelInfo {
             memory: shared.channels.charge(bytes),
             born: Instant::now(),
             state: Atomic::new(State::Connecting as u32),
-            chores: Atomic::new(0),
+            chores: Atomic::new(chores),
             has_idle_buffers: Atomic::new(false),
             heard_from_peer: Atomic::new(false),
             completions: Atomic::new(0),
             inflight: InflightTable::new()?,
             counters: Counters::default(),
             credits: Atomic::new(credits),
+            login_credits: credits,
+            srq_withheld: Atomic::new(0),
+            srq_commands: Atomic::new(0),
+            host_id: Atomic::new(host.id),
+            host: KBox::pin_init(new_mutex!(host), GFP_KERNEL)?,
         })
+    }
+
+    pub(crate) fn host(&self) -> Arc<Host> {
+        Arc::clone(&self.host.lock())
+    }
+
+    pub(crate) fn host_id(&self) -> u32 {
+        self.host_id.load(Relaxed)
+    }
+
+    /// Looks its host up again, and returns whether that is another. The caller has locked the port.
+    pub(crate) fn update_host(&self) -> Result<bool> {
+        let host = self.identity.join_host(&self.shared)?;
+        let is_new = self.host_id.xchg(host.id, Relaxed) != host.id;
+        // The old one is dropped after the unlock.
+        let old = core::mem::replace(&mut *self.host.lock(), host);
+        drop(old);
+        Ok(is_new)
     }
 
     /// The microseconds since the login.
@@ -270,13 +344,13 @@ impl ChannelInfo {
     }
 
     /// Its path, and its own number.
-    pub(crate) fn host(&self) -> (Host, u32) {
-        let host = Host {
+    pub(crate) fn path(&self) -> (HostPath, u32) {
+        let path = HostPath {
             initiator: self.identity.initiator,
             source: self.identity.peer.source(),
             tpg: Arc::as_ptr(&self.identity.tpg).addr(),
         };
-        (host, self.id)
+        (path, self.id)
     }
 }
 

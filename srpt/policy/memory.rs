@@ -9,6 +9,9 @@ pub(crate) const CHANNEL_BYTES: usize = 128 << 20;
 /// It is not zero because the end of a short transfer is noticed only with a later one.
 pub(crate) const LUN_BYTES: usize = 1 << 20;
 
+/// A host leaves at least this part of what it holds to other hosts.
+const HEADROOM_PARTS: usize = 8;
+
 /// Up to here capacities are powers of two. Beyond it there are four to each doubling.
 const FINE_FROM: usize = 512 << 10;
 const STEPS: usize = 4;
@@ -81,6 +84,8 @@ pub(crate) struct Usage {
     pub(crate) lun: usize,
     /// By this channel, with its idle buffers.
     pub(crate) channel: usize,
+    /// By all channels of its host.
+    pub(crate) host: usize,
     /// By all channels.
     pub(crate) driver: usize,
     pub(crate) machine: usize,
@@ -111,11 +116,19 @@ impl Usage {
 
     /// Whether `more` bytes keep the channel within its limit, and all channels within half of the
     /// machine.
+    ///
+    /// The more a host holds, the more of that half it has to leave free. So the last buffers go to
+    /// those with the fewest, and busy hosts end up with equal shares. No other host can be waiting
+    /// while they hold less than [`LUN_BYTES`] together.
     #[inline]
     pub(crate) fn has_room_for(&self, more: usize) -> bool {
         let channel = self.channel.saturating_add(more);
-        channel <= LUN_BYTES
-            || channel <= CHANNEL_BYTES && self.driver.saturating_add(more) <= self.machine / 2
+        let headroom = match self.driver.saturating_sub(self.host) < LUN_BYTES {
+            true => 0,
+            false => self.host / HEADROOM_PARTS,
+        };
+        let driver = self.driver.wrapping_add(headroom).saturating_add(more);
+        channel <= LUN_BYTES || channel <= CHANNEL_BYTES && driver <= self.machine / 2
     }
 
     /// Decides on a buffer of `capacity`. `available` is what the machine can spare.

@@ -14,9 +14,13 @@
 )]
 
 pub(crate) mod count_map;
+pub(crate) mod credits;
+pub(crate) mod depth;
 pub(crate) mod fence;
 pub(crate) mod keep_alive;
 pub(crate) mod logins;
 pub(crate) mod memory;
 pub(crate) mod order;
+pub(crate) mod rate;
 pub(crate) mod threads;
+pub(crate) mod turns;

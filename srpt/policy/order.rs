@@ -17,14 +17,18 @@ pub(crate) enum Class {
     Management,
 }
 
-/// Where a command is, like `enum srpt_command_state`. The first three are those of the wait list.
+/// Where a command is, like `enum srpt_command_state`. The first five are those of the wait list.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CmdState {
-    NeedBuffer = 1,
+    /// It waits for its host's limit on IOPS or bandwidth.
+    NeedRate = 1,
+    NeedBuffer,
     /// RDMA READs of its data or its descriptors are under way.
     NeedData,
     /// It has all that LIO needs, and waits for earlier commands or for writes of other channels.
     NeedTurn,
+    /// The same, but it waits for its host's limit on depth.
+    NeedDepth,
     /// LIO is checking it, or answers it itself.
     Submitted,
     /// It waits for a thread of the backend pool.
@@ -37,8 +41,9 @@ pub(crate) enum CmdState {
 
 impl CmdState {
     /// Their names in debugfs and the log, by their values.
-    pub(crate) const NAMES: [&str; 8] = [
-        "none", "memory", "fetch", "order", "lio", "thread", "backend", "response",
+    pub(crate) const NAMES: [&str; 10] = [
+        "none", "limit", "memory", "fetch", "order", "limit", "lio", "thread", "backend",
+        "response",
     ];
 }
 
@@ -56,8 +61,9 @@ impl Place {
     /// A LUN's memory goes out in the order of arrival. So a long command does not starve, and none
     /// holds memory while it waits for one that lacks it.
     pub(crate) fn may_take_memory(self, mut earlier: impl Iterator<Item = Self>) -> bool {
+        let lacks_memory = |state| matches!(state, CmdState::NeedRate | CmdState::NeedBuffer);
         self.class == Class::HeadOfQueue
-            || !earlier.any(|other| other.lun == self.lun && other.state == CmdState::NeedBuffer)
+            || !earlier.any(|other| other.lun == self.lun && lacks_memory(other.state))
     }
 
     /// Whether this may go to LIO, with `earlier` still waiting.

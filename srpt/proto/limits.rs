@@ -10,6 +10,8 @@ pub(crate) const MAX_DESCRIPTORS: u32 = 4096;
 pub(crate) const MAX_LOGINS: usize = 128;
 /// Hosts under the group ACLs of one TPG that are logged in, or have a reservation key.
 pub(crate) const MAX_MEMBERS: usize = 4096;
+/// ACLs and tags that have a limit.
+pub(crate) const MAX_LIMITS: usize = 4096;
 /// Seconds that an accepted login has to become established.
 pub(crate) const LOGIN_SECONDS: u64 = 30;
 /// Requests that a channel may have outstanding.

@@ -21,6 +21,7 @@ pub(crate) mod copy;
 pub(crate) mod dm;
 pub(crate) mod error;
 pub(crate) mod group;
+pub(crate) mod host;
 pub(crate) mod limits;
 pub(crate) mod login;
 pub(crate) mod name;

@@ -67,6 +67,13 @@ impl Response<'_> {
         residual: None,
     };
 
+    /// To the first command for a LUN that has grown.
+    pub(crate) const NEW_CAPACITY: Self = Self::Status {
+        status: scsi::CHECK_CONDITION,
+        sense: &scsi::fixed(scsi::CAPACITY_DATA_HAS_CHANGED),
+        residual: None,
+    };
+
     /// A SCSI status and nothing else.
     pub(crate) const fn bare(status: u8) -> Self {
         Self::Status {

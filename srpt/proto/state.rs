@@ -44,7 +44,9 @@ impl State {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Credits {
     held: u32,
-    owed: u32,
+    /// Negative while responses still have to keep credits back.
+    owed: i32,
+    withheld: u32,
 }
 
 impl Credits {
@@ -52,6 +54,7 @@ impl Credits {
         Self {
             held: limit,
             owed: 0,
+            withheld: 0,
         }
     }
 
@@ -73,10 +76,23 @@ impl Credits {
         self.owed = self.owed.saturating_add(1);
     }
 
+    /// Lowers the request limit to `count` below that of the login, or raises it to that. SRP cannot
+    /// take a credit away, so this takes effect with the next responses.
+    pub(crate) fn withhold(&mut self, count: u32) {
+        let change = self.withheld.wrapping_sub(count) as i32;
+        (self.owed, self.withheld) = (self.owed.saturating_add(change), count);
+    }
+
     /// Counts a response that is being sent, and returns its request limit delta.
+    #[inline(always)]
     pub(crate) fn grant(&mut self) -> u32 {
-        let delta = core::mem::take(&mut self.owed).saturating_add(1);
-        self.held = self.held.saturating_add(delta);
-        delta
+        let mut delta = core::mem::take(&mut self.owed).wrapping_add(1);
+        if delta <= 0 {
+            // An initiator needs one credit for task management.
+            let least = i32::from(self.held == 0);
+            (self.owed, delta) = (delta.saturating_sub(least), least);
+        }
+        self.held = self.held.wrapping_add(delta as u32);
+        delta as u32
     }
 }

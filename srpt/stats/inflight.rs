@@ -25,7 +25,7 @@ use crate::{
 /// A command that is older than this many seconds is stuck.
 pub(crate) const STUCK_SECONDS: u64 = 30;
 
-const STATE_BITS: u32 = CmdState::NAMES.len().ilog2();
+const STATE_BITS: u32 = CmdState::NAMES.len().next_power_of_two().ilog2();
 
 struct Entry {
     /// The time of arrival above a [`CmdState`], or zero while it is free. They are read together.
@@ -76,7 +76,7 @@ impl InflightTable {
             let snapshot = CmdSnapshot {
                 lun: entry.lun.load(Relaxed),
                 arrival: stamp >> STATE_BITS,
-                state: CmdState::NAMES.get(stamp as usize % CmdState::NAMES.len())?,
+                state: CmdState::NAMES.get(stamp as usize % (1 << STATE_BITS))?,
             };
             Some((entry, snapshot))
         })
@@ -88,6 +88,14 @@ impl InflightTable {
         let all = self.busy().map(|(_, it)| it).inspect(|_| count += 1);
         let oldest = all.min_by_key(|it| it.arrival);
         (count, oldest)
+    }
+
+    /// Each LUN that has commands, and how many.
+    pub(crate) fn count_by_lun(&self) -> impl Iterator<Item = (u64, usize)> + '_ {
+        let luns = || self.busy().map(|(_, it)| it.lun);
+        let next = move |&last: &u64| luns().filter(|&lun| lun > last).min();
+        core::iter::successors(luns().min(), next)
+            .map(move |lun| (lun, luns().filter(|&other| other == lun).count()))
     }
 
     /// A command that has become stuck, unless another of its LUN still is. For one caller at a time.

@@ -4,6 +4,11 @@
 //!
 //! Each channel has [`IoStats`] of its own, so that CPUs share no cache line. A reader adds them up.
 
+use core::{
+    iter,
+    net::Ipv6Addr, //
+};
+
 use kernel::{
     prelude::*,
     sync::{
@@ -22,8 +27,8 @@ use crate::bindings::{
     lio::Tpg, //
 };
 
-/// Bucket `n` is for commands that took less than 16 × 4ⁿ microseconds. The last is for all others.
-pub(crate) const BUCKETS: usize = 12;
+/// Bucket `n` is for commands that took less than 16 × 2ⁿ microseconds. The last is for all others.
+const BUCKETS: usize = 22;
 
 /// A number that has one writer at a time.
 pub(crate) struct Count(Atomic<u64>);
@@ -66,6 +71,8 @@ pub(crate) struct IoStats {
     pub(crate) bytes: ByteCounts,
     pub(crate) failures: Count,
     pub(crate) micros: Count,
+    /// The part of `micros` for which a limit has held them.
+    pub(crate) held_micros: Count,
     pub(crate) buckets: [Count; BUCKETS],
 }
 
@@ -74,9 +81,16 @@ impl IoStats {
     #[inline(always)]
     pub(crate) fn time(&self, micros: u64) {
         let [.., last] = &self.buckets;
-        let bucket = ((micros | 4).ilog2() as usize / 2).wrapping_sub(1);
+        let bucket = ((micros | 8).ilog2() as usize).wrapping_sub(3);
         self.buckets.get(bucket).unwrap_or(last).add(1);
         self.micros.add(micros);
+    }
+
+    /// `buckets` for commands that took less than 16 × 4ⁿ microseconds, and for all others.
+    pub(crate) fn coarse_buckets(&self) -> impl Iterator<Item = u64> + '_ {
+        let [first, rest @ ..] = &self.buckets;
+        let sum = |pair: &[Count]| pair.iter().map(Count::get).fold(0, u64::wrapping_add);
+        Iterator::chain(iter::once(first.get()), rest.chunks(2).map(sum))
     }
 
     fn counts(&self) -> impl Iterator<Item = &Count> {
@@ -85,6 +99,7 @@ impl IoStats {
             &self.bytes.written,
             &self.failures,
             &self.micros,
+            &self.held_micros,
         ];
         Iterator::chain(sums.into_iter(), &self.buckets)
     }
@@ -96,9 +111,17 @@ impl IoStats {
     }
 }
 
-/// The statistics of one LUN of an ACL.
-struct LunStats {
-    lun: u64,
+/// What an [`AclStats`] has a sum for.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub(crate) enum StatsKey {
+    Lun(u64),
+    /// The address of a group's member. Its sum lasts only while it has a channel.
+    Member(Ipv6Addr),
+}
+
+/// The statistics of one LUN or one member.
+struct Sum {
+    key: StatsKey,
     /// The sum of the channels that are gone.
     closed: IoStats,
     open: KVVec<Arc<IoStats>>,
@@ -107,53 +130,61 @@ struct LunStats {
 /// The statistics of one ACL.
 #[pin_data]
 pub(crate) struct AclStats {
-    /// `io_work` takes this lock, so nothing waits for I/O under it.
+    /// In the order of their keys. `io_work` takes this lock, so nothing waits for I/O under it.
     #[pin]
-    luns: Mutex<KVVec<LunStats>>,
+    sums: Mutex<KVVec<Sum>>,
 }
 
 impl AclStats {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let init = pin_init!(Self { luns <- new_mutex!(KVVec::new()), });
+        let init = pin_init!(Self { sums <- new_mutex!(KVVec::new()), });
         Arc::pin_init(init, GFP_KERNEL)
     }
 
-    /// Calls `visit` with each LUN that has had a command, and the sum over all channels.
+    /// Calls `visit` with each LUN or member that `select` chooses and that has had a command, and the
+    /// sum over its channels.
     pub(crate) fn read<E>(
         &self,
-        mut visit: impl FnMut(u64, &IoStats) -> Result<(), E>,
+        select: fn(StatsKey) -> bool,
+        mut visit: impl FnMut(StatsKey, &IoStats) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.luns.lock().iter().try_for_each(|entry| {
-            let sum = IoStats::default();
-            sum.add(&entry.closed);
-            entry.open.iter().for_each(|stats| sum.add(stats));
-            visit(entry.lun, &sum)
-        })
+        self.sums
+            .lock()
+            .iter()
+            .filter(|it| select(it.key))
+            .try_for_each(|entry| {
+                let sum = IoStats::default();
+                sum.add(&entry.closed);
+                entry.open.iter().for_each(|stats| sum.add(stats));
+                visit(entry.key, &sum)
+            })
     }
 
-    fn open(&self, lun: u64) -> Result<Arc<IoStats>> {
-        let stats = Arc::new(IoStats::default(), reserves_first())?;
-        let mut luns = self.luns.lock();
-        let index = luns.partition_point(|entry| entry.lun < lun);
-        if luns.get(index).is_none_or(|entry| entry.lun != lun) {
-            let entry = LunStats {
-                lun,
-                closed: IoStats::default(),
-                open: KVVec::new(),
-            };
-            luns.reserve(1, reserves_first())?;
-            luns.insert_within_capacity(index, entry)?;
+    fn open(&self, key: StatsKey, stats: &Arc<IoStats>) -> Result {
+        let mut sums = self.sums.lock();
+        let index = sums.partition_point(|entry| entry.key < key);
+        if let Some(entry) = sums.get_mut(index).filter(|entry| entry.key == key) {
+            return Ok(entry.open.push(stats.clone(), reserves_first())?);
         }
-        let entry = luns.get_mut(index).ok_or(EINVAL)?;
+        let mut entry = Sum {
+            key,
+            closed: IoStats::default(),
+            open: KVVec::new(),
+        };
         entry.open.push(stats.clone(), reserves_first())?;
-        Ok(stats)
+        sums.reserve(1, reserves_first())?;
+        Ok(sums.insert_within_capacity(index, entry)?)
     }
 
-    fn close(&self, lun: u64, stats: &Arc<IoStats>) {
-        let mut luns = self.luns.lock();
-        if let Some(entry) = luns.iter_mut().find(|entry| entry.lun == lun) {
+    fn close(&self, key: StatsKey, stats: &Arc<IoStats>) {
+        let mut sums = self.sums.lock();
+        let index = sums.partition_point(|entry| entry.key < key);
+        if let Some(entry) = sums.get_mut(index).filter(|entry| entry.key == key) {
             entry.closed.add(stats);
             entry.open.retain(|other| !Arc::ptr_eq(other, stats));
+            if entry.open.is_empty() && matches!(key, StatsKey::Member(_)) {
+                let _ = sums.remove(index);
+            }
         }
     }
 }
@@ -161,6 +192,7 @@ impl AclStats {
 /// One channel's part of an [`AclStats`].
 pub(crate) struct ChannelStats {
     acl_stats: Arc<AclStats>,
+    member: Option<StatsKey>,
     /// In the order of their LUNs.
     luns: KVVec<(u64, Arc<IoStats>)>,
     /// The index that was used last.
@@ -168,9 +200,11 @@ pub(crate) struct ChannelStats {
 }
 
 impl ChannelStats {
-    pub(crate) fn new(acl_stats: &Arc<AclStats>) -> Self {
+    /// `member` is the channel's address, if the ACL is a group's.
+    pub(crate) fn new(acl_stats: &Arc<AclStats>, member: Option<Ipv6Addr>) -> Self {
         Self {
             acl_stats: acl_stats.clone(),
+            member: member.map(StatsKey::Member),
             luns: KVVec::new(),
             last: 0,
         }
@@ -192,15 +226,23 @@ impl ChannelStats {
             return Some(());
         }
         is_mapped().then(|| self.luns.reserve(1, reserves_first()).ok())??;
-        let stats = (lun, self.acl_stats.open(lun).ok()?);
-        self.luns.insert_within_capacity(self.last, stats).ok()
+        let stats = Arc::new(IoStats::default(), reserves_first()).ok()?;
+        self.acl_stats.open(StatsKey::Lun(lun), &stats).ok()?;
+        if let Some(member) = self.member {
+            let _ = self.acl_stats.open(member, &stats);
+        }
+        self.luns
+            .insert_within_capacity(self.last, (lun, stats))
+            .ok()
     }
 }
 
 impl Drop for ChannelStats {
     fn drop(&mut self) {
         for (lun, stats) in &self.luns {
-            self.acl_stats.close(*lun, stats);
+            for key in Iterator::chain(iter::once(StatsKey::Lun(*lun)), self.member) {
+                self.acl_stats.close(key, stats);
+            }
         }
     }
 }

@@ -18,7 +18,8 @@ pub(crate) use self::{
         ByteCounts,
         ChannelStats,
         Count,
-        IoStats, //
+        IoStats,
+        StatsKey, //
     },
     memory::{
         MemCharge,
