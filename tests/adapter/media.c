@@ -149,6 +149,17 @@ static ssize_t medium_read(struct file *file, char __user *to, size_t len, loff_
 	return simple_read_from_buffer(to, len, at, m->medium.data, m->medium.size);
 }
 
+static int set_blocks(void *data, u64 blocks)
+{
+	struct media *m = data;
+
+	if (blocks > BLOCKS)
+		return -EINVAL;
+	set_capacity(m->disk, blocks * BLOCK >> SECTOR_SHIFT);
+	return 0;
+}
+DEFINE_DEBUGFS_ATTRIBUTE(blocks_operations, NULL, set_blocks, "%llu\n");
+
 static void add_files(struct media *m, const char *name)
 {
 	static const struct file_operations medium_operations = {
@@ -161,6 +172,7 @@ static void add_files(struct media *m, const char *name)
 	struct dentry *parent = debugfs_create_dir(name, directory);
 
 	debugfs_create_file("medium", 0600, parent, m, &medium_operations);
+	debugfs_create_file_unsafe("blocks", 0200, parent, m, &blocks_operations);
 	debugfs_create_u32("hold", 0600, parent, &m->hold);
 	debugfs_create_u32("held", 0400, parent, &m->held);
 	debugfs_create_u32("bad_start", 0600, parent, &m->bad_start);

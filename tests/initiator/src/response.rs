@@ -22,6 +22,7 @@ pub enum Outcome {
 
 impl Outcome {
     pub const GOOD: Self = Self::Status(0);
+    pub const BUSY: Self = Self::Status(0x08);
     pub const TASK_ABORTED: Self = Self::Status(0x40);
 
     pub const INVALID_IU: Self = Self::Check(5, 0x0e, 0x03);
@@ -29,6 +30,7 @@ impl Outcome {
     pub const OUT_OF_RANGE: Self = Self::Check(5, 0x21, 0);
     pub const INVALID_CDB: Self = Self::Check(5, 0x24, 0);
     pub const NO_SUCH_LUN: Self = Self::Check(5, 0x25, 0);
+    pub const NEW_CAPACITY: Self = Self::Check(6, 0x2a, 0x09);
     pub const WRITE_PROTECTED: Self = Self::Check(7, 0x27, 0);
     pub const MISCOMPARE: Self = Self::Check(0x0e, 0x1d, 0);
 

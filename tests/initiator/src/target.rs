@@ -330,6 +330,17 @@ impl Target {
         write(format!("{DEBUGFS}/close"), id)
     }
 
+    /// Writes to a file in the fabric's own directory.
+    pub fn control(&self, file: &str, value: &str) -> Result<()> {
+        let fabric = self.tpg.ancestors().nth(2).context("not a portal group")?;
+        write(fabric.join(file), value)
+    }
+
+    /// An empty `limit` clears that of the ACL.
+    pub fn set_limit(&self, acl: u128, limit: &str) -> Result<()> {
+        self.control("set_limit", &format!("acl={acl:#034x} {limit}"))
+    }
+
     pub fn refusals(&self, counter: &str) -> Result<usize> {
         Ok(field(&read(format!("{DEBUGFS}/refusals"))?, counter)?.parse()?)
     }

@@ -13,6 +13,7 @@ mod block;
 mod channel;
 mod failure;
 mod group;
+mod host;
 mod limits;
 mod login;
 mod mad;

@@ -16,6 +16,7 @@ mod descriptors;
 mod disconnect;
 mod errors;
 mod full_port;
+mod hosts;
 mod isolation;
 mod late;
 pub mod limits;
@@ -56,6 +57,7 @@ const GROUPS: &[(&str, &[Case])] = &[
     ("shortage", shortage::CASES),
     ("errors", errors::CASES),
     ("late", late::CASES),
+    ("hosts", hosts::CASES),
     ("mappings", mappings::CASES),
 ];
 

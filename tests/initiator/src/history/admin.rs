@@ -3,7 +3,7 @@
 //! The configuration of a round, and what its admin does to it.
 
 use super::{
-    generator::{Feature, Round},
+    generator::{Feature, Round, SIZES},
     media::{Media, DISKS},
     record::{Change, Mapping},
 };
@@ -26,6 +26,14 @@ pub fn port_id(host: usize) -> u128 {
     0x0123_4567_89ab_cdef_fedc_ba98_7654_0000 | host as u128
 }
 
+fn acl_name(acl: usize) -> u128 {
+    if acl == GROUP {
+        EVERYONE
+    } else {
+        port_id(acl)
+    }
+}
+
 pub fn first_mapping(lun: u8) -> Mapping {
     Mapping {
         disk: usize::from(lun) % DISKS,
@@ -40,6 +48,8 @@ pub struct Admin<'a> {
     round: &'a Round<'a>,
     backstores: Vec<PathBuf>,
     mappings: BTreeMap<Key, Mapping>,
+    /// The blocks of the disk that has grown last.
+    size: u64,
     pub changes: Vec<Change>,
 }
 
@@ -52,6 +62,7 @@ impl<'a> Admin<'a> {
             round,
             backstores: backstores.collect::<Result<_>>()?,
             mappings: BTreeMap::new(),
+            size: SIZES.start,
             changes: Vec::new(),
         };
         for port in 0..round.ports.len() {
@@ -74,8 +85,9 @@ impl<'a> Admin<'a> {
     }
 
     fn mapped_lun(&self, (port, acl, lun): Key) -> PathBuf {
-        let name = if acl == GROUP { EVERYONE } else { port_id(acl) };
-        self.round.ports[port].acl(name).join(format!("lun_{lun}"))
+        self.round.ports[port]
+            .acl(acl_name(acl))
+            .join(format!("lun_{lun}"))
     }
 
     fn link(&self, port: usize, disk: usize) -> Result<()> {
@@ -164,7 +176,7 @@ impl<'a> Admin<'a> {
             round.luns[rng.usize(..round.luns.len())],
         );
         let (target, mapping) = (&round.ports[path.port], self.mappings[&key]);
-        match rng.u8(..12) {
+        match rng.u8(..17) {
             0..5 if round.has(Feature::ReplacedLuns) => {
                 let disk = rng.usize(..DISKS);
                 self.unmap(key)?;
@@ -194,8 +206,42 @@ impl<'a> Admin<'a> {
                 round.pause(rng, 200);
                 write(SECOND_CPU, "1")
             }
+            11..14 if round.has(Feature::Limits) => {
+                let rate =
+                    ["", "iops=1", "iops=50", "iops=300", "bandwidth=200000"][rng.usize(..5)];
+                let depth = ["", "depth=1", "depth=3"][rng.usize(..3)];
+                match rng.u8(..4) {
+                    0 => target.control("set_limit", &format!("tag=both {rate} {depth}")),
+                    _ => target.set_limit(acl_name(path.acl), &format!("{rate} {depth}")),
+                }
+            }
+            14 if round.has(Feature::Limits) => {
+                let file = target.acl(acl_name(path.acl)).join("tag");
+                write(file, if rng.bool() { "both" } else { "NULL" })
+            }
+            15 if round.has(Feature::Resizes) => {
+                self.size = SIZES.end.min(self.size + 1);
+                Media(mapping.disk).set("blocks", self.size)?;
+                target.control("rescan_capacity", "1")
+            }
+            16 if round.has(Feature::Disconnects) => {
+                let name = format!("initiator={:#034x}", port_id(path.host));
+                for line in target.channels()?.iter().filter(|it| it.contains(&name)) {
+                    let _ = target.control("close_channel", field(line, "id")?);
+                }
+                Ok(())
+            }
             _ => Ok(()),
         }
+    }
+
+    pub fn clear_limits(&self) -> Result<()> {
+        if !self.round.has(Feature::Limits) {
+            return Ok(());
+        }
+        let target = &self.round.ports[0];
+        (0..=GROUP).try_for_each(|acl| target.set_limit(acl_name(acl), ""))?;
+        target.control("set_limit", "tag=both")
     }
 
     /// Removes all but the portal groups.

@@ -28,6 +28,8 @@ const HOSTS: usize = GROUP + 2;
 const MIDDLE: u64 = 2048;
 /// The first blocks of each disk hold the values from here on, for EXTENDED COPY to copy once each.
 const TEMPLATES: Range<Value> = 1 << 40..(1 << 40) + 128;
+/// The blocks of a disk, as it grows.
+pub const SIZES: Range<u64> = MIDDLE + 128..MIDDLE + 256;
 /// A round goes on until it has had this long, and this many commands.
 const ROUND_TIME: Duration = Duration::from_secs(3);
 const ROUND_COMMANDS: u64 = 300;
@@ -54,12 +56,17 @@ pub enum Feature {
     RemovedLuns,
     Protection,
     Hotplug,
+    /// The admin limits hosts, and joins them with a tag.
+    Limits,
+    Resizes,
+    /// The admin ends all channels of a host.
+    Disconnects,
 }
 
 use Feature::*;
 
 /// Each with the percentage of the rounds that have it.
-const FEATURES: [(Feature, u8); 15] = [
+const FEATURES: [(Feature, u8); 18] = [
     (Offloads, 50),
     (Copies, 40),
     (Attributes, 40),
@@ -75,6 +82,9 @@ const FEATURES: [(Feature, u8); 15] = [
     (RemovedLuns, 20),
     (Protection, 20),
     (Hotplug, 15),
+    (Limits, 50),
+    (Resizes, 30),
+    (Disconnects, 20),
 ];
 
 pub struct Round<'a> {
@@ -223,6 +233,7 @@ impl<'a> Round<'a> {
     fn record(&self, rng: &mut Rng) -> Result<History> {
         for disk in (0..DISKS).map(Media) {
             disk.fill(self.blocks.start, self.blocks.clone().map(|_| 0))?;
+            disk.set("blocks", SIZES.start)?;
         }
         let mut admin = Admin::new(self).context("setting up")?;
         let mut history = History::default();
@@ -236,7 +247,7 @@ impl<'a> Round<'a> {
                     self.pause(&mut admin_rng, 150);
                     admin.act(&mut admin_rng).context("the admin")?;
                 }
-                Ok(Vec::new())
+                admin.clear_limits().map(|()| Vec::new())
             });
             let disturbed = self.disturb_disks(rng);
             self.is_over.store(true, Relaxed);

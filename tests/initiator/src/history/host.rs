@@ -75,8 +75,9 @@ impl<'a> Host<'a> {
             ack_timeout: 17,
             ..target.login()
         };
+        let ends = [Feature::Closes, Feature::Cuts, Feature::Disconnects];
         match target.connect(&login) {
-            Err(_) if self.round.has(Feature::Closes) || self.round.has(Feature::Cuts) => Ok(None),
+            Err(_) if ends.iter().any(|&feature| self.round.has(feature)) => Ok(None),
             connected => connected.map(Some),
         }
     }

@@ -39,7 +39,7 @@ impl Media {
         self.0 >= 2
     }
 
-    /// Sets `hold`, `delay_ms` or `frozen`.
+    /// Sets `hold`, `delay_ms`, `frozen` or `blocks`.
     pub fn set(self, control: &str, value: u64) -> Result<()> {
         write(self.file(control), &value.to_string())
     }

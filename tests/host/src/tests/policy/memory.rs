@@ -16,6 +16,7 @@ fn usage(lun: usize, channel: usize, driver: usize, machine: usize) -> Usage {
     Usage {
         lun,
         channel,
+        host: driver,
         driver,
         machine,
     }
@@ -148,5 +149,40 @@ fn a_trim_frees_what_was_idle_ever_since_the_last() {
                 idle = vec![false; recent];
             }
         }
+    });
+}
+
+/// Each channel takes buffers while it may, and gives one back when it is chosen. The first host has
+/// filled the machine before the others begin.
+#[test]
+fn busy_hosts_get_equal_shares_whatever_their_channels() {
+    let inputs = (
+        vec(5..40usize, 2..6),
+        pick(&[MIB, 2 * MIB]),
+        vec(CHOICE, 50),
+    );
+    for_all(30, inputs, |(counts, capacity, choices)| {
+        let owners = (0..counts.len()).flat_map(|host| vec![host; counts[host]]);
+        let mut channels: Vec<_> = owners.map(|host| (host, 0)).collect();
+        let mut hosts = vec![0; counts.len()];
+        let first = (0..counts[0]).map(|index| (index, 0));
+        let all = channels.len();
+        let later = (0..20_000).map(|turn| ((choices[turn % 50] + turn / 50) % all, 1));
+        for (turn, (index, returns)) in first.chain(later).enumerate() {
+            let (host, held) = &mut channels[index];
+            let freed = (*held).min(returns * capacity);
+            (*held, hosts[*host]) = (*held - freed, hosts[*host] - freed);
+            while {
+                let all = usage(*held, *held, hosts.iter().sum(), GIB);
+                let host = hosts[*host];
+                Usage { host, ..all }.grant(capacity, || GIB) == Grant::Allocate
+            } {
+                (*held, hosts[*host]) = (*held + capacity, hosts[*host] + capacity);
+            }
+            assert!(turn + 1 != counts[0] || hosts[0] >= GIB / 2, "{hosts:?}");
+        }
+        let (least, most) = (hosts.iter().min().unwrap(), hosts.iter().max().unwrap());
+        assert!(most - least <= most / 8 + 16 * capacity, "{hosts:?}");
+        assert!(hosts.iter().sum::<usize>() >= GIB / 2 * 9 / 10, "{hosts:?}");
     });
 }

@@ -5,12 +5,15 @@
 use super::*;
 
 mod count_map;
+mod credits;
 mod fence;
 mod keep_alive;
 mod logins;
 mod memory;
 mod order;
+mod rate;
 mod threads;
+mod turns;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;

@@ -98,6 +98,7 @@ impl Channel {
                 request.is_counted() && other.is_counted() && other.place.lun == request.place.lun
             }),
             channel,
+            host: channel,
             driver: channel + self.foreign,
             machine: self.machine,
         };
