@@ -225,14 +225,15 @@ part_fragmented() {
 	run_fio null 500ms --section=write-128k --section=write-1m
 }
 
+# add_slow_file [MILLISECONDS]
 # A file of 256 MiB as a fileio backstore, on ext4 on a disk that takes 4 ms for each request.
 add_slow_file() {
 	local config=/sys/kernel/config/nullb/slow setting
 
 	[[ -d /sys/module/null_blk ]] || modprobe null_blk nr_devices=0
 	mkdir "$config" "$tmp/slow"
-	for setting in size=512 memory_backed=1 irqmode=2 completion_nsec=4000000 hw_queue_depth=128 \
-		power=1; do
+	for setting in size=512 memory_backed=1 irqmode=2 "completion_nsec=${1:-4}000000" \
+		hw_queue_depth=128 power=1; do
 		put "$config/${setting%=*}" "${setting#*=}"
 	done
 	defer rmdir "$config" "$tmp/slow"
@@ -292,6 +293,26 @@ part_slow() {
 		disk=$tmp/slow/file run_cold "$name"
 	done
 	read_beside_a_frozen_lun
+}
+
+# The disk is slower here, so that the one CPU is not what the hosts wait for.
+part_fair() {
+	local workloads=$bench/fair.fio number name
+	local -A sections=([alone]=quiet [one]=busy-1 [four]='busy-1 busy-2 busy-3 busy-4')
+
+	add_slow_file 20
+	export_backstores rxe0 "$backstore"
+	for number in 1 2 3 4 5; do
+		login_as "$number" queue_size=130
+		tune_disk
+		export "BUSY$number=$disk"
+	done
+	sections[beside]="quiet ${sections[four]}"
+	for name in "${!sections[@]}"; do
+		dd if="$tmp/slow/file" iflag=nocache count=0 status=none
+		# shellcheck disable=SC2046,SC2086 # Each is one word.
+		run_fio "$name" '' $(printf ' --section=%s' ${sections[$name]})
+	done
 }
 
 part_wall() {

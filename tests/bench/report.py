@@ -28,6 +28,7 @@ SLOW_WORKLOADS = {
     "sequential-write": ("sequential 128 KiB write", 1.0, 1.1),
 }
 MAX_SLOWDOWN = 2.0
+MAX_UNFAIRNESS = 2.5
 LATENCY_CASES = {"alone": "alone", "deep": "beside a deep queue", "idle": "160 idle channels"}
 
 
@@ -106,6 +107,24 @@ def slowdown(part: Path) -> Slowdown:
     met = rust is not None and rust <= MAX_SLOWDOWN
     goal = f"{'met' if met else 'MISSED'} (Rust <= {MAX_SLOWDOWN:.2f})"
     return Slowdown("Read beside a frozen LUN, over alone", c, rust, goal)
+
+
+def unfairness(run: Path) -> float:
+    """The time of the quiet host's reads beside the busy hosts, over their time alone."""
+    return latency(run / "beside.json") / latency(run / "alone.json")
+
+
+def busy_hosts(run: Path) -> Iterator[Figure]:
+    for name, title in ("one", "one busy host"), ("four", "four busy hosts"):
+        yield Figure(f"IOPS, {title}", sum(read_iops(run / f"{name}.json").values()), 1, 1, True)
+
+
+def fairness(part: Path) -> Iterator[Row]:
+    c, rust, *again = map(unfairness, [part / "c-1", part / "rust-1", *part.glob("c-2")])
+    goal = f"{'met' if rust <= MAX_UNFAIRNESS else 'MISSED'} (Rust <= {MAX_UNFAIRNESS:.2f})"
+    name = "Four reads beside four hosts, over alone"
+    yield Row(name, c, rust, rust / c, False, [value / c for value in again], goal)
+    yield from compare(part, busy_hosts)
 
 
 def growth(part: Path) -> Iterator[Row]:
@@ -188,6 +207,8 @@ def main() -> None:
         tables["wall_clock"] = list(wall_clock(part))
     if part := parts.get("slow"):
         tables["slow_disk"] = list(compare(part, slow))
+    if part := parts.get("fair"):
+        tables["fairness"] = list(fairness(part))
     for disk in sorted(costs.DISKS.keys() & parts.keys()):
         tables[f"whole_target_{disk}"] = list(compare(parts[disk], costs.whole_target))
     tables["nvmet"] = [
