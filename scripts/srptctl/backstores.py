@@ -3,11 +3,12 @@
 
 import os
 import re
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 import disks
-from machine import FABRIC, LIO, Failure, read
+from machine import DEBUGFS, FABRIC, LIO, Failure, read
 from targets import Target, linked
 from values import listing
 
@@ -34,6 +35,12 @@ def saved_name(backstore: Path) -> str:
     return f"/backstores/{plugin_of(backstore)}/{backstore.name}"
 
 
+def duplicates() -> list[str]:
+    """The names that several have, under HBAs that targetcli does not save."""
+    counts = Counter(map(saved_name, all_backstores()))
+    return [name for name, count in counts.items() if count > 1]
+
+
 def serial_of(backstore: Path) -> str:
     return read(backstore / "wwn/vpd_unit_serial").partition(": ")[2]
 
@@ -56,7 +63,9 @@ def is_write_back(backstore: Path) -> bool:
         number = os.makedev(int(device[1]), int(device[2]))
         return not is_read_only(backstore) and disks.has_write_cache(number)
     is_cached = re.search("Mode: Buffered-WCE|Async: 1", info) is not None
-    return is_cached and read(backstore / "attrib/emulate_write_cache") == "1"
+    # The Rust driver flushes each write to a LUN that reports no cache.
+    is_flushed = DEBUGFS.exists() and read(backstore / "attrib/emulate_write_cache") == "0"
+    return is_cached and not is_flushed
 
 
 def is_exported_elsewhere(backstore: Path) -> bool:

@@ -13,7 +13,7 @@ import machine
 import reservations
 import saved
 from findings import Finding, is_unsavable
-from machine import Driver, Failure, run
+from machine import Driver, Failure, read, run
 from saved import Config
 from targets import Target
 from values import listing
@@ -38,6 +38,10 @@ def is_hidden(file: Path) -> bool:
     return False
 
 
+def size_of_lun(backstore: Path) -> int:
+    return int(re.findall(r"  Size: (\d+)", read(backstore / "info"))[-1])
+
+
 def file_findings(driver: Driver, stores: list[Path]) -> Iterator[Finding]:
     """LIO creates a file that is not there, and keeps open the one that it has found."""
     absent_mounts, blank = disks.absent_mounts(), []
@@ -55,6 +59,12 @@ def file_findings(driver: Driver, stores: list[Path]) -> Iterator[Finding]:
                     f"The file that {backstore.name} serves is no longer {file}, so a reboot would lose it.",
                     f"ls -l {quote(str(file.parent))}  # move it back, or copy the disk from a host",
                 )
+        elif disks.size_of(file) == 0:
+            yield Finding(
+                f"{file} is empty: LIO may have made it in place of the file of {backstore.name}.",
+                f"truncate --size={size_of_lun(backstore)} {quote(str(file))}  # if the disk is new; else put the"
+                f" real file there, and run: srptctl repair reopen {quote(backstore.name)}",
+            )
     if blank:
         yield Finding(
             f"Hosts get a blank disk as {listing([it.name for it in blank])}: LIO has made a new file"
@@ -123,6 +133,11 @@ def data_findings(driver: Driver, targets: list[Target]) -> Iterator[Finding]:
     absent = list(absent_findings(config, targets))
     yield from absent
     yield from dropped_findings(config, targets)
+    if duplicates := backstores.duplicates():
+        yield Finding(
+            f"Several disks are {listing(duplicates)}, which a restore would take for one.",
+            f"ls -d {backstores.CORE}/*_*/*/  # make them anew, each under a name of its own",
+        )
     # Saving would drop what is absent.
-    if not absent and not any(map(is_unsavable, targets)) and not saved.is_saved(config, targets):
+    elif not absent and not any(map(is_unsavable, targets)) and not saved.is_saved(config, targets):
         yield Finding(f"There are changes that {saved.FILE} lacks.", "targetcli saveconfig")

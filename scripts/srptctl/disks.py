@@ -4,6 +4,7 @@
 import errno
 import fcntl
 import os
+import re
 import signal
 import stat
 from contextlib import suppress
@@ -61,11 +62,24 @@ def lasting_name(disk: Path) -> Path:
     """After a reboot, /dev/sdb may be another disk. rtslib cannot save a device with a colon."""
     if not device_of(disk):
         return disk.resolve()
-    if disk.is_symlink() and ":" not in str(disk):
+    # A host can change those that come from the disk's contents.
+    is_lasting = not re.search(r":|/by-(diskseq|uuid|label)/|/lvm-pv-uuid-", str(disk))
+    if disk.is_symlink() and is_lasting:
         return Path(os.path.abspath(disk))
-    links = [it for it in sorted(Path("/dev/disk/by-id").glob("*")) if ":" not in it.name]
+    links = [
+        it for it in sorted(Path("/dev/disk/by-id").glob("*")) if not re.search(":|lvm-pv", it.name)
+    ]
     links.sort(key=lambda link: not link.name.startswith(("wwn-", "nvme-eui.", "md-uuid-")))
     return next((link for link in links if is_same(link, disk)), disk.resolve())
+
+
+def check_name(disk: Path) -> None:
+    """Refuses a name that the kernel gives out in the order in which it finds the disks."""
+    if re.fullmatch(r"/dev/((s|v|xv)d[a-z]+\d*|(nvme|mmcblk|dm-)\d.*)", str(disk)):
+        raise Failure(
+            f"{disk} may be another disk after a reboot, and /dev/disk/by-id has no name for it"
+            " without a colon; make a symbolic link to a lasting name, and export the link"
+        )
 
 
 def file_system_of(path: Path) -> str:
@@ -108,7 +122,11 @@ def can_discard(disk: Path) -> bool:
 
 def absent_mounts() -> list[Path]:
     """The directories that fstab has a file system for, and that have none."""
+
+    def points(table: str) -> list[str]:
+        return run("findmnt", table, "--list", "--noheadings", "--output=TARGET").splitlines()
+
     with suppress(Failure):
-        points = run("findmnt", "--fstab", "--list", "--noheadings", "--output=TARGET").splitlines()
-        return [Path(it) for it in points if it.startswith("/") and not os.path.ismount(it)]
+        wanted = {Path(it).resolve() for it in points("--fstab") if it.startswith("/")}
+        return sorted(wanted - set(map(Path, points("--kernel"))))
     return []

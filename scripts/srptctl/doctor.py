@@ -12,6 +12,7 @@ from shlex import quote
 import machine
 import names
 from data_findings import data_findings
+from drain import journal_of
 from findings import Finding, acl_findings, removal, target_findings
 from machine import LISTENER, OPTIONS_FILE, USUAL_PORT, Driver, Record, read, records
 from targets import Target, all_targets, has_link, sysfs_of
@@ -63,6 +64,9 @@ def port_findings(driver: Driver, target: Target) -> Iterator[Finding]:
         )
     elif not target.is_enabled:
         yield Finding(f"{target.title} is disabled.", f"srptctl resume {quote(target.title)}")
+    elif journal_of([target])[1]:
+        problem = f"A drain of {target.title} has not ended, and keeps its LUNs offline."
+        yield Finding(problem, f"srptctl resume {quote(target.title)}")
     elif not target.is_infiniband and not machine.listening_port(driver):
         yield Finding(f"Nothing listens on {target.title}.", f"echo {USUAL_PORT} >{LISTENER}")
     if target.is_present and not has_link(target.title):

@@ -92,6 +92,7 @@ def existing_backstore(config: Config, disk: Path, is_read_only: bool) -> Path |
         others = filter(None, map(backstores.disk_of, backstores.all_backstores()))
         if disks.is_in_use(disk) or any(disks.overlap(disk, other) for other in others):
             raise Failure(f"{disk} is mounted or in use")
+        disks.check_name(disk)
     device = disks.device_of(disk)
     is_fixed = backstores.is_read_only(found[0]) if found else device and disks.is_read_only(device)
     if is_fixed and not is_read_only:
@@ -114,7 +115,8 @@ def choose_ports(wanted: list[str] | None) -> list[Record]:
     ]
     if not chosen:
         raise Failure(f"no RDMA port is active; there are: {known}")
-    return chosen
+    # The ports of a bond can have one GID, which names the first of them.
+    return list({port["gid"]: port for port in reversed(chosen)}.values())[::-1]
 
 
 def choose_targets(config: Config, ports: list[Record]) -> list[Target]:
@@ -123,7 +125,7 @@ def choose_targets(config: Config, ports: list[Record]) -> list[Target]:
     absent = {entry["wwn"] for entry in saved.absent_targets(config, served)}
     for port in ports:
         number = port["gid"][2:]
-        own = [target for target in served if target.port["port"] == port["port"]]
+        own = [target for target in served if target.port["gid"] == port["gid"]]
         if any(is_unsavable(it) or it.number != number for it in own):
             raise Failure(
                 f"targetcli cannot keep the target of {port['port']}; run 'srptctl doctor'"
@@ -247,23 +249,29 @@ def add_backstore(
     return backstore
 
 
-def check_sessions(chosen: list[Target], hosts: list[str], backstore: Path) -> None:
+def is_named(channel: Record, hosts: list[str]) -> bool:
+    guid = channel["initiator"][18:]
+    own = (
+        names.digits(channel["peer"]),
+        channel["initiator"][2:],
+        int(guid, 16) and names.LINK_LOCAL + guid,
+    )
+    return any(name in hosts for name in own)
+
+
+def check_sessions(chosen: list[Target], hosts: list[str]) -> None:
     """The driver says which ACL each host that is logged in would get now."""
     for target in chosen:
         now = {(row["peer"], row["initiator"]): row["acl"] for row in target.rows("next_login")}
         for channel in target.channels():
             peer, old = channel["peer"], channel["acl"]
             new = now.get((peer, channel["initiator"]), old)
-            luns = target.backstores_of(new)
-            if names.digits(peer) in hosts and backstore not in luns.values():
-                raise Failure(
-                    f"{peer} logs in under the ACL {names.describe(new)}; name that instead"
-                )
+            advice = f"{peer} logs in under the ACL {names.describe(old)}; name that instead"
+            if is_named(channel, hosts) and new[2:] not in hosts:
+                raise Failure(advice)
             if new != old and new[2:] in hosts:
-                if not target.backstores_of(old).items() <= luns.items():
-                    raise Failure(
-                        f"{peer} would lose LUNs of its ACL {names.describe(old)}; name that instead"
-                    )
+                if not target.backstores_of(old).items() <= target.backstores_of(new).items():
+                    raise Failure(advice)
                 warn(f"{peer} gets the LUN once it has logged in again; run 'srptctl doctor'")
 
 
@@ -275,7 +283,7 @@ def serve(changes: Changes, disk: Path, arguments: argparse.Namespace) -> None:
     load_driver(changes)
     chosen = choose_targets(config, ports)
 
-    has_ip = any(names.is_for_rust_only(host, True) and host != names.EVERYONE for host in hosts)
+    has_ip = any(map(names.needs_ip, hosts))
     if arguments.cm_port or has_ip or not all(target.is_infiniband for target in chosen):
         listen(changes, arguments.cm_port)
     serial = backstores.serial_of(backstore) if backstore else str(uuid.uuid4())
@@ -284,7 +292,11 @@ def serve(changes: Changes, disk: Path, arguments: argparse.Namespace) -> None:
     if not changes.is_dry and is_new and "DEACTIVATED" in read(backstore / "info"):
         set_attributes(backstore, disk)
     plan = lun_steps.Plan(config, backstore, serial, hosts, arguments.read_only)
-    for text, steps in plan.changes(chosen):
+    planned = plan.changes(chosen)
+    if plan.groups and not changes.is_dry:
+        machine.replace_file(lun_steps.UNFINISHED_ACLS, "\n".join(map(str, plan.groups)))
+        changes.undo.callback(lun_steps.UNFINISHED_ACLS.unlink)
+    for text, steps in planned:
         changes.apply(text, steps)
 
     if changes.is_dry:
@@ -292,14 +304,17 @@ def serve(changes: Changes, disk: Path, arguments: argparse.Namespace) -> None:
         return
     numbers = {target.number for target in chosen}
     chosen = [target for target in all_targets() if target.number in numbers]
-    check_sessions(chosen, hosts, backstore)
+    check_sessions(chosen, hosts)
     for unit in machine.disabled_restoring_units():
         changes.lines.append(f"enable {unit}")
         run("systemctl", "enable", unit)
     for needed in [backstore, *plan.copied]:
         saved.add_backstore(config, needed, chosen)
+    plan.copy_saved_mappings()
     if saved.store(config):
         changes.lines.append(f"save that in {saved.FILE}")
+    if plan.groups:
+        lun_steps.UNFINISHED_ACLS.unlink()
 
 
 def export(arguments: argparse.Namespace) -> None:

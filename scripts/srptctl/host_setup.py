@@ -18,10 +18,12 @@ def paths_of(target: Target) -> list[tuple[str, str]]:
     numbers = [names.LINK_LOCAL + it if len(it) == 16 else it for it in numbers]
     by_source = [it for it in numbers if names.is_group(it) or names.is_address(it)]
     # On InfiniBand, a host has an IP address only through RDMA/CM.
-    by_ip = [it for it in by_source if it != names.EVERYONE and not it[14:].startswith("fe")]
+    by_ip = list(filter(names.needs_ip, numbers))
     port_ids = [it for it in numbers if not names.is_for_rust_only(it, target.is_infiniband)]
     paths = []
-    for login in read(target.tpgs[0] / "login_info").splitlines() if numbers else []:
+    logins = read(target.tpgs[0] / "login_info").splitlines() if numbers else []
+    # A host keeps the first that admits it, and its address may have an ACL of its own.
+    for login in sorted(logins, key=lambda login: ",dest=" not in login):
         is_ip = ",dest=" in login
         if is_ip and target.is_infiniband and not by_ip:
             continue

@@ -10,19 +10,25 @@ import names
 import reservations
 import saved
 from layout import Step
-from machine import Failure, read, warn
+from machine import STATE, Failure, read, warn
 from saved import Config
-from targets import Target, all_targets, index_of
+from targets import Target, all_targets, index_of, link_in
 from values import listing
 
 # Only the target changes a group's state.
 IMPLICIT_ALUA = "1"
+# The ACLs that are taking over the LUNs of their groups. After a kill, the next run goes on with that.
+UNFINISHED_ACLS = STATE / "unfinished-acls"
 
 
 def mapping_steps(acl: Path, index: int, lun: str, write_protect: str) -> list[Step]:
     mapped = f"{acl}/lun_{index}"
-    steps = [("link", f"{mapped}/lun", lun), ("write", f"{mapped}/write_protect", write_protect)]
-    return steps if Path(mapped).exists() else [("mkdir", mapped, ""), *steps]
+    steps = [
+        ("mkdir", mapped, ""),
+        ("link", f"{mapped}/lun", lun),
+        ("write", f"{mapped}/write_protect", write_protect),
+    ]
+    return steps[2 if link_in(mapped) else 1 :] if Path(mapped).exists() else steps
 
 
 @dataclass
@@ -35,6 +41,8 @@ class Plan:
     is_read_only: bool
     # The backstores of the LUNs that new ACLs have taken over from groups.
     copied: set[Path] = field(default_factory=set)
+    # The group of each such ACL.
+    groups: dict[Path, Path] = field(default_factory=dict)
     group_ids: set[int] = field(default_factory=set)
 
     def changes(self, chosen: list[Target]) -> list[tuple[str, list[Step]]]:
@@ -79,14 +87,15 @@ class Plan:
         self, target: Target, acl: Path, lun: Path, excluded: set[int]
     ) -> Iterator[tuple[str, list[Step]]]:
         host, write_protect = names.describe(acl.name), str(int(self.is_read_only))
-        source = acl if acl.exists() else self.group_of(target, acl)
+        is_unfinished = UNFINISHED_ACLS.exists() and str(acl) in read(UNFINISHED_ACLS).splitlines()
+        source = acl if acl.exists() and not is_unfinished else self.group_of(target, acl)
         luns = target.mappings(source) if source else {}
         own = [index for index, it in luns.items() if it == str(lun)]
         if source == acl and own:
             self.check_access(target, acl, own[0])
             return
 
-        if source != acl:
+        if not acl.exists():
             yield f"admit {host} on {target.title}", [("mkdir", str(acl), "")]
         if source and source != acl:
             steps = [
@@ -97,10 +106,12 @@ class Plan:
                     acl, index, it, read(source / f"lun_{index}/write_protect")
                 )
             ]
+            self.groups[acl] = source
             self.copied |= {target.backstores[it] for it in luns.values()}
             yield f"give it the LUNs that it has as one of {names.describe(source.name)}", steps
 
         excluded = excluded | luns.keys()
+        own = own or [index for index, it in target.mappings(acl).items() if it == str(lun)]
         if own:
             index = own[0]
         else:
@@ -108,6 +119,20 @@ class Plan:
         access = ", read-only" if self.is_read_only else ""
         text = f"give {host} the disk as LUN {index} on {target.title}{access}"
         yield text, mapping_steps(acl, index, str(lun), write_protect)
+
+    def copy_saved_mappings(self) -> None:
+        """Gives new ACLs those LUNs of their groups too that are saved, but not served."""
+        absent = set(map(saved.path_of, saved.absent_backstores(self.config)))
+        tpgs = {f"0x{target['wwn'][3:]}": tpg for target, tpg in saved.tpgs(self.config)}
+        for acl, group in self.groups.items():
+            tpg = tpgs[acl.parents[2].name]
+            luns = {lun["index"] for lun in tpg["luns"] if lun["storage_object"] in absent}
+            new, old = (
+                saved.find(tpg["node_acls"], "node_wwn", f"ib.{it.name[2:]}") for it in (acl, group)
+            )
+            if new and old:
+                for mapped in [it for it in old["mapped_luns"] if it["tpg_lun"] in luns]:
+                    saved.put(new["mapped_luns"], "index", mapped)
 
     def check_access(self, target: Target, acl: Path, index: int) -> None:
         if (read(acl / f"lun_{index}/write_protect") == "1") != self.is_read_only:
@@ -138,10 +163,11 @@ class Plan:
             for acl in target.acls
             if acl.name[2:] not in self.hosts
             and any(names.covers(host, acl.name[2:]) for host in self.hosts)
-            and self.backstore not in target.backstores_of(acl.name).values()
         ]
         if others:
-            warn(f"ACLs of their own keep these from the disk on {target.title}: {listing(others)}")
+            warn(
+                f"these have ACLs of their own on {target.title}, which stay as they are: {listing(others)}"
+            )
 
     def enabling(self, target: Target) -> Iterator[tuple[str, list[Step]]]:
         if target.is_enabled:

@@ -56,6 +56,12 @@ def matches_nobody(directory: str) -> bool:
     return number == "0" * 20 + "ffff00000000" or (number == "0" * 32 and ":" in directory)
 
 
+def needs_ip(number: str) -> bool:
+    """Whether it names hosts by IP addresses, as opposed to GIDs."""
+    is_of_gids = number.startswith(GROUP + "06fe")
+    return number != EVERYONE and not is_of_gids and (is_group(number) or is_address(number))
+
+
 def subnet_of(number: str) -> IPv4Network | IPv6Network | None:
     """That of a group other than everyone."""
     if not is_group(number) or number == EVERYONE or matches_nobody(number):

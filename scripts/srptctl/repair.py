@@ -3,6 +3,7 @@
 
 import argparse
 import copy
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import machine
 import names
 import reservations
 import saved
+from findings import is_unsavable
 from layout import Step
 from machine import FABRIC, Failure, run
 from restore import restore_absent
@@ -20,6 +22,9 @@ from saved import Config
 from targets import all_targets
 from unexport import mappings_of, users, withdraw
 from values import listing
+
+# The attributes that a backend takes from its device.
+LIMITS = "unmap|max_|optimal_sectors|queue_depth"
 
 
 def moved(steps: list[Step], old: Path, new: Path) -> list[Step]:
@@ -81,6 +86,8 @@ def replace_backstore(text: str, write_through: bool) -> None:
     disk = backstores.disk_of(backstore) if backstore else None
     if backstore is None or disk is None:
         raise Failure(f"'{text}' is no backstore on a file or a block device")
+    if any(map(is_unsavable, targets)) or backstores.duplicates():
+        raise Failure("targetcli could not restore the targets; first run doctor's other fixes")
     if hosts := users(list(mappings_of(backstore, targets))):
         raise Failure(f"{backstore.name} is in use by {listing(hosts)}; log those out first")
     if backstores.is_exported_elsewhere(backstore):
@@ -102,6 +109,8 @@ def replace_backstore(text: str, write_through: bool) -> None:
         run("mount", str(mount))
     saved.start_lio().invalidate_caches()
     restore_absent(path)
+    if backstores.find(path) is None:
+        raise Failure(f"{path} is saved, but not served; mend the cause, and run 'srptctl restore'")
 
 
 def make_write_through(config: Config, entry: Config) -> str:
@@ -111,8 +120,12 @@ def make_write_through(config: Config, entry: Config) -> str:
         if saved.find_backstore(config, f"/backstores/fileio/{entry['name']}"):
             raise Failure(f"a fileio backstore has the name {entry['name']} too")
         del entry["readonly"]
+        if entry["attributes"].get("pi_prot_type"):
+            raise Failure(f"fileio would not keep the protection information of {entry['name']}")
+        entry["dev"] = str(disks.lasting_name(Path(entry["dev"])))
+        disks.check_name(Path(entry["dev"]))
         entry["attributes"] = {
-            key: value for key, value in entry["attributes"].items() if key.startswith("emulate_")
+            key: value for key, value in entry["attributes"].items() if not re.search(LIMITS, key)
         }
     entry |= {"plugin": "fileio", "write_back": False, "aio": False}
     entry["attributes"] |= {"emulate_write_cache": 0}

@@ -2,6 +2,7 @@
 """srptctl restore."""
 
 import argparse
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from itertools import compress
@@ -92,7 +93,11 @@ def restore_absent(only: str | None = None) -> None:
     machine.UNFINISHED.unlink(missing_ok=True)
     reservations.make_directory()
     backstores = [it for it in saved.absent_backstores(config) if only in (None, saved.path_of(it))]
-    backstores = whole_backstores(backstores)
+    # rtslib would give the first disk of a name the LUNs of all.
+    counts = Counter(map(saved.path_of, backstores))
+    for path in [path for path, count in counts.items() if count > 1]:
+        warn(f"{path} is left out: {saved.FILE} has several disks of that name")
+    backstores = whole_backstores([it for it in backstores if counts[saved.path_of(it)] == 1])
     tpgs = {(tpg.parent_target.wwn, tpg.tag): tpg for tpg in root.tpgs}
     present = {target.wwn for target in root.targets}
     absent = {

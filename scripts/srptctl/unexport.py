@@ -62,7 +62,17 @@ def withdraw(backstore: Path) -> None:
 
 def may_go(acl: str, others: list[str]) -> bool:
     """An ACL without LUNs still keeps its hosts from those of a group."""
-    return not any(names.covers(other, acl) for other in others)
+    if names.needs_ip(acl):
+        return not any(names.covers(other, acl) for other in others)
+    # The address of a host with this GID or port ID is not known.
+    return acl == names.EVERYONE or not any(
+        it == names.EVERYONE or names.needs_ip(it) for it in others
+    )
+
+
+def is_among(acl: str, hosts: list[str] | None) -> bool:
+    """An ACL within a group may have taken the LUN over from that."""
+    return not hosts or any(host == acl or names.covers(host, acl) for host in hosts)
 
 
 def forget(config: Config, path: str, hosts: list[str] | None) -> set[int]:
@@ -71,7 +81,7 @@ def forget(config: Config, path: str, hosts: list[str] | None) -> set[int]:
     for target, tpg in saved.tpgs(config):
         luns = {lun["index"] for lun in tpg["luns"] if lun["storage_object"] == path}
         emptied = []
-        for acl in [it for it in tpg["node_acls"] if not hosts or it["node_wwn"][3:] in hosts]:
+        for acl in [it for it in tpg["node_acls"] if is_among(it["node_wwn"][3:], hosts)]:
             gone = {it["index"] for it in acl["mapped_luns"] if it["tpg_lun"] in luns}
             acl["mapped_luns"] = [it for it in acl["mapped_luns"] if it["index"] not in gone]
             emptied += [acl] if gone and not acl["mapped_luns"] else []
@@ -141,7 +151,7 @@ def unexport(arguments: argparse.Namespace) -> None:
     machine.take_lock()
     config, targets, backstore = saved.load(), all_targets(), backstores.find(text)
     mappings = list(mappings_of(backstore, targets)) if backstore else []
-    mappings = [it for it in mappings if not hosts or names.digits(it[1].name) in hosts]
+    mappings = [it for it in mappings if is_among(names.digits(it[1].name) or "", hosts)]
     if backstore:
         path, serial = backstores.saved_name(backstore), backstores.serial_of(backstore)
         for host in set(hosts or []) - {names.digits(acl.name) for _, acl, _ in mappings}:

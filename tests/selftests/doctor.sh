@@ -23,14 +23,14 @@ expect_cured() {
 }
 
 # disks_of [LOGIN-OPTION...]
-# Logs in, and prints the number, the WWN and the write protection of each disk.
+# Logs in, and prints the number, the WWN, the write protection and the sizes of each disk.
 disks_of() {
 	local lun
 
 	try_login "$@"
 	for lun in "/sys/class/scsi_device/$host:"*; do
 		find_lun "${lun##*:}"
-		echo "${lun##*:} $(<"$lun/device/wwid") $(blockdev --getro "$disk")"
+		echo "${lun##*:} $(<"$lun/device/wwid") $(blockdev --getro --getss --getsize64 "$disk" | xargs)"
 	done
 	logout
 	wait_for has_channels 0
@@ -152,6 +152,7 @@ test_write_back() {
 	defer losetup --detach "$loop"
 	add_iblock block "$loop"
 	put "$backstore/udev_path" "$loop"
+	put "$backstore/attrib/block_size" 4096
 	export_backstores rxe0 "$file" "$backstore"
 	disks=$(disks_of)
 	login
@@ -209,6 +210,22 @@ test_blank_disk() {
 	expect_equal "$(disks_of)" "$disks" "the disks"
 	login
 	cmp -n 64K "$disk" "$tmp/sent"
+}
+
+test_two_disks_of_one_name() {
+	start_tools
+	start_target
+	keep_port
+	mkdir -p "$lio/core/fileio_1/disk0"
+	put "$lio/core/fileio_1/disk0/control" "fd_dev_name=$tmp/second.img,fd_dev_size=$((1 << 20))"
+	put "$lio/core/fileio_1/disk0/enable" 1
+	add_lun 1 "$lio/core/fileio_1/disk0"
+	expect_cured 'second.img is empty' 'Several disks are /backstores/fileio/disk0'
+	targetctl save
+	clear_target
+	remove_all rmdir "$lio"/core/*/disk0
+	expect_match "$(srptctl restore 2>&1)" 'disk0 is left out: .* several disks of that name'
+	expect_equal "$(echo "$srpt"/*/*/lun/*)" '' "the LUNs"
 }
 
 test_reservations_and_links() {

@@ -46,6 +46,8 @@ test_two_commands() {
 	diff <(echo "$before") <(describe_all)
 
 	expect_one_line "in use by $peer_ipv4" srptctl unexport "$file"
+	expect_failure srpt-host undo "$(ls /etc/srpt-host)" 3<"$disk"
+	expect_match "$output" 'mounted or in use'
 	in_peer srpt-host undo "$(ls /etc/srpt-host)"
 	wait_for has_channels 0
 	[[ ! -e /usr/local/sbin/srpt-host && ! -e /etc/srpt-host ]]
@@ -132,7 +134,7 @@ test_other_hosts_and_disks() {
 		"$seven 1 $tmp/group.img 1 $seven 2 $tmp/own.img 0 $subnet 1 $tmp/group.img 1"
 	mv "$tmp/away.img" "$tmp/late.img"
 	srptctl restore
-	expect_match "$(list_mappings)" "$subnet 0 $tmp/late.img 0"
+	expect_match "$(list_mappings)" "$seven 0 $tmp/late.img 0.*$subnet 0 $tmp/late.img 0"
 
 	# A host that has missed the end of a LUN must not find another disk there.
 	srptctl unexport "$tmp/own.img"
@@ -140,6 +142,8 @@ test_other_hosts_and_disks() {
 	expect_match "$(list_mappings)" "$seven 3 $tmp/next.img 0"
 	srptctl unexport "$tmp/group.img" --from "$peer_ipv4"
 	expect_equal "$(list_mappings | grep group)" "$subnet 1 $tmp/group.img 1"
+	srptctl unexport "$tmp/late.img" --from 192.0.2.0/24
+	expect_equal "$(list_mappings | grep -c late)" 0 "the hosts that keep it"
 	expect_nothing_wrong
 }
 
@@ -153,6 +157,8 @@ test_host_under_another_name() {
 	before=$(describe_all)
 	expect_one_line "logs in under the ACL $initiator" \
 		srptctl export "$tmp/a.img" --size 1M --to "${ipv4[0]}"
+	expect_one_line "logs in under the ACL $initiator" \
+		srptctl export "$image" --read-only --to "${initiator:18}"
 	diff <(echo "$before") <(describe_all)
 }
 
@@ -201,6 +207,18 @@ test_a_step_fails() {
 	expect_next_run_ends symlink 2
 }
 
+# The host of a group must not lose the group's LUNs, or get them writable.
+test_kill_beside_a_group() {
+	local before
+
+	start_interrupting
+	srptctl export "$tmp/group.img" --size 1M --to 192.0.2.0/24 --read-only
+	interrupt signal=KILL symlink 2
+	srptctl export "$tmp/a.img" --size 1M --to "$peer_ipv4"
+	expect_equal "$(list_mappings | grep "^$seven" | xargs)" "$seven 0 $tmp/group.img 1 $seven 1 $tmp/a.img 0"
+	expect_nothing_wrong
+}
+
 test_each_step_fails() {
 	local before call number count=0
 
@@ -221,11 +239,11 @@ test_each_step_fails() {
 	expect_that "$count >= 20"
 }
 
-# expect_host_logs_in PORT HOST
+# expect_host_logs_in PORT HOST...
 expect_host_logs_in() {
 	start_tools
 	start_host
-	srptctl export "$tmp/a.img" --size 1M --port "$1" --to "$2"
+	srptctl export "$tmp/a.img" --size 1M --port "$1" --to "${@:2}"
 	srptctl host-setup | in_peer sh
 	find_host
 	find_lun 0
@@ -236,7 +254,9 @@ expect_host_logs_in() {
 test_iwarp() {
 	use_adapter cxgb4
 	add_link 0
-	expect_host_logs_in rxe0 "$peer_ipv4"
+	# All iWARP hosts have the same low half of a port ID, so this host could pass for that one.
+	expect_host_logs_in rxe0 "$peer_ipv4" 0007:4330:aabb::
+	expect_equal "$(field acl "$(head -n 1 "$debugfs/channels")")" "$seven" "the ACL"
 }
 
 test_infiniband() {
