@@ -58,14 +58,15 @@ impl Attentions {
                     .map_err(|_| EAGAIN),
             );
         });
-        disks.sort_unstable_by_key(|disk| disk.0);
 
         self.pending.clear();
         let (path, _) = self.info.path();
         for (lun, backend, blocks) in disks {
             let backstore = self.info.shared.backstores.find(backend);
             if let Some(it) = backstore.filter(|it| it.capacity.is_news(blocks, path, lun)) {
-                self.pending.push((lun, it), reserves_first())?;
+                let index = self.pending.partition_point(|entry| entry.0 < lun);
+                self.pending.reserve(1, reserves_first())?;
+                self.pending.insert_within_capacity(index, (lun, it))?;
             }
         }
         result

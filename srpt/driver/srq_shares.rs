@@ -8,6 +8,7 @@
 
 use kernel::{
     prelude::*,
+    rbtree::RBTree,
     sync::{
         atomic::Relaxed,
         Arc, //
@@ -31,7 +32,7 @@ const BUSY_ROUNDS: u64 = 4;
 ///
 /// [`ChannelInfo::srq_withheld`]: crate::srpt::nexus::ChannelInfo::srq_withheld
 pub(super) fn divide(device: &DeviceRef) -> Result {
-    let (mut busy, mut buffers) = (KVVec::new(), 0);
+    let (mut hosts, mut buffers) = (RBTree::<u32, KVVec<Arc<Channel>>>::new(), 0);
     for port in device.references() {
         for channel in &port.lock().channels {
             let Some(size) = channel.identity.srq_size else {
@@ -40,22 +41,28 @@ pub(super) fn divide(device: &DeviceRef) -> Result {
             let commands = channel.counters.commands.get();
             let new = commands.wrapping_sub(channel.srq_commands.xchg(commands, Relaxed));
             let credits = channel.login_credits - channel.srq_withheld.load(Relaxed);
-            if new >= BUSY_ROUNDS * u64::from(credits) {
-                busy.push((channel.host_id(), channel.clone()), GFP_KERNEL)?;
-                buffers = size;
-            } else {
+            if new < BUSY_ROUNDS * u64::from(credits) {
                 withhold(channel, 0);
+                continue;
             }
+            let host = channel.host_id();
+            if hosts.get(&host).is_none() {
+                hosts.try_create_and_insert(host, KVVec::new(), GFP_KERNEL)?;
+            }
+            let busy = hosts.get_mut(&host).ok_or(EINVAL)?;
+            busy.push(channel.clone(), GFP_KERNEL)?;
+            buffers = size;
         }
     }
 
-    busy.sort_unstable_by_key(|entry| entry.0);
-    let hosts = || busy.chunk_by(|a, b| a.0 == b.0);
-    let granted = |host: &[(u32, Arc<Channel>)]| host.iter().map(|it| it.1.login_credits).sum();
-    let share = srq_share(buffers, || hosts().map(granted)).unwrap_or(u32::MAX);
-    for host in hosts() {
-        let credits = (share / host.len() as u32).max(MIN_CREDITS);
-        for (_, channel) in host {
+    let granted = |busy: &KVVec<Arc<Channel>>| busy.iter().map(|it| it.login_credits).sum();
+    let share = srq_share(buffers, || hosts.values().map(granted)).unwrap_or(u32::MAX);
+    for busy in hosts.values() {
+        let credits = share
+            .checked_div(busy.len() as u32)
+            .unwrap_or(0)
+            .max(MIN_CREDITS);
+        for channel in busy {
             withhold(channel, channel.login_credits.saturating_sub(credits));
         }
     }
