@@ -2,6 +2,9 @@
 
 //! The configfs files that act on hosts. None is in an `attrib` directory, so rtslib saves only a tag
 //! that is set, and `ib_srpt` can restore whatever it has saved.
+//!
+//! Those of the whole driver are in `discovery_auth`, like `rdma_cm_port`. rtslib takes any other entry
+//! of the fabric's directory for a target, and then cannot delete a backstore.
 
 use kernel::{
     fmt::Write,
@@ -60,7 +63,7 @@ fn update_hosts(driver: &Driver) -> Result {
 
 pub(super) struct SetLimit;
 
-impl Attribute<Driver, place::Root> for SetLimit {
+impl Attribute<Driver, place::Discovery> for SetLimit {
     const NAME: &'static CStr = c"set_limit";
     const READABLE: bool = false;
     const WRITABLE: bool = true;
@@ -121,7 +124,7 @@ pub(super) fn close_channel(driver: &Driver, text: &[u8]) -> Result {
 /// As `close` in debugfs, which lockdown forbids.
 pub(super) struct CloseChannel;
 
-impl Attribute<Driver, place::Root> for CloseChannel {
+impl Attribute<Driver, place::Discovery> for CloseChannel {
     const NAME: &'static CStr = c"close_channel";
     const READABLE: bool = false;
     const WRITABLE: bool = true;
@@ -134,7 +137,7 @@ impl Attribute<Driver, place::Root> for CloseChannel {
 /// Tells the hosts of each LUN whose capacity has changed.
 pub(super) struct RescanCapacity;
 
-impl Attribute<Driver, place::Root> for RescanCapacity {
+impl Attribute<Driver, place::Discovery> for RescanCapacity {
     const NAME: &'static CStr = c"rescan_capacity";
     const READABLE: bool = false;
     const WRITABLE: bool = true;

@@ -56,9 +56,9 @@ use crate::{
 pub(crate) fn attributes() -> Result<Attributes<Driver>> {
     Attributes::new()
         .with::<place::Root, Version>()?
-        .with::<place::Root, SetLimit>()?
-        .with::<place::Root, CloseChannel>()?
-        .with::<place::Root, RescanCapacity>()?
+        .with::<place::Discovery, SetLimit>()?
+        .with::<place::Discovery, CloseChannel>()?
+        .with::<place::Discovery, RescanCapacity>()?
         .with::<place::Discovery, RdmaCmPort>()?
         .with::<place::Attrib, MaxRdmaSize>()?
         .with::<place::Attrib, MaxRspSize>()?

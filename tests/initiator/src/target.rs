@@ -330,10 +330,10 @@ impl Target {
         write(format!("{DEBUGFS}/close"), id)
     }
 
-    /// Writes to a file in the fabric's own directory.
+    /// Writes to a file in the fabric's `discovery_auth`.
     pub fn control(&self, file: &str, value: &str) -> Result<()> {
         let fabric = self.tpg.ancestors().nth(2).context("not a portal group")?;
-        write(fabric.join(file), value)
+        write(fabric.join("discovery_auth").join(file), value)
     }
 
     /// An empty `limit` clears that of the ACL.
