@@ -82,6 +82,11 @@ void srpt_rs_flush_workqueue(struct workqueue_struct *wq)
 	flush_workqueue(wq);
 }
 
+void srpt_rs_init_work(struct work_struct *work, work_func_t func)
+{
+	INIT_WORK(work, func);
+}
+
 void srpt_rs_init_delayed_work(struct delayed_work *work, work_func_t func)
 {
 	INIT_DELAYED_WORK(work, func);
@@ -384,6 +389,11 @@ struct ib_cq *srpt_rs_ib_create_cq(struct ib_device *device, ib_comp_handler com
 int srpt_rs_ib_destroy_cq(struct ib_cq *cq)
 {
 	return ib_destroy_cq_user(cq, NULL);
+}
+
+bool srpt_rs_ib_device_use_cq_dim(struct ib_device *device)
+{
+	return device->ops.modify_cq && device->use_cq_dim;
 }
 
 int srpt_rs_ib_poll_cq(struct ib_cq *cq, int entries, struct ib_wc *wc)

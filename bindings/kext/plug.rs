@@ -13,6 +13,9 @@ use kernel::types::{
 
 use crate::bindings::raw;
 
+/// A plug holds no more requests than `BLK_MAX_REQUEST_COUNT`.
+const MAX_REQUESTS: usize = 32;
+
 /// While a plug is started, the block layer collects the requests of its task. It submits them when
 /// the plug is finished, or the task sleeps.
 ///
@@ -26,7 +29,7 @@ use crate::bindings::raw;
 /// ```
 /// fn submit_all(requests: &[fn()]) {
 ///     crate::bindings::kext::plug::Plug::scope(|plug| {
-///         plug.start();
+///         plug.start(requests.len());
 ///         requests.iter().for_each(|submit| submit());
 ///     });
 /// }
@@ -56,12 +59,16 @@ impl Plug {
         self.is_started.get()
     }
 
+    /// About `requests` are to come, whose tags the block layer then takes in one step.
     #[inline]
-    pub(crate) fn start(&self) {
+    pub(crate) fn start(&self, requests: usize) {
         if !self.is_started.replace(true) {
             // SAFETY: By the type invariants, `plug` stays in place until it is finished.
             // `blk_start_plug()` initialises it, unless the task has a plug already.
-            unsafe { raw::blk_start_plug(self.plug.get()) }
+            unsafe { raw::blk_start_plug(self.plug.get()) };
+            // `blk_start_plug_nr_ios()` does the same, but is not exported.
+            // SAFETY: `plug` is ours, and only this task reads `nr_ios`, which may be any count.
+            unsafe { (*self.plug.get()).nr_ios = requests.clamp(1, MAX_REQUESTS) as u16 };
         }
     }
 

@@ -284,9 +284,16 @@ impl<T, B> SeCmd<T, B> {
         ManuallyDrop::new(self).0.as_ptr()
     }
 
+    /// Gives the command up as it is, with no `execution`.
+    pub(super) fn into_link(self) -> NonNull<Link> {
+        let entry = ManuallyDrop::new(self).0.as_ptr();
+        // SAFETY: By the type invariants, `entry` is valid, so its `link` is not null.
+        unsafe { NonNull::new_unchecked(&raw mut (*entry).header.link) }
+    }
+
     /// # Safety
     ///
-    /// `header` comes from [`SeCmd::into_raw`] of this type, and LIO does not have the command.
+    /// `header` comes from [`SeCmd::into_raw`] or [`SeCmd::into_link`] of this type, and LIO does not have the command.
     #[inline]
     pub(super) unsafe fn from_raw(header: *mut Header) -> Self {
         // SAFETY: `header` is the first field of the non-null `CmdEntry` that `into_raw` returned.
@@ -334,7 +341,7 @@ const GFP: raw::gfp_t = kernel::bindings::GFP_KERNEL;
 impl<T, B: Segments> SeCmd<T, B> {
     /// Copies from `offset` in the first `len` bytes of the buffer, and returns how many it could.
     pub(crate) fn read_data(&mut self, len: u32, offset: usize, to: &mut [u8]) -> usize {
-        let list = self.buffer().segments(len);
+        let list = self.buffer().segments(len, false);
         // SAFETY: By the contract of `Segments`, the list is valid until the buffer is next used.
         list.map_or(0, |list| unsafe {
             copy_from_list(list.first, list.entries, offset, to)
@@ -453,7 +460,7 @@ impl<T, B: Segments> SeCmd<T, B> {
         prepared.check(len)?;
 
         let list = buffer
-            .segments(prepared.list_len(len))
+            .segments(prepared.list_len(len), prepared.gains_from_chunks())
             .ok_or(raw::TCM_INVALID_CDB_FIELD)?;
         if let Admission::Dynamic { .. } = admission {
             // SAFETY: `list` comes from the command's `buffer`.

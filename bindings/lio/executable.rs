@@ -101,7 +101,7 @@ impl<T, B> ExecutableCmd<T, B> {
     }
 
     #[inline]
-    fn into_link(self) -> NonNull<Link> {
+    pub(super) fn into_link(self) -> NonNull<Link> {
         let entry = ManuallyDrop::new(self).0.as_ptr();
         // SAFETY: By the type invariants, `entry` is valid, so its `link` is not null.
         unsafe { NonNull::new_unchecked(&raw mut (*entry).header.link) }

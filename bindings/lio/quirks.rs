@@ -326,6 +326,15 @@ impl Prepared {
         }
     }
 
+    /// Whether it is longer than a page, and its backend takes entries of many pages. LIO's code for
+    /// protection information goes a page at a time.
+    #[inline(always)]
+    pub(super) fn gains_from_chunks(&self) -> bool {
+        se_cmd!(self.data_length) as usize > PAGE_SIZE
+            && self.is_plain_io
+            && device!(self.dev_attrib.pi_prot_type) == raw::TARGET_DIF_TYPE0_PROT
+    }
+
     /// Whether the backend can work on `list` as it is.
     ///
     /// `pscsi_map_sg()`, `transport_kmap_data_sg()` and `compare_and_write_callback()`, all
@@ -337,8 +346,10 @@ impl Prepared {
     /// `list` comes from `Segments::segments`, and is still valid.
     #[inline]
     pub(super) unsafe fn can_use(&self, list: SgList) -> bool {
-        if list.layout == Layout::Pages {
-            return true;
+        match list.layout {
+            Layout::Pages => return true,
+            Layout::Chunks => return self.is_plain_io,
+            Layout::Contiguous => (),
         }
         // SAFETY: The caller guarantees that `list` is valid, and `Layout::Contiguous` has one entry.
         let offset = unsafe { (*list.first).offset };

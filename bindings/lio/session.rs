@@ -311,6 +311,29 @@ impl<T, B> Session<T, B> {
         Some(CmdEvent::Released(unsafe { SeCmd::from_raw(header) }))
     }
 
+    /// The oldest event, if that is a [`CmdEvent::Released`] that `accept` agrees to. Any other
+    /// stays for [`Session::take`]. This does not sleep, unless `accept` does.
+    pub(crate) fn take_released_if(
+        &mut self,
+        accept: impl FnOnce(&mut SeCmd<T, B>) -> bool,
+    ) -> Option<SeCmd<T, B>> {
+        let link = match self.take()? {
+            CmdEvent::Executable(cmd) => cmd.into_link(),
+            CmdEvent::Released(mut cmd) => {
+                if accept(&mut cmd) {
+                    return Some(cmd);
+                }
+                // INVARIANT: `outstanding` counts the command again.
+                self.outstanding = self.outstanding.wrapping_add(1);
+                cmd.into_link()
+            }
+        };
+        // SAFETY: `into_link` gives up the command, which stays valid until it is popped.
+        // INVARIANT: It is of our type, and has an `execution` only if it is executable.
+        unsafe { self.taken.push_front(link) };
+        None
+    }
+
     /// Asks for a [`SessionEvent::Cmd`] for the commands that have been submitted so far. False if
     /// there is an event to take already.
     #[inline]

@@ -37,7 +37,8 @@ use crate::bindings::{
         },
         sg::{
             Layout,
-            SgList, //
+            SgList,
+            SgTable, //
         }, //
     },
     raw, //
@@ -109,15 +110,15 @@ impl Chunk {
 /// # Invariants
 ///
 /// Each chunk is `1 << shift` bytes of initialised pages that are ours. Its mapping is for
-/// `device`. Once [`Pages::new`] has returned, `sg` has an entry for each page, and its end mark
-/// and last length are set for the first `cut` bytes. After [`DataBuffer::leak`], both are empty.
+/// `device`. Once [`Pages::new`] has returned, `by_page` lists them all, and so does `by_chunk` unless
+/// they are single pages. After [`DataBuffer::leak`], all three are empty.
 struct Pages {
     device: Device,
     shift: u32,
     chunks: KVVec<Chunk>,
     needs_sync: bool,
-    sg: KVVec<raw::scatterlist>,
-    cut: usize,
+    by_page: SgTable,
+    by_chunk: SgTable,
 }
 
 /// Pages for RDMA transfers, zeroed when allocated. Posting moves the buffer into the `QueuePair`.
@@ -163,33 +164,34 @@ impl Pages {
         mode: AllocMode,
     ) -> Result<Self> {
         let flags = mode.flags() | __GFP_NOWARN;
-        let (shift, entries) = (chunk_size.trailing_zeros(), capacity >> PAGE_SHIFT);
+        let shift = chunk_size.trailing_zeros();
         // INVARIANT: `chunks` is empty.
         let mut this = Self {
             device: device.clone(),
             shift,
             chunks: KVVec::with_capacity(capacity >> shift, flags)?,
             needs_sync: false,
-            sg: KVVec::with_capacity(entries, flags)?,
-            cut: capacity,
+            by_page: SgTable::new(),
+            by_chunk: SgTable::new(),
         };
         for _ in 0..capacity >> shift {
             this.add_chunk(node, mode)?;
         }
 
-        // SAFETY: `sg` has capacity for `entries` entries, which `unmapped` checked is not zero.
-        unsafe { raw::sg_init_table(this.sg.as_mut_ptr(), entries.try_into()?) };
-        // INVARIANT: `sg_init_table()` marked the last entry, and each gets a whole page below.
-        // SAFETY: `sg_init_table()` has initialised `entries` entries.
-        unsafe { this.sg.inc_len(entries) };
-        let pages = this.chunks.iter().flat_map(|chunk| {
-            let offsets = (0..chunk_size).step_by(PAGE_SIZE);
-            offsets.map(|offset| chunk.cpu().as_ptr().wrapping_add(offset))
-        });
-        for (entry, page) in this.sg.iter_mut().zip(pages) {
-            // SAFETY: `entry` is initialised, and `page` is in the direct map.
-            unsafe { raw::sg_set_buf(entry, page.cast(), PAGE_SIZE as u32) };
+        let table = |size: usize| {
+            let starts = this.chunks.iter().flat_map(|chunk| {
+                let offsets = (0..chunk_size).step_by(size);
+                offsets.map(|offset| chunk.cpu().as_ptr().wrapping_add(offset))
+            });
+            // SAFETY: `starts` cuts the chunks, which are in the direct map, into parts of `size`.
+            unsafe { SgTable::of(starts, capacity / size, size, flags) }
+        };
+        // INVARIANT: Both list all chunks.
+        let by_page = table(PAGE_SIZE)?;
+        if chunk_size > PAGE_SIZE {
+            this.by_chunk = table(chunk_size)?;
         }
+        this.by_page = by_page;
         Ok(this)
     }
 
@@ -217,30 +219,6 @@ impl Pages {
             *chunk = Chunk::Mapped(mapping);
         }
         Ok(())
-    }
-
-    /// Makes `sg` describe the first `len` bytes.
-    #[cold]
-    fn cut(&mut self, len: usize) {
-        // INVARIANT: The end mark and the last length of `sg` move with `cut`.
-        self.set_end(self.cut, false);
-        self.set_end(len, true);
-        self.cut = len;
-    }
-
-    /// Sets the length of the entry that holds the last of `len` bytes, and marks or unmarks it.
-    fn set_end(&mut self, len: usize, end: bool) {
-        let last = len.wrapping_sub(1);
-        if let Some(entry) = self.sg.get_mut(last >> PAGE_SHIFT) {
-            entry.length = if end { last % PAGE_SIZE + 1 } else { PAGE_SIZE } as u32;
-            let mark = if end {
-                raw::sg_mark_end
-            } else {
-                raw::sg_unmark_end
-            };
-            // SAFETY: `entry` is an initialised `scatterlist`.
-            unsafe { mark(entry) };
-        }
     }
 }
 
@@ -317,7 +295,7 @@ impl DataBuffer {
 
     #[inline]
     pub(crate) fn capacity(&self) -> usize {
-        self.0.sg.len() << PAGE_SHIFT
+        self.0.by_page.len() << PAGE_SHIFT
     }
 
     #[inline]
@@ -355,6 +333,13 @@ impl DataBuffer {
         })
     }
 
+    /// Returns the DMA address of the first `len` bytes, if there are any and they are contiguous.
+    #[inline(always)]
+    pub(super) fn dma_of_first(&self, len: usize) -> Option<u64> {
+        let mapping = self.0.chunks.first()?.mapping()?;
+        (len.wrapping_sub(1).wrapping_shr(self.0.shift) == 0).then_some(mapping.dma)
+    }
+
     /// Passes ownership of the bytes in `range` to `owner`.
     #[inline]
     pub(super) fn sync(&mut self, range: Range<usize>, owner: Owner) {
@@ -379,27 +364,20 @@ impl DataBuffer {
 
     /// Leaks the pages, for a device that may still use them. The capacity becomes zero.
     pub(super) fn leak(&mut self) {
-        // INVARIANT: `chunks` and `sg` are both emptied. Dropping a `Chunk` frees nothing.
+        // INVARIANT: All three are emptied. Dropping a `Chunk` frees nothing.
         self.0.chunks.clear();
-        self.0.sg.clear();
+        (self.0.by_page, self.0.by_chunk) = (SgTable::new(), SgTable::new());
     }
 
-    /// Returns a list of the first `len` bytes, which must not be zero, with an entry per page.
+    /// Returns a list of the first `len` bytes, which must not be zero. It has an entry per page, or
+    /// with `may_span_pages` one per chunk.
     #[inline(always)]
-    pub(super) fn segments(&mut self, len: u32) -> Option<SgList> {
-        let len = len as usize;
-        if len > self.capacity() {
-            return None;
-        }
+    pub(super) fn segments(&mut self, len: u32, may_span_pages: bool) -> Option<SgList> {
         let pages = &mut *self.0;
-        if pages.cut != len {
-            pages.cut(len);
+        match may_span_pages && pages.by_chunk.len() > 0 {
+            true => pages.by_chunk.first(len, pages.shift, Layout::Chunks),
+            false => pages.by_page.first(len, PAGE_SHIFT as u32, Layout::Pages),
         }
-        Some(SgList {
-            first: pages.sg.as_mut_ptr(),
-            entries: len.div_ceil(PAGE_SIZE) as u32,
-            layout: Layout::Pages,
-        })
     }
 
     /// Returns the first `len` bytes. Each slice but the last is a whole number of pages.

@@ -17,6 +17,7 @@ use kernel::{
 
 use super::{
     device::Device,
+    dim::Dim,
     wr::WrId, //
 };
 use crate::bindings::{
@@ -93,6 +94,7 @@ type EventHook = Hook<dyn Fn(raw::ib_event_type) + Send + Sync>;
 pub(super) struct CompletionQueue {
     cq: *mut raw::ib_cq,
     batch: KBox<[WorkCompletion; POLL_BATCH]>,
+    dim: Option<Dim>,
     hook: ManuallyDrop<Pin<KBox<EventHook>>>,
     device: Device,
 }
@@ -119,12 +121,16 @@ impl CompletionQueue {
         let cq = unsafe { raw::ib_create_cq(ib, Some(completion), Some(event), context, &attr) };
         let cq = from_err_ptr(cq)?;
         // INVARIANT: `cq` was just created on `device`, with `hook` as its context.
-        Ok(Self {
+        let mut this = Self {
             cq,
             batch,
+            dim: None,
             hook: ManuallyDrop::new(hook),
             device: device.clone(),
-        })
+        };
+        // SAFETY: `cq` is on `device`, and `drop` clears `dim` before it destroys `cq`.
+        this.dim = unsafe { Dim::new(device, cq) }?;
+        Ok(this)
     }
 
     /// Directs the completions and events of a QP here. `ib_destroy_cq()` then fails until that QP
@@ -145,6 +151,9 @@ impl CompletionQueue {
         let batch = usize::try_from(count)
             .ok()
             .and_then(|count| self.batch.get(..count));
+        if let (Some(dim), Some(batch)) = (&mut self.dim, batch) {
+            dim.count(batch.len());
+        }
         batch.ok_or(WcStatus(raw::IB_WC_GENERAL_ERR))
     }
 
@@ -154,7 +163,12 @@ impl CompletionQueue {
         let flags = raw::IB_CQ_NEXT_COMP | raw::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: By the type invariants, `self.cq` is a live `ib_cq`.
         match unsafe { raw::ib_req_notify_cq(self.cq, flags) } {
-            0 => Ok(true),
+            0 => {
+                if let Some(dim) = &mut self.dim {
+                    dim.end_event();
+                }
+                Ok(true)
+            }
             1.. => Ok(false),
             error => Err(Error::from_errno(error)),
         }
@@ -181,6 +195,7 @@ impl CompletionQueue {
 
 impl Drop for CompletionQueue {
     fn drop(&mut self) {
+        self.dim = None;
         // SAFETY: By the type invariants, we own `self.cq`. This fails if a QP still uses it.
         match to_result(unsafe { raw::ib_destroy_cq(self.cq) }) {
             // SAFETY: The CQ is destroyed, so no handler runs, and `self.hook` is not used again.

@@ -16,6 +16,7 @@ mod cm_id;
 mod connection;
 mod cq;
 mod device;
+mod dim;
 mod dma;
 mod listener;
 mod mad;

@@ -45,14 +45,14 @@ impl Payload {
     }
 }
 
-// SAFETY: `DataBuffer::segments` lists one page per entry, and `Immediate::segment` has one entry.
+// SAFETY: `DataBuffer::segments` lists a page or a chunk per entry, and `Immediate::segment` has one.
 // Both check `len`, and own the list and the bytes, which are initialised.
 unsafe impl Segments for Payload {
     #[inline(always)]
-    fn segments(&mut self, len: u32) -> Option<SgList> {
+    fn segments(&mut self, len: u32, may_span_pages: bool) -> Option<SgList> {
         match self {
             _ if len == 0 => Some(SgList::EMPTY),
-            Self::Pages(buffer) => buffer.segments(len),
+            Self::Pages(buffer) => buffer.segments(len, may_span_pages),
             Self::Immediate(data) => data.segment(len),
             Self::None => None,
         }

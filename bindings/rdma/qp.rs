@@ -398,6 +398,29 @@ impl<T> QueuePair<T> {
         self.send.begin(op, buffer, len)
     }
 
+    /// Returns whether there is room for [`QueuePair::write_whole`], and then for
+    /// [`QueuePair::send`] to succeed without posting.
+    #[inline(always)]
+    pub(crate) fn has_room_for_two(&self) -> bool {
+        self.state != State::Failed && self.send.has_room_for_two()
+    }
+
+    /// Stages a whole WRITE of the first `len` bytes of `buffer`, to `address` under `key`. Returns the
+    /// buffer unless those are contiguous and [`QueuePair::has_room_for_two`].
+    #[inline(always)]
+    pub(crate) fn write_whole(
+        &mut self,
+        buffer: DataBuffer,
+        len: u32,
+        (address, key): (u64, u32),
+        context: T,
+    ) -> Result<(), DataBuffer> {
+        match self.state {
+            State::Failed => Err(buffer),
+            _ => self.send.write_whole(buffer, len, (address, key), context),
+        }
+    }
+
     /// Moves up to `len` further bytes of the open transfer, to or from `address` under `key`.
     /// Returns how many, which is zero if the send queue is full.
     #[inline]

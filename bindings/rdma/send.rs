@@ -197,6 +197,54 @@ impl<T> SendQueue<T> {
         Ok(())
     }
 
+    /// Returns whether [`SendQueue::write_whole`] and then [`SendQueue::send`] have room.
+    #[inline(always)]
+    pub(super) fn has_room_for_two(&self) -> bool {
+        self.accounting.room() >= 2
+            && self.chain.room() >= 2
+            && self.bounce_maps.is_none()
+            && self.open.is_none()
+            && !self.writes.is_full()
+    }
+
+    /// Stages a WRITE of the first `len` bytes of `buffer` as one WR with one SGE. Returns the
+    /// buffer if that cannot be done.
+    #[inline(always)]
+    pub(super) fn write_whole(
+        &mut self,
+        mut buffer: DataBuffer,
+        len: u32,
+        remote: (u64, u32),
+        context: T,
+    ) -> Result<(), DataBuffer> {
+        let len = len as usize;
+        let is_ours = buffer.device().same_as(self.messages.device());
+        let (true, Some(dma)) = (is_ours && self.has_room_for_two(), buffer.dma_of_first(len))
+        else {
+            return Err(buffer);
+        };
+        let Ok(staged) = self.chain.append() else {
+            return Err(buffer);
+        };
+        buffer.sync(0..len, Owner::Device);
+        // As in `transfer`.
+        let signal = self.mr_pool.is_some();
+        // INVARIANT: `accounting` has room, and counts the WR. It is started, and refers to `buffer`,
+        // for which `has_room_for_two` saw room in `writes`.
+        let wr_id = WrId::Send(self.accounting.issue(signal));
+        staged.start(raw::IB_WR_RDMA_WRITE, wr_id, signal);
+        staged.set_remote(remote);
+        staged.push(dma, len, self.lkey);
+        let mark = self.accounting.hold(RdmaOp::Write, buffer.capacity());
+        let _ = self.writes.push(Posted {
+            buffer,
+            len,
+            mark,
+            context,
+        });
+        Ok(())
+    }
+
     /// Returns whether the open transfer needs [`SendQueue::read_registered`].
     #[inline]
     pub(super) fn needs_region(&self) -> bool {

@@ -133,6 +133,11 @@ impl Chain {
         self.len == BATCH
     }
 
+    #[inline]
+    pub(super) fn room(&self) -> usize {
+        BATCH.wrapping_sub(self.len)
+    }
+
     /// Adds a WR, for the caller to [`Staged::start`].
     #[inline]
     pub(super) fn append(&mut self) -> Result<&mut Staged> {

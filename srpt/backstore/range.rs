@@ -399,6 +399,22 @@ impl RangeTable {
         }
     }
 
+    /// [`RangeTable::release`] for any context. It fails if the write has several stripes, or if its
+    /// one is locked or has waiters. Others lock a stripe with interrupts on, so this cannot wait.
+    pub(super) fn try_release(&self, slots: &mut Slots) -> bool {
+        let number = slots.stripes.trailing_zeros() as usize;
+        let is_alone = slots.stripes.is_power_of_two() && !slots.is_blocked();
+        let stripe = self.stripes.get(number).filter(|_| is_alone);
+        let stripe = stripe.and_then(SpinLock::try_lock);
+        let stripe = stripe.filter(|stripe| stripe.waiters.is_empty());
+        let (Some(mut stripe), Some(&index)) = (stripe, slots.indices.get(number)) else {
+            return false;
+        };
+        stripe.remove(index);
+        slots.stripes = 0;
+        true
+    }
+
     #[inline(never)]
     fn release_others(&self, slots: &mut Slots) {
         (slots.blocked, slots.blocker) = (0, None);

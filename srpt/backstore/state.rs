@@ -250,6 +250,12 @@ impl RangeLock {
         Ok(!self.slots.is_blocked())
     }
 
+    /// Does the work of [`RangeLock::unlock`] in any context, if that can be done.
+    pub(crate) fn try_unlock(&mut self) -> bool {
+        self.slots.is_empty()
+            || (self.backstore.as_ref()).is_some_and(|it| it.ranges.try_release(&mut self.slots))
+    }
+
     #[inline(always)]
     pub(crate) fn unlock(&mut self) {
         self.phase = Phase::Unlocked;

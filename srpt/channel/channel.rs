@@ -233,6 +233,7 @@ impl Channel {
             let this = this.as_arc_borrow();
             match event {
                 SessionEvent::Cmd if this.state() == State::Closing => this.queue_release_work(),
+                SessionEvent::Cmd if this.poller.lent.respond() => (),
                 SessionEvent::Cmd => this.wake(),
                 SessionEvent::Close => _ = this.close(CloseReason::AclRemoved),
             }

@@ -8,6 +8,7 @@
 mod attention;
 #[expect(clippy::module_inception)]
 mod channel;
+mod direct;
 mod poll;
 mod queue;
 mod range_locks;

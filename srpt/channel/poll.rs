@@ -24,9 +24,12 @@ use kernel::{
     }, //
 };
 
-use super::queue::{
-    Queue,
-    Step, //
+use super::{
+    direct::LentQueue,
+    queue::{
+        Queue,
+        Step, //
+    }, //
 };
 use crate::{
     bindings::kext::{
@@ -69,7 +72,7 @@ pub(super) struct InlineCtx<'a> {
 }
 
 struct PollState {
-    /// `None` before the login is accepted, and once `release_work` has taken it.
+    /// `None` before the login is accepted, while it is lent out, and once `release_work` has taken it.
     queue: Option<KBox<Queue>>,
     /// Whether `io_work` is within [`Poller::unlocked`].
     in_backend: bool,
@@ -83,6 +86,8 @@ pub(super) struct Poller {
     /// Never held during a call to a backend.
     #[pin]
     state: Mutex<PollState>,
+    #[pin]
+    pub(super) lent: LentQueue,
     /// Whether an event has to queue `backup_work` as well as `io_work`.
     backup_armed: Atomic<bool>,
     info: Arc<ChannelInfo>,
@@ -98,6 +103,7 @@ impl Poller {
     ) -> impl PinInit<Self> {
         pin_init!(Self {
             state <- new_mutex!(PollState { queue: None, in_backend: false, backup_queued: false }),
+            lent <- LentQueue::new(),
             backup_armed: Atomic::new(false),
             info,
             backend_pool,
@@ -106,7 +112,9 @@ impl Poller {
 
     /// Puts a queue in or takes it out, and returns the one that was there.
     pub(super) fn replace(&self, queue: Option<KBox<Queue>>) -> Option<KBox<Queue>> {
-        core::mem::replace(&mut self.state.lock().queue, queue)
+        let mut state = self.state.lock();
+        self.lent.take_back(&mut state.queue);
+        core::mem::replace(&mut state.queue, queue)
     }
 
     /// The caller needs a full barrier between its event and this call.
@@ -117,7 +125,9 @@ impl Poller {
 
     #[inline]
     pub(super) fn io_work(&self, inline: &InlineCtx<'_>) -> Result<Next, CloseReason> {
-        self.poll(self.state.lock(), Some(inline))
+        let mut state = self.state.lock();
+        self.lent.take_back(&mut state.queue);
+        self.poll(state, Some(inline))
     }
 
     pub(super) fn backup_work(&self) -> Result<Next, CloseReason> {
@@ -198,6 +208,9 @@ impl Poller {
             }
         }
         queue!().end_poll();
+        if let (Next::Idle, Some(_)) = (&next, inline) {
+            self.lent.lend(&mut state.queue);
+        }
         Ok(next)
     }
 
@@ -212,9 +225,11 @@ impl Poller {
         let backend = cmd.backend();
         match inline {
             Some(inline) if !self.backend_pool.is_contended(backend) => {
+                let backlog = state.queue.as_ref().map_or(0, |queue| queue.qp.backlog());
+                let requests = backlog.wrapping_add(1);
                 self.unlocked(state, inline, |is_busy| {
                     if is_busy {
-                        inline.plug.start();
+                        inline.plug.start(requests);
                     }
                     execute_cmd(cmd);
                 })
@@ -240,7 +255,7 @@ impl Poller {
         self.unlocked(state, inline, |is_busy| {
             // The next thread of a passed-through device could overtake a command in the plug.
             if is_busy && !cmd.backend().passes_through {
-                inline.plug.start();
+                inline.plug.start(1);
             }
             execute_cmd(cmd);
             self.backend_pool.leave(turn);

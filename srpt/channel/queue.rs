@@ -237,6 +237,11 @@ impl Queue {
         if self.buffers.has_idle_buffers() {
             self.info.note_idle_buffers();
         }
+        self.publish_credits();
+    }
+
+    #[inline(always)]
+    pub(super) fn publish_credits(&mut self) {
         self.info
             .credits
             .store(self.send_list.credits().held(), Relaxed);
@@ -417,8 +422,7 @@ impl Queue {
     /// Queues the responses of the commands that LIO has released.
     #[inline(always)]
     fn queue_responses(&mut self) -> Result {
-        let mut now = None;
-        while let Some(mut ioctx) = self.session.next_released(&mut now) {
+        while let Some(mut ioctx) = self.session.next_released() {
             self.retry_waiting = true;
             if !self.tmrs.is_empty() {
                 match self.tmrs.released(ioctx) {
@@ -426,30 +430,49 @@ impl Queue {
                     None => continue,
                 }
             }
-            if data_in_len(&ioctx) == 0 {
-                let is_plain = ioctx.is_plain_success();
-                if !is_plain {
-                    if let CmdKind::NoResponse(_) = ioctx.kind {
-                        self.send_list.credits().defer();
-                        self.discard(ioctx);
-                        continue;
-                    }
-                    self.session.note_response(&ioctx);
-                }
-                // Immediate data is in a receive buffer, which has to be posted again before a response
-                // returns its credit.
-                self.free_data(&mut ioctx);
-                if is_plain && self.send_list.try_send_good(&mut self.qp, ioctx.task.tag)? {
-                    self.cmds.put(ioctx, &mut self.buffers);
-                    continue;
-                }
-            }
-            self.send_list.push_response(ioctx)?;
+            self.queue_response(ioctx)?;
         }
         match self.tmrs.is_empty() {
             true => Ok(()),
             false => self.queue_tm_rsps(),
         }
+    }
+
+    /// Stages the response of a command that has succeeded, if that can be done in one step, and
+    /// leaves any other to the [`SendList`].
+    #[inline(always)]
+    pub(super) fn queue_response(&mut self, mut ioctx: Ioctx) -> Result {
+        if !ioctx.is_plain_success() {
+            return self.queue_other_response(ioctx);
+        }
+        let lacks_only_status = match data_in_len(&ioctx) {
+            // Immediate data is in a receive buffer, which has to be posted again before a response
+            // returns its credit.
+            0 => {
+                self.free_data(&mut ioctx);
+                true
+            }
+            len => self.send_list.try_send_data(&mut self.qp, &mut ioctx, len),
+        };
+        if lacks_only_status && self.send_list.try_send_good(&mut self.qp, ioctx.task.tag)? {
+            self.cmds.put_empty(ioctx);
+            return Ok(());
+        }
+        self.send_list.push_response(ioctx)
+    }
+
+    #[inline(never)]
+    fn queue_other_response(&mut self, mut ioctx: Ioctx) -> Result {
+        if data_in_len(&ioctx) == 0 {
+            if let CmdKind::NoResponse(_) = ioctx.kind {
+                self.send_list.credits().defer();
+                self.discard(ioctx);
+                return Ok(());
+            }
+            self.session.note_response(&ioctx);
+            self.free_data(&mut ioctx);
+        }
+        self.send_list.push_response(ioctx)
     }
 
     /// Posts RDMA and responses. Returns whether there is more to do that no event will announce.
@@ -506,7 +529,7 @@ impl Queue {
 
     /// Frees a command that fails before LIO has seen it, and returns its tag.
     pub(super) fn cancel(&mut self, ioctx: Ioctx) -> Tag {
-        self.session.count_failure(&ioctx, self.info.clock());
+        self.session.count_failure(&ioctx);
         self.discard(ioctx)
     }
 

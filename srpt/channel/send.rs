@@ -13,6 +13,7 @@ use crate::{
         module::trace,
         rdma::{
             DataBuffer,
+            Payload,
             QueuePair, //
             RdmaOp,
         },
@@ -213,6 +214,27 @@ impl SendList {
         tag: Tag,
     ) -> Result<bool> {
         Ok(self.is_empty() && self.responder.send(qp, tag, &Response::bare(scsi::GOOD))?)
+    }
+
+    /// Stages the `len` bytes of a read at once, as most small ones can. Then
+    /// [`SendList::try_send_good`] has room.
+    #[inline(always)]
+    pub(super) fn try_send_data(
+        &mut self,
+        qp: &mut QueuePair<WrContext>,
+        ioctx: &mut Ioctx,
+        len: u32,
+    ) -> bool {
+        let (true, &[to]) = (self.is_empty(), ioctx.descriptors.as_slice()) else {
+            return false;
+        };
+        let Some(buffer) = ioctx.buffer().take_pages() else {
+            return false;
+        };
+        let context = WrContext::DataIn(ioctx.charged_lun);
+        qp.write_whole(buffer, len, (to.address, to.key), context)
+            .map_err(|buffer| ioctx.buffer().set(Payload::Pages(buffer)))
+            .is_ok()
     }
 
     /// Stages work requests for the next [`QueuePair::post_staged`], and passes the commands that have

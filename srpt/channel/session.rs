@@ -2,6 +2,8 @@
 
 //! A channel's session with LIO, and the commands that LIO has. These can outlast the queue pair.
 
+use core::mem;
+
 use kernel::{
     prelude::*,
     sync::Arc, //
@@ -69,6 +71,16 @@ struct Submitted {
     dirty_device: Option<u64>,
 }
 
+/// Commands of one LUN that have arrived and ended together, and are not in the statistics yet.
+#[derive(Default)]
+struct Batch {
+    lun: u64,
+    arrival: u64,
+    commands: u64,
+    read: u64,
+    written: u64,
+}
+
 /// The fields are dropped in this order: `se_sess` waits for the commands, and `fence` stays until
 /// then.
 pub(super) struct ChannelSession {
@@ -89,6 +101,7 @@ pub(super) struct ChannelSession {
     /// [`BufferPool`]: crate::srpt::cmd::BufferPool
     bytes: usize,
     stats: ChannelStats,
+    batch: Batch,
     backend_pool: Arc<BackendPool>,
     info: Arc<ChannelInfo>,
 }
@@ -112,6 +125,7 @@ impl ChannelSession {
             barriers: CountMap::new(KVec::from_elem((0, 0), credits, GFP_KERNEL)?),
             bytes: 0,
             stats: ChannelStats::new(&info.identity.acl_stats, info.identity.member_address()),
+            batch: Batch::default(),
             backend_pool: backend_pool.clone(),
             info: info.clone(),
         })
@@ -290,69 +304,126 @@ impl ChannelSession {
     /// for nothing, since the end of that one would cause a needless event.
     #[inline]
     pub(super) fn arm_beside_one(&mut self) -> bool {
-        !self.has_executable() && (self.se_sess.outstanding() == 1 || self.arm())
+        !self.has_executable() && (self.has_only_one() || self.arm())
     }
 
     /// The next command that LIO has released. Those that it has cleared for a backend meanwhile are
-    /// kept for [`ChannelSession::next_executable`]. `now` caches the clock between calls.
+    /// kept for [`ChannelSession::next_executable`]. The caller goes on until there is none, which
+    /// publishes the statistics.
     #[inline(always)]
-    pub(super) fn next_released(&mut self, now: &mut Option<u64>) -> Option<Ioctx> {
+    pub(super) fn next_released(&mut self) -> Option<Ioctx> {
         loop {
-            match self.se_sess.take()? {
-                CmdEvent::Executable(cmd) => self.executable.push_back(cmd),
-                CmdEvent::Released(mut ioctx) => {
-                    ioctx.range.unlock();
-                    ioctx.release_permit();
-                    self.bytes = self.bytes.wrapping_sub(pooled_bytes(&mut ioctx));
-                    self.set_submitted(ioctx.index, None);
-                    if ioctx.is_barrier {
-                        self.barriers.subtract(ioctx.task.lun, 1);
-                    }
-                    self.count(&ioctx, *now.get_or_insert_with(|| self.info.clock()));
+            match self.se_sess.take() {
+                Some(CmdEvent::Executable(cmd)) => self.executable.push_back(cmd),
+                Some(CmdEvent::Released(mut ioctx)) => {
+                    self.retire(&mut ioctx);
                     return Some(ioctx);
+                }
+                None => {
+                    self.publish_batch();
+                    return None;
                 }
             }
         }
     }
 
+    /// The next command that LIO has released, if it has succeeded, `accept` agrees, and nothing in
+    /// [`ChannelSession::retire`] could sleep or spin for it. For any context.
+    pub(super) fn take_success(
+        &mut self,
+        accept: impl FnOnce(&mut Ioctx) -> bool,
+    ) -> Option<Ioctx> {
+        let mut ioctx = self.se_sess.take_released_if(|ioctx| {
+            ioctx.is_plain_success()
+                && ioctx.permit.is_none()
+                && self.stats.has(ioctx.task.lun)
+                && accept(ioctx)
+                && ioctx.range.try_unlock()
+        })?;
+        self.retire(&mut ioctx);
+        self.publish_batch();
+        Some(ioctx)
+    }
+
+    #[inline(always)]
+    fn retire(&mut self, ioctx: &mut Ioctx) {
+        ioctx.range.unlock();
+        ioctx.release_permit();
+        self.bytes = self.bytes.wrapping_sub(pooled_bytes(ioctx));
+        self.set_submitted(ioctx.index, None);
+        if ioctx.is_barrier {
+            self.barriers.subtract(ioctx.task.lun, 1);
+        }
+        self.count(ioctx);
+    }
+
     /// Adds a released command to the statistics.
     #[inline(always)]
-    fn count(&mut self, ioctx: &Ioctx, now: u64) {
-        if !ioctx.is_plain_success() && self.count_unusual(ioctx, now) {
+    fn count(&mut self, ioctx: &Ioctx) {
+        if !ioctx.is_plain_success() && self.count_unusual(ioctx) {
             return;
         }
-        let (is_read, bytes) = match data_in_len(ioctx) {
-            0 if ioctx.is_write() && ioctx.status() == scsi::GOOD => (false, ioctx.len()),
-            len => (true, len),
-        };
-        let lun = ioctx.task.lun;
-        self.info.counters.bytes.add(is_read, bytes);
+        let (lun, arrival) = (ioctx.task.lun, ioctx.inflight.arrival());
+        if (lun, arrival) != (self.batch.lun, self.batch.arrival) {
+            self.publish_batch();
+            (self.batch.lun, self.batch.arrival) = (lun, arrival);
+        }
+        let batch = &mut self.batch;
+        batch.commands = batch.commands.wrapping_add(1);
+        match data_in_len(ioctx) {
+            0 if ioctx.is_write() && ioctx.status() == scsi::GOOD => {
+                batch.written = batch.written.wrapping_add(ioctx.len().into())
+            }
+            len => batch.read = batch.read.wrapping_add(len.into()),
+        }
+    }
+
+    #[inline(always)]
+    fn publish_batch(&mut self) {
+        if self.batch.commands > 0 {
+            self.add_batch();
+        }
+    }
+
+    #[inline(never)]
+    fn add_batch(&mut self) {
+        let Batch {
+            lun,
+            arrival,
+            commands,
+            read,
+            written,
+        } = mem::take(&mut self.batch);
+        self.info.counters.bytes.add(read, written);
         if let Some(stats) = self.stats.of(lun, || self.se_sess.lun_info(lun).is_some()) {
-            stats.time(now.saturating_sub(ioctx.inflight.arrival()));
-            stats.bytes.add(is_read, bytes);
+            stats.time(self.info.clock().saturating_sub(arrival), commands);
+            stats.bytes.add(read, written);
         }
     }
 
     /// Returns whether it is task management or a failure, which is all there is to count then.
     #[cold]
-    fn count_unusual(&mut self, ioctx: &Ioctx, now: u64) -> bool {
+    fn count_unusual(&mut self, ioctx: &Ioctx) -> bool {
         if matches!(ioctx.kind, CmdKind::Tmr(_)) {
             return true;
         }
         let has_failed = matches!(ioctx.outcome(), Outcome::Aborted)
             || scsi::is_failure(ioctx.status(), ioctx.sense());
         if has_failed {
-            self.count_failure(ioctx, now);
+            self.count_failure(ioctx);
         }
         has_failed
     }
 
     #[cold]
-    pub(super) fn count_failure(&mut self, ioctx: &Ioctx, now: u64) {
+    pub(super) fn count_failure(&mut self, ioctx: &Ioctx) {
         let lun = ioctx.task.lun;
         self.info.counters.failures.add(1);
         if let Some(stats) = self.stats.of(lun, || self.se_sess.lun_info(lun).is_some()) {
-            stats.time(now.saturating_sub(ioctx.inflight.arrival()));
+            stats.time(
+                self.info.clock().saturating_sub(ioctx.inflight.arrival()),
+                1,
+            );
             stats.failures.add(1);
         }
     }
@@ -377,7 +448,7 @@ impl ChannelSession {
     /// tells the [`Fence`] what the rest may change. Returns the capacity of their buffers.
     pub(super) fn reap_after_close(&mut self) -> usize {
         loop {
-            while self.next_released(&mut None).is_some() {}
+            while self.next_released().is_some() {}
             // Dropping an `ExecutableCmd` fails it with BUSY, and LIO then releases it.
             if self.executable.pop().is_none() && self.se_sess.arm() {
                 break;
@@ -386,6 +457,11 @@ impl ChannelSession {
         self.fence
             .report(self.submitted.iter().filter_map(|it| (*it)?.dirty_device));
         self.bytes
+    }
+
+    /// Whether LIO has one command, and no more.
+    pub(super) fn has_only_one(&self) -> bool {
+        self.se_sess.outstanding() == 1
     }
 
     /// Whether LIO has no command.

@@ -254,6 +254,15 @@ impl BufferPool {
         })
     }
 
+    /// Whether [`BufferPool::put`] would neither free `buffer` nor allocate room for it.
+    pub(crate) fn has_room_for(&self, buffer: &DataBuffer) -> bool {
+        let class = self
+            .classes
+            .get(SizeClass::of(buffer.capacity(), PAGE_SIZE).index);
+        self.charge.bytes() <= LUN_BYTES
+            && class.is_some_and(|it| it.idle.len() < it.idle.capacity())
+    }
+
     /// `lun` is the one that the buffer was charged to.
     #[inline(always)]
     pub(crate) fn put(&mut self, buffer: DataBuffer, lun: ChargedLun) {

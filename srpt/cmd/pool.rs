@@ -113,7 +113,7 @@ impl CmdPool {
             (Data::Remote { table, .. }, _) => ioctx.set_descriptors(table),
         };
         if result.is_err() {
-            self.push(ioctx);
+            self.put_empty(ioctx);
             return None;
         }
         Some(ioctx)
@@ -126,13 +126,20 @@ impl CmdPool {
             Some(buffer) => buffers.put(buffer, ioctx.charged_lun),
             None => ioctx.buffer().set(Payload::None),
         }
-        self.push(ioctx);
+        self.put_empty(ioctx);
     }
 
+    /// Whether [`CmdPool::put_empty`] would free no memory of `ioctx`.
     #[inline(always)]
-    fn push(&mut self, mut ioctx: Ioctx) {
+    pub(crate) fn keeps_all_of(ioctx: &Ioctx) -> bool {
+        ioctx.descriptors.capacity() <= PAGE_SIZE / DESCRIPTOR_LEN
+    }
+
+    /// Takes back a command that has no buffer.
+    #[inline(always)]
+    pub(crate) fn put_empty(&mut self, mut ioctx: Ioctx) {
         ioctx.inflight.end();
-        if ioctx.descriptors.capacity() > PAGE_SIZE / DESCRIPTOR_LEN {
+        if !Self::keeps_all_of(&ioctx) {
             ioctx.descriptors = KVVec::new();
         }
         // The vector had room for all of them.

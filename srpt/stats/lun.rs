@@ -60,8 +60,13 @@ pub(crate) struct ByteCounts {
 
 impl ByteCounts {
     #[inline(always)]
-    pub(crate) fn add(&self, is_read: bool, bytes: u32) {
-        if is_read { &self.read } else { &self.written }.add(bytes.into());
+    pub(crate) fn add(&self, read: u64, written: u64) {
+        if read > 0 {
+            self.read.add(read);
+        }
+        if written > 0 {
+            self.written.add(written);
+        }
     }
 }
 
@@ -77,13 +82,13 @@ pub(crate) struct IoStats {
 }
 
 impl IoStats {
-    /// Counts a command that took `micros`.
+    /// Counts `commands` that each took `micros`.
     #[inline(always)]
-    pub(crate) fn time(&self, micros: u64) {
+    pub(crate) fn time(&self, micros: u64, commands: u64) {
         let [.., last] = &self.buckets;
         let bucket = ((micros | 8).ilog2() as usize).wrapping_sub(3);
-        self.buckets.get(bucket).unwrap_or(last).add(1);
-        self.micros.add(micros);
+        self.buckets.get(bucket).unwrap_or(last).add(commands);
+        self.micros.add(micros.wrapping_mul(commands));
     }
 
     /// `buckets` for commands that took less than 16 × 4ⁿ microseconds, and for all others.
@@ -208,6 +213,11 @@ impl ChannelStats {
             luns: KVVec::new(),
             last: 0,
         }
+    }
+
+    /// Whether [`ChannelStats::of`] would find `lun` without making counters for it.
+    pub(crate) fn has(&self, lun: u64) -> bool {
+        self.luns.binary_search_by_key(&lun, |it| it.0).is_ok()
     }
 
     /// The counters of `lun`. Only a LUN that `is_mapped` gets any, and only if memory allows.
