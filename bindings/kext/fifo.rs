@@ -2,14 +2,21 @@
 
 //! A queue that allocates only when it is created.
 
+use core::mem::MaybeUninit;
+
 use kernel::prelude::*;
 
 /// A first-in, first-out queue with a fixed capacity.
+///
+/// # Invariants
+///
+/// `slots` has `mask + 1` elements, a power of two. Those that the counts from `head` up to `tail`
+/// give under `mask` are initialised, and there are no more of those than elements.
 pub(crate) struct Fifo<T> {
-    /// The length is a power of two.
-    slots: KVVec<Option<T>>,
+    slots: KVVec<MaybeUninit<T>>,
+    mask: usize,
     head: usize,
-    len: usize,
+    tail: usize,
 }
 
 impl<T> Fifo<T> {
@@ -17,59 +24,76 @@ impl<T> Fifo<T> {
     pub(crate) fn new(capacity: usize) -> Result<Self> {
         let capacity = capacity.checked_next_power_of_two().ok_or(ENOMEM)?;
         let mut slots = KVVec::with_capacity(capacity, GFP_KERNEL)?;
-        for _ in 0..capacity {
-            slots.push(None, GFP_KERNEL)?;
-        }
+        // SAFETY: `slots` has room for `capacity` elements, which may be uninitialised.
+        unsafe { slots.inc_len(capacity) };
+        // INVARIANT: `capacity` is a power of two, and there are no items.
         Ok(Self {
             slots,
+            mask: capacity - 1,
             head: 0,
-            len: 0,
+            tail: 0,
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
-        self.len
+        self.tail.wrapping_sub(self.head)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
-        self.len == self.slots.len()
+        self.len() > self.mask
     }
 
-    #[inline]
-    fn wrap(&self, index: usize) -> usize {
-        index & self.slots.len().wrapping_sub(1)
+    #[inline(always)]
+    fn slot(&mut self, count: usize) -> &mut MaybeUninit<T> {
+        let index = count & self.mask;
+        // SAFETY: By the type invariants, `slots` is longer than `mask`.
+        unsafe { self.slots.get_unchecked_mut(index) }
     }
 
     /// Appends `item`. If the queue is full, drops it and fails with `ENOSPC`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, item: T) -> Result {
-        let tail = self.wrap(self.head.wrapping_add(self.len));
-        match self.slots.get_mut(tail) {
-            Some(slot @ None) => *slot = Some(item),
-            _ => return Err(ENOSPC),
+        if self.is_full() {
+            return Err(ENOSPC);
         }
-        self.len = self.len.wrapping_add(1);
+        self.slot(self.tail).write(item);
+        // INVARIANT: The slot of `tail` was free, and is initialised now.
+        self.tail = self.tail.wrapping_add(1);
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn front(&self) -> Option<&T> {
-        self.slots.get(self.head)?.as_ref()
+        // SAFETY: By the type invariants, `slots` is longer than `mask`, and the slot of `head` is
+        // initialised unless that is `tail`.
+        (self.head != self.tail).then(|| unsafe {
+            self.slots
+                .get_unchecked(self.head & self.mask)
+                .assume_init_ref()
+        })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn front_mut(&mut self) -> Option<&mut T> {
-        self.slots.get_mut(self.head)?.as_mut()
+        // SAFETY: By the type invariants, the slot of `head` is initialised unless that is `tail`.
+        (self.head != self.tail).then(|| unsafe { self.slot(self.head).assume_init_mut() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<T> {
-        let item = self.slots.get_mut(self.head)?.take()?;
-        self.head = self.wrap(self.head.wrapping_add(1));
-        self.len = self.len.wrapping_sub(1);
-        Some(item)
+        let head = Some(self.head).filter(|&head| head != self.tail)?;
+        // INVARIANT: The slot of `head` no longer counts as initialised.
+        self.head = head.wrapping_add(1);
+        // SAFETY: By the type invariants that slot was initialised, and it is read only here.
+        Some(unsafe { self.slot(head).assume_init_read() })
+    }
+}
+
+impl<T> Drop for Fifo<T> {
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
     }
 }
 

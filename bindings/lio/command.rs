@@ -433,14 +433,50 @@ impl<T, B: Segments> SeCmd<T, B> {
         len: u32,
         admission: Admission,
     ) -> Result<(), SenseReason> {
-        // SAFETY: The caller's guarantees are the invariants of `Prepared`. The references are to
-        // distinct fields outside the `se_cmd`, which nothing else uses before `target_submit()`.
-        let (mut prepared, buffer, to_copy, execution, fixup) = unsafe {
+        // SAFETY: The caller's guarantees are the invariants of `Prepared`, and what both functions
+        // require.
+        unsafe {
+            match (Prepared::new(entry.cast()).if_plain_io(), admission) {
+                (Ok(plain), Admission::ByLio) => Self::complete_prep(entry, plain, len, admission),
+                (Ok(other) | Err(other), _) => {
+                    Self::complete_other_prep(entry, other, len, admission)
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`SeCmd::complete_prep`].
+    #[inline(never)]
+    unsafe fn complete_other_prep(
+        entry: *mut CmdEntry<T, B>,
+        prepared: Prepared,
+        len: u32,
+        admission: Admission,
+    ) -> Result<(), SenseReason> {
+        // SAFETY: The requirements are the same.
+        unsafe { Self::complete_prep(entry, prepared, len, admission) }
+    }
+
+    /// # Safety
+    ///
+    /// `prepared` is the `se_cmd` of `entry`.
+    #[inline(always)]
+    unsafe fn complete_prep(
+        entry: *mut CmdEntry<T, B>,
+        mut prepared: Prepared,
+        len: u32,
+        admission: Admission,
+    ) -> Result<(), SenseReason> {
+        // SAFETY: The references are to distinct fields outside the `se_cmd`. By the invariants of
+        // `prepared`, nothing else uses them before `target_submit()`.
+        let (buffer, to_copy, execution, backend, fixup) = unsafe {
             (
-                Prepared::new(entry.cast()),
                 &mut (*entry).buffer,
                 &mut (*entry).header.to_copy,
                 &mut (*entry).header.execution,
+                &mut (*entry).header.backend,
                 &mut (*entry).header.fixup,
             )
         };
@@ -484,6 +520,7 @@ impl<T, B: Segments> SeCmd<T, B> {
         if let Some(execute) = unsafe { prepared.intercept() } {
             let is_read_only =
                 prepared.backend().passes_through && (is_shared_ro || prepared.is_read_only());
+            *backend = prepared.backend();
             // INVARIANT: Only `defer_execution` pushes the command while this is set.
             *execution = Some(Execution {
                 execute,

@@ -114,8 +114,8 @@ impl<T, B> ExecutableCmd<T, B> {
 
     #[inline]
     pub(crate) fn backend(&self) -> SeDeviceId {
-        // SAFETY: By the type invariants, the command keeps `se_dev`.
-        unsafe { SeDeviceId::of((*self.cmd()).se_dev) }
+        // SAFETY: By the type invariants `self.0` is valid, and only `SeCmd::prepare` writes this.
+        unsafe { (*self.0.as_ptr()).header.backend }
     }
 
     /// Whether task management is waiting for the command to end.

@@ -19,6 +19,7 @@ use kernel::{
 };
 
 use super::{
+    backend::SeDeviceId,
     events::{
         EventList,
         Link, //
@@ -79,6 +80,8 @@ pub(super) struct Header {
     pub(super) events: *const EventList,
     pub(super) outcome: Outcome,
     pub(super) execution: Option<Execution>,
+    /// The `se_dev` of a command that has an `execution`.
+    pub(super) backend: SeDeviceId,
     pub(super) fixup: Fixup,
     /// The thread that is inside `target_submit()`, if any. [`defer_execution`] leaves the command to
     /// it, and does not use `events`. Other threads may read this, so accesses are volatile.

@@ -99,6 +99,16 @@ impl Prepared {
         }
     }
 
+    /// The same, if it is a READ or a WRITE of an emulated disk. The compiler then knows that.
+    #[inline(always)]
+    pub(super) fn if_plain_io(mut self) -> Result<Self, Self> {
+        if !self.is_plain_io {
+            return Err(self);
+        }
+        (self.is_plain_io, self.backend.passes_through) = (true, false);
+        Ok(self)
+    }
+
     #[inline]
     fn cdb(&self) -> &[u8; 16] {
         // SAFETY: `target_cmd_init_cdb()` points `t_task_cdb` to at least 32 initialised bytes. By
@@ -165,7 +175,7 @@ impl Prepared {
     #[inline(always)]
     fn check_emulated(&mut self, len: u32) -> Result<(), SenseReason> {
         // The driver has checked this, but the LUN may have led elsewhere then.
-        let is_data = self.has(raw::SCF_SCSI_DATA_CDB);
+        let is_data = self.is_plain_io || self.has(raw::SCF_SCSI_DATA_CDB);
         let is_wrong = match (is_data, self.is_data_in()) {
             (true, is_data_in) => cdb::is_read(self.opcode) != is_data_in,
             (false, is_data_in) => is_data_in && cdb::contradicts_a_disk(self.cdb(), Direction::In),
@@ -321,7 +331,9 @@ impl Prepared {
     pub(super) fn list_len(&self, len: u32) -> u32 {
         let data_length = se_cmd!(self.data_length);
         match data_length {
-            0 if !self.has(raw::SCF_SCSI_DATA_CDB) && self.is_data_in() => len.min(1),
+            0 if !self.is_plain_io && !self.has(raw::SCF_SCSI_DATA_CDB) && self.is_data_in() => {
+                len.min(1)
+            }
             _ => data_length,
         }
     }
@@ -409,7 +421,8 @@ impl Prepared {
     /// [`Header::execution`]: super::header::Header::execution
     #[inline(always)]
     pub(super) unsafe fn intercept(&mut self) -> Option<Execute> {
-        let is_from_memory = !self.has(raw::SCF_SCSI_DATA_CDB)
+        let is_from_memory = !self.is_plain_io
+            && !self.has(raw::SCF_SCSI_DATA_CDB)
             && (self.opcode == cdb::REPORT_LUNS
                 || cdb::is_query(self.opcode) && !self.backend.passes_through);
         let backend = se_cmd!(self.execute_cmd).filter(|_| !is_from_memory)?;

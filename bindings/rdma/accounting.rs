@@ -60,6 +60,9 @@ impl SqAccounting {
     #[inline]
     pub(super) fn room(&self) -> u64 {
         let used = self.issued.wrapping_sub(self.completed);
+        if self.mrs == 0 {
+            return self.depth.saturating_sub(used);
+        }
         self.depth
             .saturating_sub(used.wrapping_add(self.mrs_in_use()))
     }

@@ -295,7 +295,7 @@ impl DataBuffer {
 
     #[inline]
     pub(crate) fn capacity(&self) -> usize {
-        self.0.by_page.len() << PAGE_SHIFT
+        self.0.by_page.len().wrapping_mul(PAGE_SIZE)
     }
 
     #[inline]
@@ -306,8 +306,8 @@ impl DataBuffer {
     /// Returns the chunk that has `offset`, the offset in it, and how many of `len` bytes follow.
     #[inline]
     fn locate(&self, offset: usize, len: usize) -> Option<(&Chunk, usize, usize)> {
-        let chunk = self.0.chunks.get(offset >> self.0.shift)?;
-        let size = 1usize << self.0.shift;
+        let chunk = self.0.chunks.get(offset.wrapping_shr(self.0.shift))?;
+        let size = 1usize.wrapping_shl(self.0.shift);
         let within = offset & size.wrapping_sub(1);
         Some((chunk, within, len.min(size.wrapping_sub(within))))
     }

@@ -54,7 +54,8 @@ use crate::{
             },
             transfer::{
                 check_table,
-                Descriptor, //
+                Descriptor,
+                DESCRIPTOR_LEN, //
             }, //
         },
         stats::InflightSlot, //
@@ -246,7 +247,11 @@ impl SrptSendIoctx {
         match *table {
             Table::Inline(table) => {
                 self.desc_format = DescFormat::List;
-                self.add_descriptors(table)?;
+                match <&[u8; DESCRIPTOR_LEN]>::try_from(table) {
+                    // The usual length, without a loop.
+                    Ok(table) => self.add_descriptors(table)?,
+                    Err(_) => self.add_many_descriptors(table)?,
+                }
             }
             Table::External(table) => {
                 self.desc_format = DescFormat::ExternalTable;
@@ -267,6 +272,11 @@ impl SrptSendIoctx {
         Ok(())
     }
 
+    #[inline(never)]
+    fn add_many_descriptors(&mut self, table: &[u8]) -> Result<(), BufferError> {
+        self.add_descriptors(table)
+    }
+
     /// Takes the descriptors from the external table that has been read into `buffer`.
     pub(crate) fn load_table(&mut self, buffer: &mut DataBuffer) -> Result<(), ParseError> {
         let len = self.table_len();
@@ -274,7 +284,7 @@ impl SrptSendIoctx {
         self.desc_format = DescFormat::List;
         for table in buffer.slices(len as usize) {
             // The room was reserved. A descriptor that got lost would fail the check below.
-            let _ = self.add_descriptors(table);
+            let _ = self.add_many_descriptors(table);
         }
         check_table(self.descriptors.iter().copied(), self.len())
     }

@@ -6,7 +6,7 @@ stats 'chart.data' using 2 nooutput
 set terminal svg size 760, 110 + 24 * STATS_records font 'sans-serif,13' background 'white'
 set output 'chart.svg'
 
-set title 'Cost under emulation (less is better)'
+set title 'Instructions of the whole target, by disk, workload and depth (less is better)'
 set key below
 set border 1
 set tics nomirror scale 0

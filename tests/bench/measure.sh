@@ -14,15 +14,12 @@
 bench=$(realpath "$(dirname "$0")")
 # shellcheck source=nvmet.sh
 . "$bench/nvmet.sh"
-# shellcheck source=nvme.sh
-. "$bench/nvme.sh"
+# shellcheck source=count.sh
+. "$bench/count.sh"
 
 workloads=$bench/workloads.fio
 small_io=(--section=read-4k --section=write-4k)
 
-# A sample can preempt a task, so the workload would fall into step with a single timer. These
-# periods are primes, and together give a sample every 30,000 instructions.
-printf -v timers 'cpu-clock/period=%d/,' 181003 197009 213019 229003 251003 269023 293021 331013
 # Logins are timed in groups of this size.
 group=8
 
@@ -75,44 +72,6 @@ part_iops() {
 	put "$tpg/attrib/use_srq" 1
 	log_in
 	run_fio srq 200ms "${small_io[@]}"
-}
-
-# serve DEVICE
-# Has the target of this run serve a block device, and sets $disk, and $costed to its workloads.
-serve() {
-	costed=({read,write}-4k-depth-1)
-	if [[ $run == nvmet-* ]]; then
-		# On one CPU, its initiator never lets requests queue up.
-		serve_with_nvmet "$1"
-		return
-	fi
-	costed+=({read,write}-4k)
-	add_iblock served "$1"
-	export_backstores rxe0 "$backstore"
-	log_in
-}
-
-# sample WORKLOAD COMMAND...
-sample() {
-	local profiler=(perf record --quiet --all-cpus -g --kernel-callchains --event "${timers%,}"
-		--mmap-pages 32M --no-buildid --no-bpf-event --synth no --output "$out/$1.perf" --)
-
-	put /proc/sys/kernel/perf_cpu_time_max_percent 0
-	"${@:2}"
-	[[ -e $out/kallsyms ]] || cat /proc/kallsyms >"$out/kallsyms"
-}
-
-# Sampling takes instructions too, so the total comes from a run without it.
-part_fabric() {
-	local name
-
-	add_null_blk null size=65536 max_sectors=2048
-	rmdir "$backstore"
-	serve "$image"
-	run_fio null 300ms "${costed[@]/#/--section=}"
-	for name in "${costed[@]}"; do
-		sample "$name" run_fio "sampled-$name" 2400ms "--section=$name"
-	done
 }
 
 # Sets $busy to the nanoseconds for which any task has run, once deferred work is done.
@@ -333,7 +292,7 @@ for part in "${@:3}"; do
 		start_driver
 		"part_$part"
 		clean_up
-		# The shared directory is slow, and perf cannot write to it.
+		# The shared directory is slow.
 		cp "$out"/* "$directory/$part/$run"
 		rm -r "$out"
 	done

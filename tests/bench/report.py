@@ -58,7 +58,8 @@ def percentiles(run: Path) -> Iterator[Figure]:
     for case, title in LATENCY_CASES.items():
         job = read_jobs(run / f"{case}.json")[0]
         times = job["read"]["lat_ns"]["percentile"]
-        yield Figure(f"Median, {title}", times["50.000000"])
+        must, aim = (1.0, 0.8) if case == "deep" else (None, None)
+        yield Figure(f"Median, {title}", times["50.000000"], must, aim)
         yield Figure(f"99.9 %, {title}", times["99.900000"], 1.0, 0.5)
 
 
@@ -184,11 +185,8 @@ def print_slow_extras(local: dict[str, float], beside: Slowdown) -> None:
 
 
 def chart_line(row: Row) -> str:
-    """Everything in the chart is a cost, so IOPS become instructions per I/O."""
-    power = -1 if row.higher_is_better else 1
-    name = row.name.replace("IOPS", "Whole guest")
-    again = row.noise[0] ** power if row.noise else "NaN"
-    return f'"{name}" {row.ratio**power} {again}\n'
+    name = row.name.removeprefix("Whole target, ")
+    return f'"{name}" {row.ratio} {row.noise[0] if row.noise else "NaN"}\n'
 
 
 def main() -> None:
@@ -198,7 +196,7 @@ def main() -> None:
     parts = {path.name: path for path in directory.iterdir()}
 
     tables: dict[str, list[Row]] = {"instruction_clock": []}
-    for measure in costs.fabric, channels, iops:
+    for measure in channels, iops:
         if part := parts.get(measure.__name__):
             tables["instruction_clock"] += compare(part, measure)
     if part := parts.get("channels"):
@@ -209,13 +207,11 @@ def main() -> None:
         tables["slow_disk"] = list(compare(part, slow))
     if part := parts.get("fair"):
         tables["fairness"] = list(fairness(part))
-    for disk in sorted(costs.DISKS.keys() & parts.keys()):
-        tables[f"whole_target_{disk}"] = list(compare(parts[disk], costs.whole_target))
-    tables["nvmet"] = [
-        row for disk in costs.DISKS if disk in parts for row in costs.over_nvmet(parts[disk])
-    ]
+    for name in sorted({"fabric", "nvme"} & parts.keys()):
+        tables[f"whole_target_{name}"] = list(compare(parts[name], costs.whole_target))
+        tables[f"details_{name}"] = list(compare(parts[name], costs.details))
+        tables.setdefault("nvmet", []).extend(costs.over_nvmet(parts[name]))
     for name, measure in (
-        ("nvme", costs.counts),
         ("latency", percentiles),
         ("fragmented", fragmented),
     ):
@@ -233,7 +229,7 @@ def main() -> None:
         print_slow_extras(local, beside)
         results |= {"slow_disk_local": local, "frozen_neighbour": asdict(beside)}
     (directory / "results.json").write_text(json.dumps(results, indent=2) + "\n")
-    if charted := tables.get("instruction_clock"):
+    if charted := tables.get("whole_target_fabric"):
         (directory / "chart.data").write_text("".join(map(chart_line, charted)))
 
 

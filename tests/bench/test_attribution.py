@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The rules of attribution.py, on stacks like those that perf records."""
+"""The rules of attribution.py."""
 
 import unittest
 
-from attribution import DRIVER, HOPS, LIO, REST, Frame, Profile, Sample, attribute
+from attribution import DRIVER, HOPS, LIO, REST, VERBS, WAKE, Cost, Frame, attribute
 
 WORKER = "process_one_work worker_thread kthread"
 C_POLL = f"__ib_process_cq@ib_core ib_cq_poll_work@ib_core {WORKER}"
@@ -12,12 +12,13 @@ SLEEP = "finish_task_switch schedule worker_thread kthread"
 
 
 def costs(*stacks: str, threads: int = 1) -> dict[str, float]:
-    """Each owner's samples. Frames are FUNCTION[@MODULE], innermost first."""
-    samples = [
-        Sample(index % threads, [Frame(*frame.split("@")) for frame in stack.split()])
+    """Each owner's instructions, of one for each stack. Frames are FUNCTION[@MODULE], innermost first."""
+    owners: dict[str, float] = {}
+    for cost in attribute(
+        Cost([Frame(*it.split("@")) for it in reversed(stack.split())], str(index % threads), 1, 1)
         for index, stack in enumerate(stacks)
-    ]
-    owners = Profile(attribute(samples), len(samples)).costs("owner")
+    ):
+        owners[cost.owner] = owners.get(cost.owner, 0) + cost.instructions
     return {owner: cost for owner, cost in owners.items() if cost}
 
 
@@ -28,7 +29,8 @@ class Attribution(unittest.TestCase):
                 ("", DRIVER),
                 ("kmalloc rdma_rw_ctx_init@ib_core", DRIVER),
                 ("memset target_submit@target_core_mod", LIO),
-                ("memcpy rxe_poll_cq@rdma_rxe", "rxe"),
+                ("memcpy rxe_poll_cq@rdma_rxe", VERBS),
+                ("try_to_wake_up queue_work_on", WAKE),
                 ("submit_bio rw@target_core_iblock go@target_core_mod", "backend"),
                 ("mlx5_ib_post_send@mlx5_ib", REST),
             ):
@@ -61,5 +63,5 @@ class Attribution(unittest.TestCase):
 
     def test_each_worker_has_its_own_overhead(self) -> None:
         stacks = RUST_POLL, f"do_work@rdma_rxe {WORKER}", SLEEP, SLEEP, SLEEP
-        expected = {DRIVER: 1, HOPS: 2, "rxe": 1, REST: 1}
+        expected = {DRIVER: 1, HOPS: 2, REST: 2}
         self.assertEqual(costs(*stacks, threads=2), expected)
