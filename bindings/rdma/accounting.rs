@@ -21,6 +21,8 @@ pub(super) struct SqAccounting {
     issued: u64,
     signalled: u64,
     completed: u64,
+    /// The WR up to which all completions are awaited.
+    awaited: u64,
     /// The capacity of the buffers posted since the last signalled WR.
     unsignalled_bytes: usize,
     reads_issued: u64,
@@ -38,6 +40,7 @@ impl SqAccounting {
             issued: 0,
             signalled: 0,
             completed: 0,
+            awaited: 0,
             unsignalled_bytes: 0,
             reads_issued: 0,
             reads_ended: 0,
@@ -132,6 +135,26 @@ impl SqAccounting {
             self.signal();
         }
         due
+    }
+
+    /// Returns whether a signalled WR has yet to be seen to complete.
+    #[inline]
+    pub(super) fn has_completions_due(&self) -> bool {
+        self.completed < self.signalled || self.reads_ended != self.reads_issued
+    }
+
+    /// Has [`SqAccounting::is_awaited`] hold until the next WR has completed, or if there is no room
+    /// for one, the latest that is signalled.
+    pub(super) fn await_next(&mut self) {
+        self.awaited = match self.room() {
+            0 => self.signalled,
+            _ => self.issued.wrapping_add(1),
+        };
+    }
+
+    #[inline]
+    pub(super) fn is_awaited(&self) -> bool {
+        self.completed < self.awaited || self.reads_ended != self.reads_issued
     }
 
     /// Records that WR `number` has completed, and with it all earlier WRs but READs.
@@ -232,6 +255,23 @@ mod tests {
         accounting.hold(RdmaOp::Write, 1 << 20);
         accounting.issue(false);
         assert!(!accounting.take_signal());
+    }
+
+    #[test]
+    fn only_reads_and_probes_are_awaited() {
+        let mut accounting = SqAccounting::new(16, 0);
+        let write = accounting.issue(true);
+        assert!(accounting.has_completions_due() && !accounting.is_awaited());
+        accounting.await_next();
+        let probe = accounting.issue(true);
+        accounting.complete(write);
+        assert!(accounting.is_awaited());
+        accounting.complete(probe);
+        assert!(!accounting.has_completions_due() && !accounting.is_awaited());
+        let read = accounting.issue_read();
+        assert!(accounting.is_awaited());
+        accounting.end_read(read, true);
+        assert!(!accounting.is_awaited());
     }
 
     #[test]

@@ -12,7 +12,14 @@ use kernel::{
         to_result, //
     },
     fmt,
-    prelude::*, //
+    prelude::*,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc, //
+    }, //
 };
 
 use super::{
@@ -95,6 +102,8 @@ pub(super) struct CompletionQueue {
     cq: *mut raw::ib_cq,
     batch: KBox<[WorkCompletion; POLL_BATCH]>,
     dim: Option<Dim>,
+    /// Whether an event has been requested, and has not come yet.
+    is_armed: Arc<AtomicFlag>,
     hook: ManuallyDrop<Pin<KBox<EventHook>>>,
     device: Device,
 }
@@ -108,7 +117,13 @@ impl CompletionQueue {
         report: impl Fn(raw::ib_event_type) + Send + Sync + 'static,
     ) -> Result<Self> {
         let batch = KBox::init(pin_init::init_zeroed(), GFP_KERNEL)?;
-        let hook = EventHook::new(KBox::new(report, GFP_KERNEL)?)?;
+        let is_armed = Arc::new(AtomicFlag::new(false), GFP_KERNEL)?;
+        let flag = is_armed.clone();
+        let disarm_and_report = move |event| {
+            flag.store(false, Relaxed);
+            report(event);
+        };
+        let hook = EventHook::new(KBox::new(disarm_and_report, GFP_KERNEL)?)?;
         let attr = raw::ib_cq_init_attr {
             cqe: size.max(1),
             comp_vector: vector.min(device.completion_vectors() - 1),
@@ -125,6 +140,7 @@ impl CompletionQueue {
             cq,
             batch,
             dim: None,
+            is_armed,
             hook: ManuallyDrop::new(hook),
             device: device.clone(),
         };
@@ -133,45 +149,65 @@ impl CompletionQueue {
         Ok(this)
     }
 
-    /// Directs the completions and events of a QP here. `ib_destroy_cq()` then fails until that QP
-    /// is destroyed, so `hook` outlives both.
-    pub(super) fn configure(&self, attr: &mut raw::ib_qp_init_attr) {
-        attr.send_cq = self.cq;
+    /// Directs the receives and the events of a QP here, and its sends to `sends`. `ib_destroy_cq()`
+    /// then fails until that QP is destroyed, so `hook` outlives both.
+    pub(super) fn configure(&self, sends: &Self, attr: &mut raw::ib_qp_init_attr) {
+        attr.send_cq = sends.cq;
         attr.recv_cq = self.cq;
         attr.event_handler = Some(Self::event);
         attr.qp_context = self.hook.as_ptr().cast();
     }
 
-    /// Takes up to [`POLL_BATCH`] completions off the queue.
-    #[inline]
-    pub(super) fn poll(&mut self) -> Result<&[WorkCompletion], WcStatus> {
+    /// Takes up to [`POLL_BATCH`] completions off the queue, and calls `visit` with each. Returns how
+    /// many there were, and the first error.
+    #[inline(always)]
+    pub(super) fn poll(
+        &mut self,
+        mut visit: impl FnMut(&WorkCompletion),
+    ) -> (usize, Option<WcStatus>) {
         let batch = self.batch.as_mut_ptr().cast();
         // SAFETY: By the type invariants, `self.cq` is live. `batch` has `POLL_BATCH` entries.
         let count = unsafe { raw::ib_poll_cq(self.cq, POLL_BATCH as c_int, batch) };
-        let batch = usize::try_from(count)
+        let Some(batch) = usize::try_from(count)
             .ok()
-            .and_then(|count| self.batch.get(..count));
-        if let (Some(dim), Some(batch)) = (&mut self.dim, batch) {
+            .and_then(|it| self.batch.get(..it))
+        else {
+            return (0, Some(WcStatus(raw::IB_WC_GENERAL_ERR)));
+        };
+        let mut error = None;
+        for completion in batch {
+            if let (Some(status), None) = (completion.error(), error) {
+                error = Some(status);
+            }
+            visit(completion);
+        }
+        if let Some(dim) = &mut self.dim {
             dim.count(batch.len());
         }
-        batch.ok_or(WcStatus(raw::IB_WC_GENERAL_ERR))
+        (batch.len(), error)
     }
 
-    /// Requests a [`COMPLETION`] event. Returns `false` if one may have been missed.
+    /// Requests a [`COMPLETION`] event, unless one is still to come. Returns `false` if one may have
+    /// been missed.
     #[inline]
     pub(super) fn arm(&mut self) -> Result<bool> {
+        // If the handler is about to clear this, it reports its event afterwards.
+        if self.is_armed.load(Relaxed) {
+            return Ok(true);
+        }
+        self.is_armed.store(true, Relaxed);
         let flags = raw::IB_CQ_NEXT_COMP | raw::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: By the type invariants, `self.cq` is a live `ib_cq`.
-        match unsafe { raw::ib_req_notify_cq(self.cq, flags) } {
-            0 => {
-                if let Some(dim) = &mut self.dim {
-                    dim.end_event();
-                }
-                Ok(true)
-            }
-            1.. => Ok(false),
-            error => Err(Error::from_errno(error)),
+        let result = unsafe { raw::ib_req_notify_cq(self.cq, flags) };
+        if result != 0 {
+            // bnxt_re does not arm a CQ for which it reports a missed completion.
+            self.is_armed.store(false, Relaxed);
+            return to_result(result).map(|()| false);
         }
+        if let Some(dim) = &mut self.dim {
+            dim.end_event();
+        }
+        Ok(true)
     }
 
     /// # Safety

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A reliable-connection queue pair (QP) with a CQ of its own.
+//! A reliable-connection queue pair (QP) with CQs of its own.
+//!
+//! Sends have a CQ apart, which raises an event only while something waits for one of them. A
+//! completion that merely returns a buffer is polled with the next receive.
 //!
 //! The owner polls, through `&mut`. So nothing here needs a lock, a slow connection holds up no
 //! other, and a [`WrId`] can be a plain number, which cannot dangle once the QP is destroyed.
@@ -59,7 +62,7 @@ const DRAIN_STEP: Delta = Delta::from_millis(4);
 /// An event of a QP or its CQ. It may be reported in interrupt context.
 #[derive(Clone, Copy)]
 pub(crate) enum QpEvent {
-    /// The CQ has a completion, after [`QueuePair::arm`].
+    /// A CQ has a completion, after [`QueuePair::arm`].
     Completion,
     /// A message arrived before the connection manager saw the connection established.
     CommEst,
@@ -67,7 +70,7 @@ pub(crate) enum QpEvent {
     Fatal,
 }
 
-/// The sizes of a QP's send queue and CQ.
+/// The sizes of a QP's send queue, and of both its CQs together.
 #[derive(Clone, Copy)]
 pub(crate) struct QpSizes {
     pub(crate) sends: u32,
@@ -93,7 +96,7 @@ enum State {
 /// # Invariants
 ///
 /// `qp` is a live `ib_qp` that this value owns. It is on `port` of `device`, was configured by
-/// `cq`, `send` and `receive`, and is the only user of `cq`.
+/// `receive_cq`, `send` and `receive`, and is the only user of `receive_cq` and `send_cq`.
 ///
 /// # Examples
 ///
@@ -123,7 +126,10 @@ pub(crate) struct QueuePair<T> {
     qp: *mut raw::ib_qp,
     cm: Option<CmId>,
     ping: Option<Ping>,
-    cq: CompletionQueue,
+    receive_cq: CompletionQueue,
+    send_cq: CompletionQueue,
+    /// Whether something waits for `send_cq`, as of the last [`QueuePair::arm`] or probe.
+    awaits_sends: bool,
     send: SendQueue<T>,
     receive: ReceiveQueue,
     state: State,
@@ -133,7 +139,7 @@ pub(crate) struct QueuePair<T> {
     device: Device,
 }
 
-// SAFETY: Any thread may call verbs on `qp` and `cq`, and the CM on `cm`. `send` and `receive` own
+// SAFETY: Any thread may call verbs on `qp` and the CQs, and the CM on `cm`. `send` and `receive` own
 // all the memory that their pointers refer to, and `T` is `Send`.
 unsafe impl<T: Send> Send for QueuePair<T> {}
 
@@ -168,26 +174,34 @@ impl<T> QueuePair<T> {
             | raw::IB_EVENT_QP_ACCESS_ERR => report(QpEvent::Fatal),
             _ => (),
         };
-        let cq = CompletionQueue::new(device, sizes.completions, vector, translate)?;
+        let translate = Arc::new(translate, GFP_KERNEL)?;
+        let cq = |size| {
+            let translate = translate.clone();
+            CompletionQueue::new(device, size, vector, move |event| (*translate)(event))
+        };
+        let receive_cq = cq(sizes.completions.saturating_sub(sizes.sends))?;
+        let send_cq = cq(sizes.sends)?;
 
         let mut attr = raw::ib_qp_init_attr {
             qp_type: raw::IB_QPT_RC,
             port_num: port,
             ..pin_init::zeroed()
         };
-        cq.configure(&mut attr);
+        receive_cq.configure(&send_cq, &mut attr);
         send.configure(&mut attr);
         receive.configure(&mut attr);
-        // SAFETY: The CQ and any SRQ in `attr` are on `device`, and are destroyed only after `drop`
+        // SAFETY: The CQs and any SRQ in `attr` are on `device`, and are destroyed only after `drop`
         // has called `ib_destroy_qp()`.
         let qp = from_err_ptr(unsafe { raw::ib_create_qp(device.pd(), &mut attr) })?;
 
-        // INVARIANT: `qp` was just created from `attr`, and `cq` is new.
+        // INVARIANT: `qp` was just created from `attr`, and the CQs are new.
         Ok(Self {
             qp,
             cm: None,
             ping: None,
-            cq,
+            receive_cq,
+            send_cq,
+            awaits_sends: false,
             send,
             receive,
             state: State::New,
@@ -283,44 +297,79 @@ impl<T> QueuePair<T> {
     /// Their effects show in [`QueuePair::message`] and [`QueuePair::reap`].
     #[inline]
     pub(crate) fn poll(&mut self) -> Result<bool, WcStatus> {
-        let (more, error) = self.poll_batch();
+        let (mut more, mut error) = self.poll_receives();
+        // A send that fails completes even if it was not signalled, and flushes the receives.
+        if self.awaits_sends || self.send.has_completions_due() || error.is_some() {
+            let (more_sends, send_error) = self.poll_sends();
+            more |= more_sends;
+            error = send_error
+                .filter(|it| !it.is_flush())
+                .or(error)
+                .or(send_error);
+        }
         error.map_or(Ok(more), Err)
     }
 
-    fn poll_batch(&mut self) -> (bool, Option<WcStatus>) {
-        let (batch, mut error) = match self.cq.poll() {
-            Ok(batch) => (batch, None),
-            Err(error) => (&[][..], Some(error)),
-        };
-        for completion in batch {
-            error = error.or(completion.error());
-            match completion.wr_id() {
-                // SAFETY: By the type invariants, only `qp` uses `cq`, so `receive` posted this WR.
-                WrId::Receive(index) => unsafe {
-                    self.receive.completed(index, completion.received())
-                },
-                // SAFETY: By the type invariants, only `qp` uses `cq`, so `send` posted this WR.
-                wr_id => unsafe { self.send.completed(wr_id, completion.error().is_none()) },
+    #[inline(never)]
+    fn poll_receives(&mut self) -> (bool, Option<WcStatus>) {
+        let (count, error) = self.receive_cq.poll(|completion| {
+            if let WrId::Receive(index) = completion.wr_id() {
+                // SAFETY: By the type invariants only `qp` uses this CQ, so `receive` posted the WR.
+                unsafe { self.receive.completed(index, completion.received()) }
             }
-        }
+        });
+        self.end_batch(count, true, error)
+    }
+
+    #[inline(never)]
+    fn poll_sends(&mut self) -> (bool, Option<WcStatus>) {
+        let (count, error) = self.send_cq.poll(|completion| {
+            // SAFETY: By the type invariants only `qp` uses this CQ, so `send` posted the WR.
+            unsafe { (self.send).completed(completion.wr_id(), completion.error().is_none()) }
+        });
+        self.end_batch(count, self.awaits_sends, error)
+    }
+
+    #[inline(always)]
+    fn end_batch(
+        &mut self,
+        count: usize,
+        is_new: bool,
+        error: Option<WcStatus>,
+    ) -> (bool, Option<WcStatus>) {
         if error.is_some() {
             self.state = State::Failed;
         }
-        self.completions = self.completions.wrapping_add(batch.len());
-        (batch.len() == POLL_BATCH, error)
+        if is_new {
+            self.completions = self.completions.wrapping_add(count);
+        }
+        (count == POLL_BATCH, error)
     }
 
-    /// Returns how many completions have been polled, as a number that wraps.
+    /// Returns how many completions have been polled as they came, as a number that wraps. It leaves
+    /// out those of sends that nothing has waited for, which may be old.
     #[inline]
     pub(crate) fn completions(&self) -> usize {
         self.completions
     }
 
-    /// Requests a [`QpEvent::Completion`]. Returns `false` if one may have been missed, so that the
+    /// Returns whether a later [`QueuePair::poll`] will bring completions of sends.
+    #[inline]
+    pub(crate) fn has_sends_to_poll(&self) -> bool {
+        self.send.has_completions_due()
+    }
+
+    /// Requests a [`QpEvent::Completion`] for the next receive, READ or probe, and with
+    /// `for_all_sends` for any send too. Returns `false` if one may have been missed, so that the
     /// owner has to poll again. If the device refuses, the next [`QueuePair::post_staged`] fails.
     #[inline]
-    pub(crate) fn arm(&mut self) -> bool {
-        let armed = self.cq.arm();
+    pub(crate) fn arm(&mut self, for_all_sends: bool) -> bool {
+        // With an SRQ, no flushed receive tells of a send that has failed.
+        self.awaits_sends = for_all_sends || self.send.is_awaited() || self.has_srq();
+        let mut armed = self.receive_cq.arm();
+        if self.awaits_sends && armed == Ok(true) {
+            armed = self.send_cq.arm();
+        }
         armed
             .inspect_err(|_| self.state = State::Failed)
             .unwrap_or(false)
@@ -471,7 +520,10 @@ impl<T> QueuePair<T> {
     /// software sees nothing of this.
     #[cold]
     pub(crate) fn probe(&mut self) -> Result {
+        // An old completion must not pass for the answer.
+        while self.poll_sends().0 {}
         self.prepare()?;
+        self.awaits_sends = true;
         self.send.probe()
     }
 }
@@ -492,7 +544,7 @@ impl<T> QueuePair<T> {
 
         for _ in 0..DRAIN_STEPS {
             let receiving = shared && !self.last_wqe_reached.load(Acquire);
-            while self.poll_batch().0 {}
+            while self.poll_receives().0 | self.poll_sends().0 {}
             if !receiving {
                 break;
             }
@@ -509,7 +561,7 @@ impl<T> Drop for QueuePair<T> {
         // SAFETY: By the type invariants, we own `self.qp`. Once it is destroyed, the device uses
         // none of the memory that `send` and `receive` free.
         if let Err(error) = to_result(unsafe { raw::ib_destroy_qp(self.qp) }) {
-            // The CQ and any SRQ are leaked too: they cannot be destroyed while the QP exists.
+            // The CQs and any SRQ are leaked too: they cannot be destroyed while the QP exists.
             self.device.abandon("queue pair", error);
             self.send.leak();
             self.receive.leak();

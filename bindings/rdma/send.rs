@@ -166,6 +166,17 @@ impl<T> SendQueue<T> {
         self.chain.is_empty()
     }
 
+    #[inline]
+    pub(super) fn has_completions_due(&self) -> bool {
+        self.accounting.has_completions_due()
+    }
+
+    /// Returns whether a READ, a probe or a bounce buffer waits for a completion.
+    #[inline]
+    pub(super) fn is_awaited(&self) -> bool {
+        self.accounting.is_awaited() || self.bounce_maps.is_some()
+    }
+
     pub(super) fn is_starved(&self) -> bool {
         self.bounce_maps
             .as_ref()
@@ -451,6 +462,7 @@ impl<T> SendQueue<T> {
         // No key is checked for no bytes, but some iWARP adapters object to zero.
         const ANY_KEY: u32 = 1;
 
+        self.accounting.await_next();
         // INVARIANT: `accounting` has room for either WR, and counts it. Neither refers to memory.
         if self.mr_pool.is_none() && self.accounting.room() > 0 {
             let staged = self.chain.append()?;

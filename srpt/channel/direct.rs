@@ -101,7 +101,7 @@ impl Queue {
         let is_posted = self.queue_response(ioctx).is_ok() && self.qp.post_staged().is_ok();
         self.publish_credits();
         // `ChannelInfo::note_idle_buffers` can sleep.
-        let is_noted = !self.buffers.has_idle_buffers() || self.info.has_idle_buffers.load(Relaxed);
+        let is_noted = !self.has_unused_buffers() || self.info.has_idle_buffers.load(Relaxed);
         is_posted && is_noted && self.send_list.is_empty()
     }
 }

@@ -225,8 +225,10 @@ impl Poller {
         let backend = cmd.backend();
         match inline {
             Some(inline) if !self.backend_pool.is_contended(backend) => {
-                let backlog = state.queue.as_ref().map_or(0, |queue| queue.qp.backlog());
-                let requests = backlog.wrapping_add(1);
+                let requests = match (inline.plug.is_started(), &state.queue) {
+                    (false, Some(queue)) => queue.qp.backlog().wrapping_add(1),
+                    _ => 1,
+                };
                 self.unlocked(state, inline, |is_busy| {
                     if is_busy {
                         inline.plug.start(requests);

@@ -176,7 +176,7 @@ impl Queue {
             self.info.advance(State::Live);
             return Ok(false);
         }
-        let may_sleep = !more && self.qp.arm();
+        let may_sleep = !more && self.qp.arm(true);
         self.qp.post_staged()?;
         Ok(may_sleep)
     }
@@ -234,10 +234,18 @@ impl Queue {
     /// Publishes what the poll has changed in the [`ChannelInfo`].
     #[inline(always)]
     pub(super) fn end_poll(&mut self) {
-        if self.buffers.has_idle_buffers() {
+        if self.has_unused_buffers() {
             self.info.note_idle_buffers();
         }
         self.publish_credits();
+    }
+
+    /// Whether [`Channel::tick`] has to cause another poll, if nothing else does.
+    ///
+    /// [`Channel::tick`]: super::Channel::tick
+    #[inline(always)]
+    pub(super) fn has_unused_buffers(&self) -> bool {
+        self.buffers.has_idle_buffers() || self.qp.has_sends_to_poll()
     }
 
     #[inline(always)]
@@ -250,7 +258,9 @@ impl Queue {
     /// Asks the CQ and LIO to queue `io_work` at their next event. False if one may have come already.
     #[inline]
     pub(super) fn arm(&mut self) -> bool {
-        (self.is_armed || self.qp.arm()) && self.session.arm()
+        // A command that waits may be waiting for room in the send queue, or for a buffer there.
+        let has_waiting = !self.send_list.is_empty() || !self.wait_list.is_empty();
+        (self.is_armed && !has_waiting || self.qp.arm(has_waiting)) && self.session.arm()
     }
 
     /// Arms the CQ before `io_work` calls into a backend. Returns `false` if the queue has other work;
@@ -262,7 +272,7 @@ impl Queue {
             && self.send_list.is_empty()
             && self.session.arm_beside_one()
             && self.qp.post_staged().is_ok()
-            && self.qp.arm();
+            && self.qp.arm(false);
         self.is_armed
     }
 

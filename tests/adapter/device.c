@@ -17,6 +17,10 @@ static char *adapter = "";
 module_param(adapter, charp, 0444);
 MODULE_PARM_DESC(adapter, "The name of the device that becomes the adapter when it is added");
 
+static bool dim;
+module_param(dim, bool, 0444);
+MODULE_PARM_DESC(dim, "Adaptive interrupt moderation is on at first, as on mlx5");
+
 /* Fields of struct ib_device_attr. They can only lower what the provider has. */
 static struct ib_device_attr limits = {
 	.max_qp_wr = INT_MAX,
@@ -84,6 +88,7 @@ int rig_register_device(struct ib_device *device, const char *name, struct devic
 	rig.provider = device->ops;
 	device->ops.query_device = query_device;
 	device->ops.dealloc_driver = dealloc_driver;
+	device->use_cq_dim = dim;
 	rig_wrap_verbs(&device->ops);
 	return ib_register_device(device, name, rig.dma_device);
 }

@@ -41,7 +41,7 @@ struct rig_cq {
 	u32 size;
 	/* The completions that would come if all its queue pairs failed now. */
 	u32 due;
-	bool is_watched;
+	bool is_watched, is_destroyed;
 	/* Whether the driver polls it by itself. Only then does it get the providers' quirks. */
 	bool is_bare;
 	/* Set once its queue pair has been told to fail. */

@@ -9,6 +9,10 @@ static bool silent_arm;
 module_param(silent_arm, bool, 0444);
 MODULE_PARM_DESC(silent_arm, "Arming reports no missed completion, but raises an event for it");
 
+static unsigned int moderations;
+module_param(moderations, uint, 0444);
+MODULE_PARM_DESC(moderations, "How often a driver has changed the moderation of its own queue");
+
 /* The watched queue pairs. Holding the mutex keeps each from being destroyed. */
 static LIST_HEAD(qps);
 static DEFINE_MUTEX(qps_mutex);
@@ -71,9 +75,23 @@ static int create_cq(struct ib_cq *cq, const struct ib_cq_init_attr *attr,
 /* Providers wait for a handler that is running, so one can run until this returns. */
 static int destroy_cq(struct ib_cq *cq, struct ib_udata *udata)
 {
+	rig_cq(cq)->is_destroyed = true;
 	if (rig_cq(cq)->is_bare)
 		cq->comp_handler(cq, cq->cq_context);
 	return rig_fails(__func__) ? -EIO : rig.provider.destroy_cq(cq, udata);
+}
+
+/* mlx5 waits for its firmware here, which has 16 bits for the count and 12 for the period. */
+static int modify_cq(struct ib_cq *cq, u16 count, u16 period)
+{
+	might_sleep();
+	if (!rig_cq(cq)->is_bare)
+		return 0;
+	rig_breach(rig_cq(cq)->is_destroyed, "a completion queue is moderated after its destruction");
+	rig_breach(!count || !period || period > 32, "a moderation of %u completions or %u us",
+		   count, period);
+	WRITE_ONCE(moderations, READ_ONCE(moderations) + 1);
+	return rig_fails(__func__) ? -EIO : 0;
 }
 
 /* hns, ionic, mlx4 and mthca arm without the lock that they poll under. */
@@ -303,6 +321,7 @@ void rig_wrap_verbs(struct ib_device_ops *ops)
 	ops->dealloc_pd = dealloc_pd;
 	ops->create_cq = create_cq;
 	ops->destroy_cq = destroy_cq;
+	ops->modify_cq = modify_cq;
 	ops->poll_cq = poll_cq;
 	ops->req_notify_cq = req_notify_cq;
 	ops->create_srq = create_srq;

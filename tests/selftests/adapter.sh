@@ -184,7 +184,7 @@ test_verbs_fail_in_a_login() {
 		expect_failure put "$tpg/attrib/use_srq" 1
 		verb_has_failed
 	done
-	expect_refusals_for create_cq create_qp modify_qp:{0,1,2} post_recv
+	expect_refusals_for create_cq:{0,1} create_qp modify_qp:{0,1,2} post_recv
 }
 
 # survive COMMAND...

@@ -57,6 +57,7 @@ load_adapter() {
 		limits+=("${adapter_limits[index]}=${values[index]}")
 	done
 	[[ ! $adapter =~ ^(mlx4|mlx5|qedr|tiny)$ ]] || limits+=(silent_arm=1)
+	[[ $adapter != mlx5 ]] || limits+=(dim=1)
 	modprobe rdma_rig adapter=rxe0 "dma=$adapter_dma" "${limits[@]}"
 	if [[ $link == infiniband ]]; then
 		modprobe rig_rxe infiniband=1
