@@ -67,7 +67,8 @@ impl Plug {
             // `blk_start_plug()` initialises it, unless the task has a plug already.
             unsafe { raw::blk_start_plug(self.plug.get()) };
             // `blk_start_plug_nr_ios()` does the same, but is not exported.
-            // SAFETY: `plug` is ours, and only this task reads `nr_ios`, which may be any count.
+            // SAFETY: `plug` is ours, and only this task reads `nr_ios`. It is within the limit that
+            // `blk_start_plug_nr_ios()` sets.
             unsafe { (*self.plug.get()).nr_ios = requests.clamp(1, MAX_REQUESTS) as u16 };
         }
     }

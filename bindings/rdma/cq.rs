@@ -16,6 +16,7 @@ use kernel::{
     sync::{
         atomic::{
             AtomicFlag,
+            Full,
             Relaxed, //
         },
         Arc, //
@@ -195,7 +196,8 @@ impl CompletionQueue {
         if self.is_armed.load(Relaxed) {
             return Ok(true);
         }
-        self.is_armed.store(true, Relaxed);
+        // The handler must not clear it first. `siw_req_notify_cq()` has no barrier before its store.
+        self.is_armed.xchg(true, Full);
         let flags = raw::IB_CQ_NEXT_COMP | raw::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: By the type invariants, `self.cq` is a live `ib_cq`.
         let result = unsafe { raw::ib_req_notify_cq(self.cq, flags) };

@@ -401,6 +401,7 @@ impl RangeTable {
 
     /// [`RangeTable::release`] for any context. It fails if the write has several stripes, or if its
     /// one is locked or has waiters. Others lock a stripe with interrupts on, so this cannot wait.
+    /// An interrupt may call it only on a kernel with SMP.
     pub(super) fn try_release(&self, slots: &mut Slots) -> bool {
         let number = slots.stripes.trailing_zeros() as usize;
         let is_alone = slots.stripes.is_power_of_two() && !slots.is_blocked();

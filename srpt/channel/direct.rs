@@ -34,6 +34,9 @@ use crate::{
     }, //
 };
 
+/// Without SMP, `spin_trylock()` succeeds even in an interrupt of the lock's holder.
+const CAN_TRY_LOCKS: bool = cfg!(CONFIG_SMP);
+
 /// The place of a queue that `io_work` has lent out.
 #[pin_data]
 pub(super) struct LentQueue {
@@ -50,7 +53,7 @@ impl LentQueue {
     /// Moves the queue from `home`, if it has armed its events and waits for just one command.
     #[inline]
     pub(super) fn lend(&self, home: &mut Option<KBox<Queue>>) {
-        if home.as_ref().is_some_and(|queue| queue.awaits_only_one()) {
+        if CAN_TRY_LOCKS && home.as_ref().is_some_and(|queue| queue.awaits_only_one()) {
             mem::swap(&mut *self.queue.lock(), home);
         }
     }
@@ -65,7 +68,7 @@ impl LentQueue {
 
     /// Answers the command that LIO has just released. False if `io_work` has to run.
     pub(super) fn respond(&self) -> bool {
-        let mut queue = self.queue.try_lock();
+        let mut queue = CAN_TRY_LOCKS.then(|| self.queue.try_lock()).flatten();
         let queue = queue.as_deref_mut().and_then(Option::as_mut);
         queue.is_some_and(|queue| queue.respond_directly())
     }
