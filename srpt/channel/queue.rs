@@ -260,8 +260,9 @@ impl Queue {
     pub(super) fn arm(&mut self) -> bool {
         // A command that waits may be waiting for room in the send queue, or for a buffer there.
         // Other channels may be waiting for memory that this one has beyond its limit.
-        let has_waiting =
-            !self.send_list.is_empty() || !self.wait_list.is_empty() || self.buffers.is_large();
+        let has_waiting = !self.send_list.is_empty()
+            || !self.wait_list.is_empty()
+            || self.buffers.is_over_limit();
         (self.is_armed && !has_waiting || self.qp.arm(has_waiting)) && self.session.arm()
     }
 

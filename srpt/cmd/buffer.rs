@@ -254,10 +254,10 @@ impl BufferPool {
         })
     }
 
-    /// Whether it has so much that [`BufferPool::put`] may free a buffer.
+    /// Whether it has so much that [`BufferPool::put`] frees what comes back.
     #[inline]
-    pub(crate) fn is_large(&self) -> bool {
-        self.charge.bytes() > LUN_BYTES
+    pub(crate) fn is_over_limit(&self) -> bool {
+        self.charge.bytes() > LUN_BYTES && !self.usage(0).has_room_for(0)
     }
 
     /// Whether [`BufferPool::put`] would neither free `buffer` nor allocate room for it.
@@ -265,7 +265,8 @@ impl BufferPool {
         let class = self
             .classes
             .get(SizeClass::of(buffer.capacity(), PAGE_SIZE).index);
-        !self.is_large() && class.is_some_and(|it| it.idle.len() < it.idle.capacity())
+        self.charge.bytes() <= LUN_BYTES
+            && class.is_some_and(|it| it.idle.len() < it.idle.capacity())
     }
 
     /// `lun` is the one that the buffer was charged to.
@@ -276,7 +277,7 @@ impl BufferPool {
             self.luns.subtract(lun, capacity);
             // Beyond the limit the buffer is freed. If it became idle, a stuck LUN could take it,
             // and so collect the allowances of the other LUNs one by one.
-            if self.is_large() && !self.usage(0).has_room_for(0) {
+            if self.is_over_limit() {
                 return self.uncharge(capacity);
             }
         }
