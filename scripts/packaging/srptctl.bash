@@ -10,6 +10,12 @@ _srptctl() {
 		choices="--help --version $("$1" --help | sed -n 's/^    \([a-z][a-z-]*\).*/\1/p')"
 	elif [[ $word == -* ]]; then
 		choices=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | grep -oP -- '^  (-h, )?\K--[a-z-]+')
+	elif [[ $previous == --by ]]; then
+		choices='host lun'
+	elif [[ $previous == --sort ]]; then
+		choices='iops bandwidth read write mean p99 inflight held name'
+	elif [[ $previous == resize ]]; then
+		choices=$(compgen -G '/sys/kernel/config/target/core/*_*/*/enable' | cut -d / -f 8)
 	elif [[ ${COMP_WORDS[1]} == switch ]]; then
 		choices='rust c'
 	elif [[ ${COMP_WORDS[1]} =~ ^(drain|resume)$ || $previous == --port ]]; then

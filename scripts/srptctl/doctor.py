@@ -14,6 +14,7 @@ import names
 from data_findings import data_findings
 from drain import journal_of
 from findings import Finding, acl_findings, removal, target_findings
+from limit import limit_findings
 from machine import LISTENER, OPTIONS_FILE, USUAL_PORT, Driver, Record, read, records
 from targets import Target, all_targets, has_link, sysfs_of
 
@@ -94,7 +95,7 @@ def stuck_findings(target: Target) -> Iterator[Finding]:
         if not backstores:
             continue
         lun, stage = int(channel["oldest_lun"]), channel["oldest_stage"]
-        fix = f"echo {channel['id']} >{machine.DEBUGFS}/close  # makes the initiator start over"
+        fix = f"echo {channel['id']} >{machine.FABRIC}/discovery_auth/close_channel  # makes the initiator start over"
         if stage not in ("fetch", "response"):
             fix = release_of(backstores.get(lun)) or f"{fix}; check the LUN's device too"
         name = f" ({backstores[lun].name})" if lun in backstores else ""
@@ -115,7 +116,7 @@ def session_findings(target: Target, next_acls: NextAcls) -> Iterator[Finding]:
         yield Finding(
             f"{peer} still has the LUNs of ACL {names.describe(old)} on {target.title}, but now"
             f" belongs to ACL {names.describe(new)}.",
-            f"for id in {' '.join(ids)}; do echo $id >{machine.DEBUGFS}/close; done",
+            f"for id in {' '.join(ids)}; do echo $id >{machine.FABRIC}/discovery_auth/close_channel; done",
         )
 
 
@@ -169,6 +170,7 @@ def all_findings(driver: Driver) -> Iterator[Finding]:
             yield from acl_findings(driver, target, acl)
         yield from target_findings(driver, target)
     yield from boot_findings(driver, targets)
+    yield from limit_findings(driver, targets)
     yield from data_findings(driver, targets)
 
 

@@ -50,6 +50,7 @@ def steps_of(target: Path) -> Iterator[Step]:
             yield from lun_steps(lun, *files)
         for acl in sorted(tpg.glob("acls/*")):
             yield "mkdir", str(acl), ""
+            yield from (step for step in settings(acl / "tag") if step[2])
             for mapped in sorted(acl.glob("lun_*")):
                 yield from lun_steps(mapped, "write_protect")
         if read(tpg / "enable") == "1":
@@ -98,6 +99,10 @@ def apply(steps: list[Step], undo: ExitStack) -> None:
 def in_order(layout: Layout) -> list[Step]:
     """No initiator gets in before all LUNs are there."""
     return steps(layout, "mkdir", "link", "write") + steps(layout, "enable")
+
+
+def is_tag(step: Step) -> bool:
+    return step[0] == "write" and step[1].endswith("/tag")
 
 
 def create(layout: Layout) -> None:

@@ -53,9 +53,12 @@ def run(*command: str) -> str:
     return result.stdout
 
 
+def record_of(line: str) -> Record:
+    return dict(it.partition("=")[::2] for it in re.split(r" (?=\w+=)", line))
+
+
 def records(path: Path) -> list[Record]:
-    lines = read(path).splitlines()
-    return [dict(it.partition("=")[::2] for it in re.split(r" (?=\w+=)", line)) for line in lines]
+    return list(map(record_of, read(path).splitlines()))
 
 
 def replace_file(path: Path, text: str, mode: int = 0o644) -> None:
@@ -128,7 +131,7 @@ def rust_driver() -> Driver:
         raise Failure("the C driver is loaded, and tells nothing; run 'srptctl switch rust'")
     if not DEBUGFS.exists():
         raise Failure(f"debugfs is missing; run 'mount -t debugfs none {DEBUGFS.parent}'")
-    if not (DEBUGFS / "next_login").exists():
+    if not (DEBUGFS / "members").exists():
         raise Failure("the loaded driver is older than srptctl; run 'srptctl reload'")
     return driver
 

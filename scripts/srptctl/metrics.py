@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""srptctl metrics: Prometheus's text format."""
+"""srptctl metrics."""
 
 import argparse
 from collections import defaultdict
@@ -8,28 +8,17 @@ from io import StringIO
 from itertools import accumulate
 from pathlib import Path
 
+from exposition import family, pairs_of, sample
+from host_metrics import print_hosts
 from machine import DEBUGFS, Failure, Record, find_driver, records, replace_file, rust_driver, warn
-from targets import all_targets, has_link
+from targets import Target, all_targets, has_link
 
-ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 # Those of the buckets in the file "luns".
 BOUNDS = [*(str(16 * 4**index / 1e6) for index in range(11)), "+Inf"]
 
 
 def labels_of(row: Record, *keys: str) -> Record:
     return {key: row[key] for key in keys}
-
-
-def family(name: str, kind: str, text: str) -> None:
-    print(f"# HELP srpt_{name} {text}.\n# TYPE srpt_{name} {kind}")
-
-
-def pairs_of(labels: Record) -> str:
-    return ",".join(f'{key}="{text.translate(ESCAPES)}"' for key, text in labels.items())
-
-
-def sample(name: str, labels: Record, value: float | str) -> None:
-    print(f"srpt_{name}{{{pairs_of(labels)}}} {value}")
 
 
 def print_ports() -> None:
@@ -49,10 +38,10 @@ def print_ports() -> None:
                 sample("refused_logins_total", {"port": port_name, "reason": reason}, count)
 
 
-def print_initiators() -> None:
+def print_initiators(channels: list[Record]) -> None:
     keys = "port", "acl", "initiator", "peer"
     groups = defaultdict(list)
-    for row in records(DEBUGFS / "channels"):
+    for row in channels:
         groups[tuple(row[key] for key in keys)].append(row)
     initiators = [(labels_of(rows[0], *keys), rows) for rows in groups.values()]
 
@@ -67,8 +56,7 @@ def print_initiators() -> None:
         sample("oldest_command_seconds", labels, max(int(row["oldest_ms"]) for row in rows) / 1e3)
 
 
-def print_luns() -> None:
-    rows = records(DEBUGFS / "luns")
+def print_luns(served: list[Target], rows: list[Record]) -> None:
     luns = [(pairs_of(labels_of(row, "port", "target", "acl", "lun")), row) for row in rows]
     for key, text in (
         ("commands", "Commands that have ended"),
@@ -91,7 +79,7 @@ def print_luns() -> None:
         print("\n".join(lines), f"{name}_count{{{pairs}}} {counts[-1]}", sep="\n")
 
     family("lun_info", "gauge", "The backstore of a LUN")
-    targets = {target.number: target for target in all_targets()}
+    targets = {target.number: target for target in served}
     mapped: dict[tuple[str, str], dict[int, Path]] = {}
     for pairs, row in luns:
         key_of_acl = row["target"].removeprefix("0x").replace(":", ""), row["acl"]
@@ -108,8 +96,14 @@ def print_driver() -> None:
     family("buffer_bytes", "gauge", "Data buffers of all channels")
     sample("buffer_bytes", {}, records(DEBUGFS / "memory")[0]["buffer_bytes"])
     print_ports()
-    print_initiators()
-    print_luns()
+    targets, luns, channels = (
+        all_targets(),
+        records(DEBUGFS / "luns"),
+        records(DEBUGFS / "channels"),
+    )
+    print_initiators(channels)
+    print_luns(targets, luns)
+    print_hosts(targets, luns, channels)
 
 
 def metrics(arguments: argparse.Namespace) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Any
 
+import limits
 import machine
 import reservations
 import saved
@@ -117,4 +118,7 @@ def restore_absent(only: str | None = None) -> None:
 
 def restore(_: argparse.Namespace) -> None:
     machine.take_lock(wait=True)
-    restore_absent()
+    try:
+        restore_absent()
+    finally:
+        limits.restore()

@@ -5,10 +5,12 @@ import argparse
 import json
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import layout
+import limits
 import machine
 import names
 import reservations
@@ -32,6 +34,8 @@ C_PARAMETERS = "srp_max_req_size", "srpt_srq_size", "srpt_service_guid"
 KEPT_OPTIONS = STATE / "options.json"
 # The targets that the C driver cannot have. The next change makes them again.
 LEFT_OUT = STATE / "left-out.json"
+# The steps that give ACLs their tags, while the driver has none.
+KEPT_TAGS = STATE / "tags.json"
 # How long a command may take before its LUN counts as stuck.
 PATIENCE_SECONDS = 5
 
@@ -76,6 +80,7 @@ def stuck_luns() -> list[str]:
             f"LUN {channel['oldest_lun']} of {channel['peer']} is stuck, and would hold up all LUNs"
             for channel in machine.records(DEBUGFS / "channels")
             if int(channel.get("oldest_ms", 0)) > 1000 * waited
+            and channel["oldest_stage"] != "limit"
         ]
         if not stuck or waited > PATIENCE_SECONDS:
             return stuck
@@ -126,6 +131,19 @@ def load(kind: str, snapshot: Snapshot) -> None:
         raise Failure(f"an alias in modprobe.d sends {module} to the other driver")
 
 
+def create_with_tags(targets: layout.Layout) -> None:
+    """Under a driver that has no tags, they are kept for the next that has."""
+    tags = json.loads(KEPT_TAGS.read_text()) if KEPT_TAGS.exists() else []
+    tags += filter(layout.is_tag, layout.steps(targets, "write"))
+    store(KEPT_TAGS, tags)
+    layout.create(
+        {name: [it for it in steps if not layout.is_tag(it)] for name, steps in targets.items()}
+    )
+    if limits.CONTROL.exists():
+        layout.apply([step for step in tags if Path(step[1]).exists()], ExitStack())
+        KEPT_TAGS.unlink()
+
+
 def bring_up(kind: str, snapshot: Snapshot, keys: reservations.Keys) -> layout.Layout:
     """Returns the targets that this driver cannot have."""
     load(kind, snapshot)
@@ -137,7 +155,8 @@ def bring_up(kind: str, snapshot: Snapshot, keys: reservations.Keys) -> layout.L
         known = {names.digits(it) for port in ports_in_sysfs() for it in port["targets"].split(",")}
         targets = {name: steps for name, steps in targets.items() if names.digits(name) in known}
     keys.restore(layout.acls(targets))
-    layout.create(targets)
+    limits.restore()
+    create_with_tags(targets)
     return {name: steps for name, steps in snapshot.targets.items() if name not in targets}
 
 
@@ -171,6 +190,8 @@ def check_losses(driver: Driver, kind: str, force: bool) -> None:
     losses = list(reservations.losses(backstores_of(targets)))
     if kind == "c" and driver.is_rust:
         losses += losses_under_c(driver, targets)
+        if limits.in_force():
+            warn("the limits of hosts are not in force under the C driver")
     losses += stuck_luns()
     for loss in dict.fromkeys(losses):
         warn(loss)

@@ -31,12 +31,29 @@ def size(text: str) -> int:
     return value
 
 
-def show_size(count: int) -> str:
+def show_size(amount: int) -> str:
     """Exactly, in a form that `size` reads."""
     for power, unit in reversed(list(enumerate(UNITS, 1))):
-        if count and count % 1024**power == 0:
-            return f"{count // 1024**power}{unit}"
-    return str(count)
+        if amount and amount % 1024**power == 0:
+            return f"{amount // 1024**power}{unit}"
+    return str(amount)
+
+
+def count(text: str) -> int:
+    """Its units are decimal."""
+    digits = r"[0-9]{1,20}|[0-9]{1,3}(?:[,_][0-9]{3}){1,6}"
+    if match := re.fullmatch(
+        rf"\+?({digits}|[0-9]{{1,9}}\.[0-9]{{1,3}}(?= *[km])) *([km]?)", word(text)
+    ):
+        value = Fraction(re.sub("[,_]", "", match[1])) * {"": 1, "k": 1000, "m": 1000**2}[match[2]]
+        if value:
+            return int(value)
+    raise ArgumentTypeError(f"'{text}' is not a number above zero, such as 500 or 20k")
+
+
+def rate(text: str) -> int:
+    """Bytes in a second."""
+    return size(re.sub(r"(?i) */ *s(ec)?\s*$", "", text))
 
 
 def cm_port(text: str) -> int:

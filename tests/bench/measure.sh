@@ -184,7 +184,7 @@ part_fragmented() {
 	run_fio null 500ms --section=write-128k --section=write-1m
 }
 
-# add_slow_file [MILLISECONDS]
+# add_slow_file [MILLISECONDS READ-AHEAD-KIB]
 # A file of 256 MiB as a fileio backstore, on ext4 on a disk that takes 4 ms for each request.
 add_slow_file() {
 	local config=/sys/kernel/config/nullb/slow setting
@@ -203,6 +203,7 @@ add_slow_file() {
 	defer release_backstores
 	# Reading a hole would not reach the disk.
 	dd if=/dev/zero of="$tmp/slow/file" bs=8M count=32 oflag=direct conv=fsync status=none
+	(($# < 2)) || put /sys/block/slow/queue/read_ahead_kb "$2"
 	need_modules target_core_file
 	add_backstore fileio slow "fd_dev_name=$tmp/slow/file,fd_dev_size=$((256 << 20))"
 }
@@ -254,12 +255,13 @@ part_slow() {
 	read_beside_a_frozen_lun
 }
 
-# The disk is slower here, so that the one CPU is not what the hosts wait for.
+# The disk is slower here, so that the one CPU is not what the hosts wait for. Without
+# read-ahead, each read reaches it.
 part_fair() {
 	local workloads=$bench/fair.fio number name
 	local -A sections=([alone]=quiet [one]=busy-1 [four]='busy-1 busy-2 busy-3 busy-4')
 
-	add_slow_file 20
+	add_slow_file 20 0
 	export_backstores rxe0 "$backstore"
 	for number in 1 2 3 4 5; do
 		login_as "$number" queue_size=130

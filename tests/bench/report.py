@@ -116,6 +116,7 @@ def unfairness(run: Path) -> float:
 
 
 def busy_hosts(run: Path) -> Iterator[Figure]:
+    yield Figure("Four reads beside four hosts, ms", latency(run / "beside.json") / 1e6)
     for name, title in ("one", "one busy host"), ("four", "four busy hosts"):
         yield Figure(f"IOPS, {title}", sum(read_iops(run / f"{name}.json").values()), 1, 1, True)
 

@@ -156,6 +156,37 @@ check_port_is_drained() {
 	touch "$SRPT_LAB/is_sound"
 }
 
+# manual_block NUMBER
+# Prints a block of commands from the manual's section on growing a LUN.
+manual_block() {
+	awk -v wanted="$1" '/^Growing a LUN/ { is_there = 1 } /^[^ ]/ { is_shown = 0 }
+		is_there && /^.. code-block:: sh/ { is_shown = ++number == wanted; next }
+		is_shown' Documentation/hosts.rst
+}
+
+# shellcheck disable=SC2016 # The guests expand it.
+check_file_system_grows() {
+	[[ -e $SRPT_LAB/is_sound ]] || new_pair
+	rm "$SRPT_LAB/is_sound"
+	machines run initiator sh -ec 'mkfs.ext4 -qF /etc/lun0; mount --mkdir /etc/lun0 /run/grown
+		systemd-run --quiet --unit grower "$PWD/tests/packaging/guest/files.py" write /run/grown /run/grown.log
+		until [ -s /run/grown.log ]; do sleep 0.2; done'
+	machines run target env BACKSTORE=/srv/file.img SIZE=96M sh -ec "$(manual_block 1)"
+	machines run initiator sh -c 'until [ "$(dmesg | grep -c "Capacity data has changed")" = 2 ]; do sleep 1; done'
+	machines run initiator env DISK=/etc/lun0 sh -ec "$(manual_block 2)"
+	machines run initiator sh -ec 'fallocate -l 64M /run/grown/large; rm /run/grown/large
+		systemctl is-active grower; systemctl stop grower; umount /run/grown; e2fsck -fn /etc/lun0
+		mount /etc/lun0 /run/grown; tests/packaging/guest/files.py check /run/grown /run/grown.log
+		umount /run/grown'
+
+	machines run target srptctl limit 10.0.0.2 --iops 5000
+	cut_the_target
+	load paths_are_back
+	expect 0 ' iops=5000 ' machines run target cat /sys/kernel/debug/ib_srpt_rs/limits
+	expect 0 "Size: $((96 << 20)) " machines run target sh -c 'cat /sys/kernel/config/target/core/fileio_*/*/info'
+	touch "$SRPT_LAB/is_sound"
+}
+
 check_host_setup_is_undone() {
 	# shellcheck disable=SC2016 # The guest expands it.
 	local undo='srpt-host undo $(ls /etc/srpt-host)'

@@ -43,6 +43,17 @@ for text in sys.argv[1:]: print(values.size(text), end=" ")' 1.5G 1536m ' 1.5 Gi
 	done
 }
 
+check_limits_as_typed() {
+	expect 0 '^(20000 ){5}209715200 209715200 $' in_root --chdir "${srptctl%/*}" python3 -c 'import sys, values
+for text in sys.argv[1:6]: print(values.count(text), end=" ")
+for text in sys.argv[6:]: print(values.rate(text), end=" ")' 20000 ' 20K' 20,000 20_000 0.02m 200M '200 MiB/s'
+	for typed in 0 -5 1.5 1e3 ten 1,5 ''; do
+		expect 2 "argument --iops: '$typed' is not" in_root "$srptctl" limit a "--iops=$typed"
+	done
+	expect 2 "argument --bandwidth: '200Mbit' is not" in_root "$srptctl" limit a --bandwidth 200Mbit
+	expect 2 'unrecognized arguments: --iosp' in_root "$srptctl" limit a --iosp 5
+}
+
 check_version() {
 	expect 0 "^srptctl $(sed -n 's/^srpt-version := //p' Kbuild)\$" in_root "$srptctl" --version
 }

@@ -3,7 +3,7 @@
 # For a kernel tree. In the driver's own checkout, "make test" runs these tests in guests.
 
 TEST_PROGS := $(filter-out lib.sh,$(wildcard *.sh))
-TEST_FILES := lib.sh lib $(wildcard data *.rst)
+TEST_FILES := lib.sh lib $(wildcard data *.json *.rst)
 TEST_INCLUDES := ../../../kselftest/ktap_helpers.sh
 
 # The top of tools/testing/selftests, however deep this directory is in it.

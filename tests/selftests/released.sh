@@ -16,7 +16,7 @@ list_interface() {
 	local path
 
 	stat -c 'parameter %n %a' "/sys/module/$driver/parameters"/* | sed 's| /.*/| |'
-	stat -c 'configfs %n %a' "$srpt"/{version,discovery_auth/*} "$acl"/{info,auth/*} \
+	stat -c 'configfs %n %a' "$srpt"/{version,discovery_auth/*} "$acl"/{info,tag,auth/*} \
 		"$tpg"/{enable,login_info,last_refusals,attrib/*} |
 		sed "s|$acl|ACL|; s|$tpg|TPG|; s|$srpt/||"
 	keys 'key last_refusals' "$tpg/last_refusals"
@@ -34,6 +34,9 @@ test_nothing_goes_away() {
 	start_target
 	login
 	expect_refusal 0x00010006 initiator_ext=bad
+	add_acl 0xffffffffffff00000000000000000000
+	login initiator_ext=1
+	put "$srpt/discovery_auth/set_limit" "acl=$initiator iops=1"
 	list_interface | sort -u >"$tmp/now"
 	grep -v '^#' "$selftests/data/released.txt" | sort >"$tmp/released"
 	expect_equal "$(comm -13 "$tmp/now" "$tmp/released")" '' "what has gone away"

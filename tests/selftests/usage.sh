@@ -112,6 +112,9 @@ test_lockdown() {
 	expect_that "$(lun 0 commands) > 0"
 	expect_match "$(srptctl metrics)" 'srpt_lun_commands_total\{.*srpt_lun_latency_seconds_bucket'
 	expect_match "$(srptctl status)" "$initiator"
+	expect_match "$(srptctl top --interval 0.1)" "$initiator"
+	expect_match "$(srptctl disconnect "$initiator")" '^Closed 1 channel'
+	wait_for has_channels 0
 }
 
 run_cases "$@"

@@ -9,7 +9,7 @@ conf=/etc/modprobe.d/zz-srptctl.conf
 
 # Removes, at the clean-up, all the files that srptctl writes.
 start_tools() {
-	local path paths=("$saved" "$conf" "$store"/{unserved,retired-luns})
+	local path paths=("$saved" "$conf" "$store"/{unserved,retired-luns} /etc/srptctl)
 
 	for path in "${paths[@]}"; do
 		[[ ! -e $path ]] || fail "$path exists"
