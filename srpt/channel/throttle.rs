@@ -253,7 +253,9 @@ impl Queue {
         }
         if may_start {
             entry.hold = None;
-            throttle.window.note_start(waited, now);
+            if throttle.is_on {
+                throttle.window.note_start(waited, now);
+            }
             self.update_credits();
         } else if is_its_turn && waited >= LONG_WAIT && throttle.may_refuse(entry.place.class) {
             self.refuse(position)?;
