@@ -133,7 +133,7 @@ def load(kind: str, snapshot: Snapshot) -> None:
 
 def create_with_tags(targets: layout.Layout) -> None:
     """Under a driver that has no tags, they are kept for the next that has."""
-    tags = json.loads(KEPT_TAGS.read_text()) if KEPT_TAGS.exists() else []
+    tags: list[layout.Step] = json.loads(KEPT_TAGS.read_text()) if KEPT_TAGS.exists() else []
     tags += filter(layout.is_tag, layout.steps(targets, "write"))
     store(KEPT_TAGS, tags)
     layout.create(

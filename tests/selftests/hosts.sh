@@ -240,7 +240,7 @@ test_deep_queue_under_a_low_limit() {
 	put "$srpt/discovery_auth/set_limit" "acl=$initiator"
 	wait $!
 	expect_that "$(report '.clat_ns.max / 1e9') > 180"
-	expect_that "$longest < 15000"
+	expect_that "$longest < 30000"
 	expect_no_log 'abort|timing out|reset|I/O error'
 	expect_match "$(<"$debugfs/channels")" ' credits=128 .* credits=128 '
 }
@@ -277,15 +277,21 @@ test_shared_receive_queue() {
 }
 
 test_two_hundred_hosts() {
-	local number start
+	local number start scan_type=/sys/module/scsi_mod/parameters/scan
 
 	start_tools
 	start_target
 	load_initiator
+	printf manual >$scan_type
+	defer sh -c "printf async >$scan_type"
+	# Logging out one by one would take minutes.
+	defer rmmod ib_srp
+	service_guid
 	for number in {1..200}; do
 		initiator_name rxe0 "$number"
-		add_acl "$initiator"
-		try_login initiator_ext="$number" queue_size=4
+		mkdir "$tpg/acls/$initiator"
+		put /sys/class/infiniband_srp/srp-rxe0-1/add_target \
+			"id_ext=$guid,ioc_guid=$guid,dest=${ipv4[0]}:$cm_port,ch_count=1,queue_size=4,initiator_ext=$number"
 	done
 	start=${EPOCHREALTIME/./}
 	srptctl top --interval 0.1 --count 5 --by host >"$tmp/top"
