@@ -207,10 +207,10 @@ test_accuracy() {
 	login ch_count=2 queue_size=128
 	for depth in 1 64; do
 		srptctl limit "$initiator" --iops 200 --bandwidth 1G >/dev/null
-		read_for 5 "$disks:$disk" --iodepth=$depth --ramp_time=1
+		read_for 5 "$disks:$disk" --iodepth=$depth
 		expect_near "$(report .iops)" 200
 		srptctl limit "$initiator" --iops 1m --bandwidth 4M >/dev/null
-		read_for 5 "$disks:$disk" --iodepth=$depth --ramp_time=1 --bs=16k --rw=read
+		read_for 5 "$disks:$disk" --iodepth=$depth --bs=16k --rw=read
 		expect_near "$(report .bw)" 4096
 	done
 }
