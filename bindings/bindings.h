@@ -39,6 +39,10 @@ struct srpt_rs_parameters {
 
 extern struct srpt_rs_parameters srpt_rs_parameters;
 
+/* These two are in module/param.rs. */
+int srpt_set_initiator_timeout(const char *text, const struct kernel_param *kp);
+int srpt_set_service_guid(const char *text, const struct kernel_param *kp);
+
 void srpt_rs_trace_login(u32 channel, const u8 *peer, const u8 *initiator, const char *acl);
 void srpt_rs_trace_refusal(const u8 *peer, const u8 *initiator, const char *reason, size_t len);
 void srpt_rs_trace_command(u32 channel, u64 tag, u64 lun, u8 opcode, u32 length);

@@ -5,10 +5,6 @@
 
 MODULE_VERSION(SRPT_VERSION);
 
-/* These are in param.rs. */
-int srpt_rs_set_initiator_timeout(const char *text, const struct kernel_param *kp);
-int srpt_rs_set_service_guid(const char *text, const struct kernel_param *kp);
-
 struct srpt_rs_parameters srpt_rs_parameters = {
 	.srp_max_req_size = 8276,
 	.srpt_srq_size = 4095,
@@ -25,7 +21,7 @@ srpt_rs_param(srpt_srq_size, long, 0444, "Buffers in a shared receive queue (4..
 srpt_rs_param(max_channels, long, 0444, "Channels on one port (1..1048576)");
 srpt_rs_param(rdma_cm_port, long, 0444, "RDMA/CM port to listen on from the start (0: none)");
 
-module_param_call(initiator_timeout, srpt_rs_set_initiator_timeout, param_get_uint,
+module_param_call(initiator_timeout, srpt_set_initiator_timeout, param_get_uint,
 		  &srpt_rs_parameters.initiator_timeout, 0644);
 MODULE_PARM_DESC(initiator_timeout,
 		 "Seconds for which an idle initiator may be unreachable (0: for ever)");
@@ -35,7 +31,7 @@ static int guid_get(char *page, const struct kernel_param *kp)
 	return sysfs_emit(page, "0x%016llx\n", READ_ONCE(*(u64 *)kp->arg));
 }
 
-module_param_call(srpt_service_guid, srpt_rs_set_service_guid, guid_get,
+module_param_call(srpt_service_guid, srpt_set_service_guid, guid_get,
 		  &srpt_rs_parameters.srpt_service_guid, 0444);
 MODULE_PARM_DESC(srpt_service_guid,
 		 "The id_ext, ioc_guid and service_id of logins (0: the first device's node GUID)");

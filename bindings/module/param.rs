@@ -39,7 +39,7 @@ parameters! {
 
 fn timeout() -> &'static Atomic<u32> {
     // SAFETY: `initiator_timeout` is static and aligned. C only reads it, in `param_get_uint()`,
-    // under the lock that `srpt_rs_set_initiator_timeout` is called with.
+    // under the lock that `srpt_set_initiator_timeout` is called with.
     unsafe { Atomic::from_ptr(&raw mut raw::srpt_rs_parameters.initiator_timeout) }
 }
 
@@ -104,7 +104,7 @@ unsafe fn set(text: *const c_char, wanted: &str, store: fn(&str) -> Option<()>) 
 ///
 /// Only for `kernel_param_ops::set`, without `KERNEL_PARAM_OPS_FL_NOARG`.
 #[no_mangle]
-unsafe extern "C" fn srpt_rs_set_initiator_timeout(
+unsafe extern "C" fn srpt_set_initiator_timeout(
     text: *const c_char,
     _: *const kernel::bindings::kernel_param,
 ) -> c_int {
@@ -118,7 +118,7 @@ unsafe extern "C" fn srpt_rs_set_initiator_timeout(
 ///
 /// Only for `kernel_param_ops::set`, without `KERNEL_PARAM_OPS_FL_NOARG`.
 #[no_mangle]
-unsafe extern "C" fn srpt_rs_set_service_guid(
+unsafe extern "C" fn srpt_set_service_guid(
     text: *const c_char,
     _: *const kernel::bindings::kernel_param,
 ) -> c_int {

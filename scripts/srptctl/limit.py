@@ -59,6 +59,8 @@ def change(text: str, wanted: Limit, hosts: Hosts) -> None:
     """Without anything `wanted`, clears the limit."""
     stored, live = limits.load(), limits.in_force()
     key = hosts.find(text, {*stored, *live})
+    if not limits.CONTROL.exists() and key not in stored and any("tag=" in it for it in stored):
+        raise Failure("this driver cannot tell which ACLs have a tag; run 'srptctl switch rust'")
     # An ACL may have had a limit before it got its tag.
     keys = [*sorted({it for acl in hosts.acls if acl.keys[0] == key for it in acl.keys[1:]}), key]
     old = {kind: value for it in keys for kind, value in (live | stored).get(it, {}).items()}

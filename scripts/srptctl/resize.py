@@ -4,6 +4,7 @@
 import argparse
 import os
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 import backstores
@@ -53,16 +54,25 @@ def grow_file(backstore: Path, file: Path, wanted: int | None) -> int:
     if size > old and size % block:
         raise Failure(f"{size} bytes are not a multiple of the block size, {block}")
 
+    is_protected, space = read(backstore / "attrib/pi_prot_type") != "0", os.statvfs(file)
+    free, protection = space.f_bavail * space.f_frsize, (size - old) // block * len(UNWRITTEN)
+    if is_protected and protection > free:
+        raise Failure(f"the new blocks' protection takes {protection} bytes, and {free} are free")
+
     machine.ignore_signals()
-    if size > disks.size_of(file):
-        os.truncate(file, size)
-        machine.sync(file)
-    if read(backstore / "attrib/pi_prot_type") != "0":
-        extend_protection(file, old // block, size // block)
-    # Saved first: after a crash, a host must find the blocks that it has written.
-    save_size(backstore, size)
+    with ExitStack() as undo:
+        if size > disks.size_of(file):
+            undo.callback(os.truncate, file, disks.size_of(file))
+            os.truncate(file, size)
+            machine.sync(file)
+        if is_protected:
+            undo.callback(os.truncate, f"{file}.protection", os.path.getsize(f"{file}.protection"))
+            extend_protection(file, old // block, size // block)
+        # Saved first: after a crash, a host must find the blocks that it has written.
+        save_size(backstore, size)
+        undo.pop_all()
     (backstore / "control").write_text(f"fd_dev_size={size}")
-    if size - old > (space := os.statvfs(file)).f_bavail * space.f_frsize:
+    if size - old > free:
         warn(f"{file} is sparse, and its file system lacks the room to fill it")
     return size
 

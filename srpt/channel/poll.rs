@@ -161,7 +161,7 @@ impl Poller {
             let again = !self.info.is(State::Closing) && !queue!().poll_connecting()?;
             return Ok(if again { Next::Again } else { Next::Idle });
         }
-        queue!().begin_poll()?;
+        queue!().begin_poll();
 
         let mut permit = None;
         let mut next = Next::Again;

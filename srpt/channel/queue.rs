@@ -181,21 +181,18 @@ impl Queue {
         Ok(may_sleep)
     }
 
-    /// Does what [`Channel::tick`] and the shrinker have asked for.
-    ///
-    /// [`Channel::tick`]: super::Channel::tick
     #[inline]
-    pub(super) fn begin_poll(&mut self) -> Result {
+    pub(super) fn begin_poll(&mut self) {
         self.is_armed = false;
         self.retry_waiting = true;
-        match self.info.take_chores() {
-            0 => Ok(()),
-            chores => self.do_chores(chores),
-        }
     }
 
+    /// Does what [`Channel::tick`], the shrinker and the admin have asked for.
+    ///
+    /// [`Channel::tick`]: super::Channel::tick
     #[cold]
     fn do_chores(&mut self, chores: u32) -> Result {
+        self.begin_poll();
         if Chore::TrimAll.is_in(chores) {
             let freed = self.buffers.trim_all();
             self.info.shared.reclaimed.add(freed as u64, Relaxed);
@@ -307,6 +304,11 @@ impl Queue {
             self.retry_waiting = true;
         }
         self.queue_responses()?;
+        // After the poll, so that a request meets each limit that was set before it was sent.
+        match self.info.take_chores() {
+            0 => (),
+            chores => self.do_chores(chores)?,
+        }
         Ok(more)
     }
 

@@ -49,6 +49,10 @@ use crate::{
                 Class,
                 CmdState, //
             }, //
+        },
+        proto::{
+            block::Extent,
+            limits::MAX_CREDITS, //
         }, //
     }, //
 };
@@ -82,6 +86,8 @@ pub(super) struct Throttle {
     wake_at: u64,
     /// The LUNs that have had a path check lately, and when.
     path_checks: KVec<(u64, u64)>,
+    /// The LUNs and the blocks of the latest writes that got BUSY because others overtook them.
+    overtaken: KVec<(u64, Extent)>,
 }
 
 impl Throttle {
@@ -95,6 +101,7 @@ impl Throttle {
             timer: OwnedDelayedWork::new(move || (*waker)())?,
             wake_at: u64::MAX,
             path_checks: KVec::new(),
+            overtaken: KVec::new(),
         })
     }
 
@@ -121,7 +128,25 @@ impl Throttle {
             due: None,
             since: self.now,
         };
-        (!self.takes_for_a_path_check(ioctx)).then_some(hold)
+        (!self.takes_for_a_retry(ioctx) && !self.takes_for_a_path_check(ioctx)).then_some(hold)
+    }
+
+    /// Lets the retry of a write pass, which has waited and been charged once. Otherwise a host that
+    /// keeps writing the same blocks would overtake it each time.
+    pub(super) fn note_overtaken(&mut self, ioctx: &Ioctx) {
+        if self.overtaken.len() >= MAX_CREDITS as usize {
+            let _ = self.overtaken.remove(0);
+        }
+        if self.is_on {
+            let write = (ioctx.task.lun, ioctx.block.extent);
+            let _ = self.overtaken.push(write, reserves_first());
+        }
+    }
+
+    fn takes_for_a_retry(&mut self, ioctx: &Ioctx) -> bool {
+        let write = (ioctx.task.lun, ioctx.block.extent);
+        let index = self.overtaken.iter().position(|&it| it == write);
+        ioctx.is_write() && index.is_some_and(|index| self.overtaken.remove(index).is_ok())
     }
 
     fn takes_for_a_path_check(&mut self, ioctx: &Ioctx) -> bool {

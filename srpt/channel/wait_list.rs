@@ -355,6 +355,7 @@ impl Queue {
     /// Answers a command that could not lock its blocks.
     #[cold]
     pub(super) fn fail_range_lock(&mut self, ioctx: Ioctx) -> Result {
+        self.throttle.note_overtaken(&ioctx);
         let rsp = self
             .check_lun(&ioctx)
             .unwrap_or(ShortRsp::Status(scsi::BUSY));

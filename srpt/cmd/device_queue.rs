@@ -68,7 +68,7 @@ impl DeviceQueue {
             .unwrap_or_else(|| {
                 let queue = HostQueue {
                     host,
-                    share: Share::default(),
+                    share: Share::new(self.turns),
                     waiting: ExecutableList::new(),
                 };
                 let _ = self.hosts.push(queue, GFP_ATOMIC | __GFP_NOWARN);

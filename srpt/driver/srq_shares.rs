@@ -19,14 +19,13 @@ use crate::srpt::{
     channel::Channel,
     device::DeviceRef,
     nexus::Chore,
-    policy::credits::{
-        srq_share,
-        MIN_CREDITS, //
-    }, //
+    policy::credits::srq_share, //
 };
 
 /// A channel is busy if it has used its credits this many times since the last call.
 const BUSY_ROUNDS: u64 = 4;
+/// With fewer, the commands of one stuck LUN would soon have them all.
+const LEAST_CREDITS: u32 = 16;
 
 /// Sets [`ChannelInfo::srq_withheld`] for each channel of `device`.
 ///
@@ -61,7 +60,7 @@ pub(super) fn divide(device: &DeviceRef) -> Result {
         let credits = share
             .checked_div(busy.len() as u32)
             .unwrap_or(0)
-            .max(MIN_CREDITS);
+            .max(LEAST_CREDITS);
         for channel in busy {
             withhold(channel, channel.login_credits.saturating_sub(credits));
         }

@@ -17,6 +17,15 @@ pub(crate) struct Share {
 }
 
 impl Share {
+    /// That of a host that has nothing at the device, which has given `turns` so far. It ranks behind
+    /// the hosts that wait, or those that send one command at a time would keep the others out.
+    pub(crate) fn new(turns: u64) -> Self {
+        Self {
+            last_turn: turns,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn active(self) -> u32 {
         self.pooled.saturating_add(self.inline)
     }

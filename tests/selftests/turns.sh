@@ -25,6 +25,7 @@ test_rates() {
 
 test_held_commands() {
 	srp-initiator run hosts::held_write_{is_aborted_or_cut,is_no_ghost,stays_with_its_disk} \
+		hosts::overtaken_write_is_held_only_once \
 		hosts::{deep_queue_stays_on_the_host,depth_covers_all_channels_but_stalls_no_other_lun}
 }
 

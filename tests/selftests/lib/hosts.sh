@@ -26,5 +26,5 @@ start_two_hosts() {
 	login initiator_ext=1
 	start_reads --iodepth=1 --thinktime=50ms
 	wait_for grep -qE ' held_us=[1-9]' "$debugfs/luns"
-	wait_for grep -qE ' commands=[0-9]{2}' "$debugfs/members"
+	wait_for grep -qE ' read_bytes=[0-9]{6}' "$debugfs/members"
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 LIO = Path("/sys/kernel/config/target")
 
 
-def fill(gid, acls, luns):
+def fill(gid: str, acls: str, luns: str) -> None:
     tpg = LIO / f"srpt/0x{gid}/tpgt_1"
     tpg.mkdir(parents=True)
     for lun in range(int(luns)):
@@ -30,16 +30,16 @@ def fill(gid, acls, luns):
     (tpg / "enable").write_text("1")
 
 
-def walk():
+def walk() -> None:
     for mapped in LIO.glob("srpt/*/*/acls/*/lun_*"):
         links = [path.readlink() for path in mapped.iterdir() if path.is_symlink()]
         print(mapped, links, (mapped / "write_protect").read_text())
 
 
-def empty():
+def empty() -> None:
     for mapped in list(LIO.glob("srpt/*/*/acls/*/lun_*")):
         (mapped / "lun").unlink()
         mapped.rmdir()
 
 
-{"fill": fill, "walk": walk, "empty": empty}[sys.argv[1]](*sys.argv[2:])
+globals()[sys.argv[1]](*sys.argv[2:])

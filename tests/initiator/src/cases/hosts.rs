@@ -27,6 +27,7 @@ cases![
     checks_and_others_are_not_held,
     held_write_is_aborted_or_cut,
     held_write_is_no_ghost,
+    overtaken_write_is_held_only_once,
     held_write_stays_with_its_disk,
     deep_queue_stays_on_the_host,
     depth_covers_all_channels_but_stalls_no_other_lun,
@@ -246,6 +247,32 @@ fn held_write_is_no_ghost(target: &Target) -> Result<()> {
     disk.expect_on_medium(5, 2)
 }
 
+/// The read behind it costs the host nine more seconds, which the retry must not wait for.
+fn overtaken_write_is_held_only_once(target: &Target) -> Result<()> {
+    let disk = Export::new(target, 0, Kind::Block)?;
+    let (mut slow, mut other) = (
+        disk.channel(target, Tester)?,
+        disk.channel(target, Neighbour)?,
+    );
+    let limit = Limit::holding(target, Tester.port_id(), &mut slow)?;
+    let tag = slow.send(&disk.write(5, 1))?;
+    catch_up(&mut slow)?;
+    other.call(&disk.write(5, 2))?.expect_good()?;
+    let is_late = limit.is_late();
+    let outcome = slow.receive(tag)?.outcome;
+    ensure!(outcome == Outcome::BUSY || is_late, "{outcome:?}");
+
+    slow.read(lun::RAM, 0, 9 * 4096)?;
+    let start = Instant::now();
+    slow.call(&disk.write(5, 1))?.expect_good()?;
+    let waited = start.elapsed();
+    ensure!(
+        waited.as_secs() < 8 || is_late,
+        "the retry waited {waited:?}"
+    );
+    disk.expect_on_medium(5, 1)
+}
+
 fn held_write_stays_with_its_disk(target: &Target) -> Result<()> {
     let old = Export::new(target, 0, Kind::Block)?;
     let mut new = Export::new(target, 1, Kind::Block)?;
@@ -271,16 +298,18 @@ fn deep_queue_stays_on_the_host(target: &Target) -> Result<()> {
     catch_up(&mut channel)?;
     let most = 12 + limit.since.elapsed().as_secs();
     drop(limit);
-    let mut good = 0;
+    let (mut good, mut returned) = (0, 0);
     for (block, tag) in (0..).zip(tags) {
         let response = channel.receive(tag)?;
         let is_good = response.outcome == Outcome::GOOD;
-        let is_sent_back = response.outcome == Outcome::BUSY && response.credits == 0;
-        ensure!(is_good || is_sent_back, "{response:?}");
+        ensure!(is_good || response.outcome == Outcome::BUSY, "{response:?}");
+        returned += if is_good { 0 } else { response.credits as u64 };
         disk.expect_on_medium(block, is_good.into())?;
         good += u64::from(is_good);
     }
     ensure!((10..=most).contains(&good), "{good} were taken");
+    // A command that starts soon wins a credit back, which the next response carries.
+    ensure!(returned <= good, "BUSY has returned {returned} credits");
     channel.finish(lun::RAM)
 }
 

@@ -44,6 +44,11 @@ impl Device {
     }
 
     fn arrive(&mut self, index: usize) {
+        let host = &mut self.hosts[index];
+        // The driver forgets a host that has nothing at the device.
+        if host.waiting + host.share.active() == 0 {
+            host.share = Share::new(self.turns);
+        }
         let host = self.hosts[index];
         let others = (0..self.hosts.len()).filter(|&it| it != index && self.hosts[it].waiting > 0);
         let others = others.map(|it| self.hosts[it].share);
@@ -144,6 +149,17 @@ fn more_hosts_than_threads_all_get_them_equally_often() {
         let mut device = Device::new(&vec![(0, 64, 10); count]);
         (0..50 * count).for_each(|_| _ = device.step());
         let is_served = |host: &Host| host.served >= 45 * host.cost;
+        assert!(device.hosts.iter().all(is_served), "{:?}", device.hosts);
+    });
+}
+
+#[test]
+fn many_hosts_of_one_command_do_not_keep_out_a_deep_one() {
+    for_all(5, 40..100usize, |count| {
+        let mut device = Device::new(&vec![(0, 1, 10); count]);
+        device.add((0, 64, 10));
+        (0..50 * count).for_each(|_| _ = device.step());
+        let is_served = |host: &Host| host.served >= 40 * host.cost;
         assert!(device.hosts.iter().all(is_served), "{:?}", device.hosts);
     });
 }
