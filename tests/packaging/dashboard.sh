@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# The Grafana dashboard against Debian's Prometheus, which the guests' root does not have.
+# The Grafana dashboard against Debian's Prometheus, in a network namespace of its own.
 
 # shellcheck source=tests/packaging/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -13,13 +13,37 @@ fill_prometheus() {
 	rm -r "$1"/{lists,*.bin,*.deb}
 }
 
+# ask PROMETHEUS DASHBOARD QUERIES
+# Has it scrape the files "first" and "second" in turn, until QUERIES finds data for each panel.
+ask() {
+	local address=127.0.0.1:9090 files=(first second) round
+
+	cp first metrics.txt
+	python3 -m http.server --bind 127.0.0.1 9100 &>/dev/null &
+	cat >prometheus.yml <<-END
+		scrape_configs:
+		- {job_name: node, scrape_interval: 1s, metrics_path: /metrics.txt,
+		  static_configs: [{targets: ["127.0.0.1:9100"]}]}
+	END
+	"$1" --config.file=prometheus.yml --log.level=warn --storage.tsdb.path=tsdb \
+		"--web.listen-address=$address" &
+	for round in {1..30}; do
+		sleep 2
+		cp "${files[round % 2]}" next
+		mv next metrics.txt
+		python3 "$3" "$2" second "http://$address" 2>errors && return
+	done
+	tail -n 1 errors
+	return 1
+}
+
 check_queries_return_data() {
 	local package
 
 	package=$(cached "prometheus-$suite" "Fetching Prometheus" fill_prometheus)
-	cp "$package/usr/bin/prometheus" "$scratch"
-	SRPT_PROMETHEUS=$scratch/prometheus guest --share "$scratch" -- \
-		tests/packaging/guest/dashboard.sh
+	SRPT_METRICS=$scratch guest --share "$scratch" --append nr_cpus=1 -- tests/packaging/guest/dashboard.sh
+	in_root --unshare-net --unshare-pid --chdir "$scratch" bash -c "$(declare -f ask); ask \"\$@\"" - \
+		"$package/usr/bin/prometheus" "$top"/{scripts/packaging/dashboard.json,tests/selftests/lib/dashboard.py}
 }
 
 need_root
