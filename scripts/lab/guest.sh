@@ -5,6 +5,8 @@
 
 # shellcheck source=scripts/lab/build.sh
 . "$(dirname "${BASH_SOURCE[0]}")/build.sh"
+# shellcheck source=scripts/lab/cluster.sh
+. "$(dirname "${BASH_SOURCE[0]}")/cluster.sh"
 
 # Where the guests of scripts/machines are.
 # shellcheck disable=SC2034 # The callers use it.
