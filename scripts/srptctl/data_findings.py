@@ -8,6 +8,7 @@ from pathlib import Path
 from shlex import join, quote
 
 import backstores
+import clustered
 import disks
 import machine
 import reservations
@@ -126,8 +127,9 @@ def data_findings(driver: Driver, targets: list[Target]) -> Iterator[Finding]:
         yield Finding("A switch or a reload has not ended.", "srptctl reload")
         return
     stores, config = sorted(backstores.backstores_of(targets)), saved.load()
-    yield from file_findings(driver, stores)
-    yield from cache_findings(driver, stores)
+    local = [it for it in stores if not clustered.is_clustered(it)]
+    yield from file_findings(driver, local)
+    yield from cache_findings(driver, local)
     if stores:
         yield from reservation_findings()
     absent = list(absent_findings(config, targets))

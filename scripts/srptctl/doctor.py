@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from shlex import quote
 
+import clustered
 import machine
 import names
+from cluster_findings import cluster_findings
 from data_findings import data_findings
 from drain import journal_of
 from findings import Finding, acl_findings, removal, target_findings
@@ -172,6 +174,7 @@ def all_findings(driver: Driver) -> Iterator[Finding]:
     yield from boot_findings(driver, targets)
     yield from limit_findings(driver, targets)
     yield from data_findings(driver, targets)
+    yield from cluster_findings()
 
 
 def doctor(_: argparse.Namespace) -> int:
@@ -181,6 +184,9 @@ def doctor(_: argparse.Namespace) -> int:
     else:
         print("The C driver is loaded. It does not tell of stuck LUNs and refused logins.")
     findings = dict.fromkeys(all_findings(driver))
+    for backstore in clustered.backstores():
+        name, role = clustered.resource_of(backstore), clustered.role_of(backstore)
+        print(f"{name} belongs to the cluster, and this is its {role} node.")
     for finding in findings:
         print(f"{finding.problem}\n  fix: {finding.fix}")
     if not findings:

@@ -14,6 +14,7 @@ from pathlib import Path
 from shlex import quote
 
 import backstores
+import clustered
 import disks
 import layout
 import lun_steps
@@ -82,6 +83,7 @@ def existing_backstore(config: Config, disk: Path, is_read_only: bool) -> Path |
         if "dev" in entry and disks.is_same(Path(entry["dev"]), disk):
             raise Failure(f"{disk} is saved, but not served; run 'srptctl restore', or unexport it")
     found = [it for it in backstores.serving(disk) if read(it / "enable") == "1"]
+    clustered.refuse(found)
     if len(found) > 1:
         raise Failure(f"{disk} has several backstores: {listing([it.name for it in found])}")
     if found and (not disk.exists() or (disk.is_file() and disks.has_writer(disk) is False)):

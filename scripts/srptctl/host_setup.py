@@ -5,8 +5,10 @@ import argparse
 from collections import defaultdict
 from pathlib import Path
 
+import clustered
 import names
-from machine import Failure, loaded_driver, read
+import pacemaker
+from machine import Failure, loaded_driver, read, warn
 from targets import Target, all_targets
 
 PROGRAM = "/usr/local/sbin/srpt-host"
@@ -39,6 +41,19 @@ def paths_of(target: Target) -> list[tuple[str, str]]:
     return paths
 
 
+def own_paths() -> list[tuple[str, str]]:
+    targets = [target for target in all_targets() if target.is_present and target.tpgs]
+    return [path for target in targets for path in paths_of(target)]
+
+
+def cluster_paths() -> list[tuple[str, str]]:
+    """Those of all nodes, if this one has a clustered LUN."""
+    nodes = pacemaker.nodes() if clustered.backstores() else {}
+    for name in [name for name, node in nodes.items() if not node]:
+        warn(f"node {name} is down or has started no LUN; run this again when it is back")
+    return [(guid, line) for node in nodes.values() if node for guid, line in node.paths]
+
+
 def script(paths: list[tuple[str, str]]) -> str:
     """All is in one function, so that a script that is cut short does nothing."""
     lines_of = defaultdict(list)
@@ -46,21 +61,23 @@ def script(paths: list[tuple[str, str]]) -> str:
         lines_of[guid].append(line)
     program = Path(__file__).with_name("srpt-host").read_text()
     set_ups = "".join(
-        f"{PROGRAM} set-up {guid} <<'END'\n" + "".join(f"{line}\n" for line in lines) + "END\n"
+        f"{PROGRAM} set-up {guid} <<'END' || status=1\n"
+        + "".join(f"{line}\n" for line in lines)
+        + "END\n"
         for guid, lines in lines_of.items()
     )
     return (
         "#!/bin/sh\n# From srptctl host-setup. Run it as root on a host.\nset_up_host() {\nset -e\n"
+        "status=0\n"
         f"mkdir -p {Path(PROGRAM).parent}\ncat >{PROGRAM}.new <<'END_OF_PROGRAM'\n{program}END_OF_PROGRAM\n"
-        f"chmod 755 {PROGRAM}.new\nmv {PROGRAM}.new {PROGRAM}\n{set_ups}}}\nset_up_host\n"
+        f"chmod 755 {PROGRAM}.new\nmv {PROGRAM}.new {PROGRAM}\n{set_ups}return $status\n}}\nset_up_host\n"
     )
 
 
 def host_setup(_: argparse.Namespace) -> None:
     if not loaded_driver().is_rust:
         raise Failure("the C driver is loaded, and has no login strings; run 'srptctl switch rust'")
-    targets = [target for target in all_targets() if target.is_present and target.tpgs]
-    paths = [path for target in targets for path in paths_of(target)]
+    paths = list(dict.fromkeys(own_paths() + cluster_paths()))
     if not paths:
         raise Failure("no port has both an ACL and an address to log in to; run 'srptctl export'")
     print(script(paths), end="")

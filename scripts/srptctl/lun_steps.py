@@ -31,6 +31,10 @@ def mapping_steps(acl: Path, index: int, lun: str, write_protect: str) -> list[S
     return steps[2 if link_in(mapped) else 1 :] if Path(mapped).exists() else steps
 
 
+def group_for(backstore: Path, target: Target) -> Path:
+    return backstore / f"alua/port_{target.number.removeprefix(names.LINK_LOCAL)}"
+
+
 @dataclass
 class Plan:
     config: Config
@@ -39,6 +43,8 @@ class Plan:
     # The names of their ACLs, as 32 digits.
     hosts: list[str]
     is_read_only: bool
+    # By default, the lowest that is free.
+    number: int | None = None
     # The backstores of the LUNs that new ACLs have taken over from groups.
     copied: set[Path] = field(default_factory=set)
     # The group of each such ACL.
@@ -49,7 +55,7 @@ class Plan:
         """Each with what it does. The ports are enabled last."""
         served = all_targets()
         retired = lun_numbers.retired(self.serial)
-        free = lun_numbers.lowest(lun_numbers.taken(self.config, served) | retired)
+        free = self.number or lun_numbers.lowest(lun_numbers.taken(self.config, served) | retired)
         self.group_ids = {int(read(it) or 0) for it in self.backstore.glob("alua/*/tg_pt_gp_id")}
         changes: list[tuple[str, list[Step]]] = []
         for target in chosen:
@@ -69,7 +75,7 @@ class Plan:
 
     def lun_steps(self, target: Target, lun: Path) -> list[Step]:
         """Each port has an ALUA group of its own, so that the admin can prefer one."""
-        group = self.backstore / f"alua/port_{target.number.removeprefix(names.LINK_LOCAL)}"
+        group = group_for(self.backstore, target)
         steps: list[Step] = [] if group.exists() else [("mkdir", str(group), "")]
         if not group.exists() or not read(group / "tg_pt_gp_id"):
             number = lun_numbers.lowest(self.group_ids | {0})

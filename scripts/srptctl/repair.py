@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import backstores
+import clustered
 import disks
 import layout
 import machine
@@ -62,6 +63,7 @@ def rename(directory: Path, new: list[str]) -> None:
     for path in filter(Path.exists, map(directory.with_name, new)):
         raise Failure(f"{path} exists; move the LUNs of {directory.name} there with targetcli")
     used = target.backstores_of(directory.name) if is_acl else target.luns
+    clustered.refuse(list(used.values()), "first put this node in standby")
     for backstore in filter(reservations.has_any, used.values()):
         raise Failure(f"the keys and the reservation on {backstore.name} would be lost")
 
@@ -86,6 +88,7 @@ def replace_backstore(text: str, write_through: bool) -> None:
     disk = backstores.disk_of(backstore) if backstore else None
     if backstore is None or disk is None:
         raise Failure(f"'{text}' is no backstore on a file or a block device")
+    clustered.refuse([backstore])
     if any(map(is_unsavable, targets)) or backstores.duplicates():
         raise Failure("targetcli could not restore the targets; first run doctor's other fixes")
     if hosts := users(list(mappings_of(backstore, targets))):

@@ -34,7 +34,10 @@ def saved_keys(backstore: Path) -> list[str]:
     if not state(backstore, "res_aptpl_active").endswith(": Activated"):
         return []
     file = directory() / f"aptpl_{serial_of(backstore)}"
-    text = read(file) if file.exists() else ""
+    return keys_in(read(file) if file.exists() else "")
+
+
+def keys_in(text: str) -> list[str]:
     entries = re.findall(r"^PR_REG_START:.*?\n(.*?)\nPR_REG_END:", text, re.MULTILINE | re.DOTALL)
     return [entry.replace("\n", ",") for entry in entries if "initiator_fabric=srpt\n" in entry]
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import backstores
+import clustered
 import disks
 import machine
 import saved
@@ -96,6 +97,7 @@ def resize(arguments: argparse.Namespace) -> None:
     if backstore is None:
         known = listing([it.name for it in backstores.all_backstores()], 8) or "none"
         raise Failure(f"'{arguments.backstore}' is no backstore; there are: {known}")
+    clustered.refuse([backstore])
     plugin, disk = backstores.plugin_of(backstore), backstores.disk_of(backstore)
     if plugin not in ("fileio", "block") or disk is None:
         raise Failure(f"{backstore.name} is a {plugin} backstore; only fileio and block can grow")

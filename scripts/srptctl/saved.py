@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import backstores
+import clustered
 import layout
 from backstores import saved_name
 from machine import Failure, read, replace_file
@@ -47,6 +48,7 @@ def start_lio() -> Any:
 
 
 def load(file: Path = FILE) -> Config:
+    """Without the LUNs of a cluster, which targetcli saves too."""
     try:
         config = dict(json.loads(file.read_text())) if file.exists() else {}
         config = {"fabric_modules": [], "storage_objects": [], "targets": []} | config
@@ -54,6 +56,7 @@ def load(file: Path = FILE) -> Config:
             for acl in tpg.setdefault("node_acls", []):
                 acl.setdefault("mapped_luns", [])
             tpg.setdefault("luns", [])
+        clustered.leave_out(config)
     except (ValueError, TypeError, AttributeError) as error:
         raise Failure(f"{file} is damaged ({error}); see {FILE.parent}/backup") from None
     return config
@@ -168,9 +171,15 @@ def is_saved(config: Config, targets: list[Target]) -> bool:
     """Whether `config` has the targets and their backstores as they are served."""
     saved_targets = [it for it in config["targets"] if it.get("fabric") == "srpt"]
     stores = {path_of(it): it for it in config["storage_objects"]}
-    return agrees(list(map(dump_target, targets)), saved_targets) and all(
+    served: Config = {
+        "targets": list(map(dump_target, targets)),
+        "storage_objects": list(map(dump_backstore, clustered.backstores())),
+    }
+    clustered.leave_out(served)
+    return agrees(served["targets"], saved_targets) and all(
         agrees(dump_backstore(it), stores.get(saved_name(it)))
         for it in backstores.backstores_of(targets)
+        if not clustered.is_clustered(it)
     )
 
 

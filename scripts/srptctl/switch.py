@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import clustered
 import layout
 import limits
 import machine
@@ -237,6 +238,7 @@ def change(wanted: str | None, force: bool) -> None:
         if wanted == kind_of(driver):
             print(f"The {wanted} driver serves already.")
             return
+        clustered.refuse(clustered.backstores(), "first put this node in standby")
         if not Path("/sys/module", driver.module, "initstate").exists():
             raise Failure("the driver is built into the kernel")
         if module_of(kind) is None:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import backstores
+import clustered
 import disks
 import lun_numbers
 import machine
@@ -153,6 +154,7 @@ def unexport(arguments: argparse.Namespace) -> None:
     mappings = list(mappings_of(backstore, targets)) if backstore else []
     mappings = [it for it in mappings if is_among(names.digits(it[1].name) or "", hosts)]
     if backstore:
+        clustered.refuse([backstore])
         path, serial = backstores.saved_name(backstore), backstores.serial_of(backstore)
         for host in set(hosts or []) - {names.digits(acl.name) for _, acl, _ in mappings}:
             raise Failure(f"{backstore.name} is not exported to {names.describe(host)}")
