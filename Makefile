@@ -22,6 +22,7 @@ In a guest, with a toolchain and kernels that are fetched and cached on first us
   make check-debug          run more of the selftests on the debug kernel
   make check-adapters       run the I/O tests with the limits of each kind of adapter
   make check-machines       reboots, power cuts, pulled cables and an upgrade, on two guests
+  make check-failover       a pair with Pacemaker and DRBD, while a node moves, fails or is upgraded
   make check-arm64          run the I/O and protocol tests on arm64, with 16 KiB pages
   make check-kernels        serve LUNs on each kernel series, and with the newest rustc
   make bench                compare the cost with that of the C driver
@@ -60,7 +61,7 @@ demo_options = $(kernel_option) $(if $(IMAGE),--image "$$IMAGE") $(if $(LINK),--
 
 .PHONY: modules install install-tools uninstall rust-analyzer help demo shell lab test lint soak bench \
 	fuzz blktests iscsi-test-cu check-all check-sweep check-debug check-adapters check-arm64 \
-	check-machines check-kernels check-in-tree check-deb deb in-tree clean distclean
+	check-machines check-failover check-kernels check-in-tree check-deb deb in-tree clean distclean
 
 modules install install-tools uninstall rust-analyzer:
 	@scripts/module $@ $(MAKEOVERRIDES)
@@ -95,7 +96,7 @@ check-sweep:
 	@scripts/vm --kernel debug --append 'nr_cpus=1 mem=1G' -- \
 		env SRPT_SWEEP=100 $(if $(SEED),SRPT_SEED=$(SEED)) tests/selftests/sweep.sh
 
-check-debug check-adapters check-arm64 check-machines: check-%:
+check-debug check-adapters check-arm64 check-machines check-failover: check-%:
 	@scripts/test --suite $* $(addprefix --case ,$(CASE)) $(TEST)
 
 bench:

@@ -6,7 +6,7 @@
 # shellcheck source=scripts/lab/checks.sh
 . "$(dirname "${BASH_SOURCE[0]}")/checks.sh"
 
-tiers='test|long|debug|adapters|arm64|machines'
+tiers='test|long|debug|adapters|arm64|machines|failover'
 
 # Prints each row on one line, with single spaces and a "--".
 table() {

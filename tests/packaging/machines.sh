@@ -8,37 +8,11 @@
 
 # shellcheck source=tests/packaging/lib.sh
 . "$(dirname "$0")/lib.sh"
-# shellcheck source=tests/selftests/lib/trouble.sh
-. "$top/tests/selftests/lib/trouble.sh"
+# shellcheck source=tests/packaging/lib/machines.sh
+. "$top/tests/packaging/lib/machines.sh"
 
 last_release=222f219
 channels=/sys/kernel/debug/ib_srpt_rs/channels
-
-machines() {
-	echo "$SECONDS s: $*" >&2
-	scripts/machines "$@"
-}
-
-load() {
-	machines run initiator tests/packaging/guest/load.sh "$@"
-}
-
-# boot NAME [KERNEL]
-boot() {
-	machines start "$@"
-	machines wait "$1"
-}
-
-# Waits until the initiator has synced a few more files.
-progress() {
-	local log=$SRPT_LAB/initiator/job/synced deadline=$((SECONDS + 300)) goal
-
-	goal=$(($(stat -c %s "$log") + 5))
-	until (($(stat -c %s "$log") >= goal)); do
-		((SECONDS < deadline)) || die "I/O does not go on"
-		sleep 0.2
-	done
-}
 
 # new_pair [OPTION...]
 new_pair() {
@@ -310,12 +284,4 @@ check_kernel_without_the_module() {
 	rm "$SRPT_LAB/is_sound"
 }
 
-need_kernel stock
-if [[ ! ${SRPT_LAB-} ]]; then
-	SRPT_LAB=$(mktemp -d "$cache/job-XXXXXX")
-	export SRPT_LAB
-	trap '"$top/scripts/machines" destroy' EXIT
-fi
-# For figures, since the output of a case that passes is not shown.
-exec 3> >(sed -u 's/^/# /')
-(run_checks "$@")
+run_machine_checks "$@"
