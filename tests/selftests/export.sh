@@ -143,7 +143,7 @@ test_other_hosts_and_disks() {
 	srptctl unexport "$tmp/group.img" --from "$peer_ipv4"
 	expect_equal "$(list_mappings | grep group)" "$subnet 1 $tmp/group.img 1"
 	srptctl unexport "$tmp/late.img" --from 192.0.2.0/24
-	expect_equal "$(list_mappings | grep -c late)" 0 "the hosts that keep it"
+	expect_equal "$(list_mappings | sed -n /late/p)" '' "the hosts that keep it"
 	expect_nothing_wrong
 }
 
