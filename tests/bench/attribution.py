@@ -142,7 +142,9 @@ def tree(costs: list[Cost], least: float) -> str:
             counts[names] += round(cost.calls * 100)
     paths = [names for names in totals if totals[names] >= least]
     paths.sort(key=lambda it: [(-totals[it[: depth + 1]], it[depth]) for depth in range(len(it))])
-    text = "".join(f"{totals[it]:8.0f} {counts[it] / 100:6.2f}{' ' * len(it)}{it[-1]}\n" for it in paths)
+    text = "".join(
+        f"{totals[it]:8.0f} {counts[it] / 100:6.2f}{' ' * len(it)}{it[-1]}\n" for it in paths
+    )
     return "    cost  calls\n" + subprocess.check_output(["c++filt", "-i"], input=text, text=True)
 
 

@@ -40,7 +40,7 @@ def title(name: str) -> str:
 def whole_target(run: Path) -> Iterator[Figure]:
     for name in workloads(run):
         cost = attribution.instructions(profile(run, name), *TARGET)
-        yield Figure(f"Whole target, {title(name)}", cost, *OVER_C.get(name, (None, None)), False)
+        yield Figure(f"Whole target, {title(name)}", cost, *OVER_C.get(name, (None, None)))
 
 
 def details(run: Path) -> Iterator[Figure]:
@@ -54,7 +54,8 @@ def details(run: Path) -> Iterator[Figure]:
 def over_nvmet(part: Path) -> Iterator[Row]:
     for name in workloads(part / "nvmet-1"):
         nvmet, rust = (
-            attribution.instructions(profile(part / run, name), *TARGET) for run in ("nvmet-1", "rust-1")
+            attribution.instructions(profile(part / run, name), *TARGET)
+            for run in ("nvmet-1", "rust-1")
         )
-        goal = verdict(Figure("", rust, *OVER_NVMET.get(name, (None, None)), False), rust / nvmet)
+        goal = verdict(Figure("", rust, *OVER_NVMET.get(name, (None, None))), rust / nvmet)
         yield Row(f"Whole target, {title(name)}", nvmet, rust, rust / nvmet, False, [], goal)

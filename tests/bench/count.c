@@ -56,7 +56,7 @@ static size_t symbol_count, thread_count;
 static char *directory, name[128];
 static uint64_t marker, marks, skip, count, last_sp;
 static unsigned int request;
-static qemu_plugin_u64 is_on;
+static struct plugin_u64 is_on;
 static void *sp_register;
 static struct array *bytes;
 
@@ -83,7 +83,9 @@ static void read_symbols(const char *marker_name)
 
 	while (fgets(line, sizeof(line), file)) {
 		module[0] = 0;
-		sscanf(line, "%lx %c %1023s [%63[^]]", &symbol->start, &type, function, module);
+		if (sscanf(line, "%lx %c %1023s [%63[^]]", &symbol->start, &type, function,
+			   module) < 3)
+			continue;
 		if (!strchr("tTwW", type) || !strncmp(function, "__pfx_", 6))
 			continue;
 		if (!strcmp(function, marker_name))
@@ -218,7 +220,10 @@ static void on_idle(unsigned int cpu, void *data)
 	char function[128], path[4096];
 	FILE *file;
 
-	if (qemu_plugin_u64_get(is_on, 0) || !(file = open_file("request", "", "r")))
+	if (qemu_plugin_u64_get(is_on, 0))
+		return;
+	file = open_file("request", "", "r");
+	if (!file)
 		return;
 	if (fscanf(file, "%127s %127s %lu %lu", name, function, &skip, &count) == 4) {
 		snprintf(path, sizeof(path), "%s/request", directory);

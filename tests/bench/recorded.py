@@ -20,7 +20,9 @@ def main() -> None:
     excesses = []
     for figure in costs.whole_target(arguments.run):
         name = figure.name.removeprefix("Whole target, ")
-        row = re.search(rf"^{name}  +\S+ +[\d,]+ +([\d,]+) ", arguments.page.read_text(), re.MULTILINE)
+        row = re.search(
+            rf"^{name}  +\S+ +[\d,]+ +([\d,]+) ", arguments.page.read_text(), re.MULTILINE
+        )
         if row is None:
             sys.exit(f"{arguments.page} has no row for '{name}'")
         print(f"{name}: {figure.value:,.0f}, and {row[1]} on record")

@@ -27,9 +27,11 @@ test_two_commands() {
 		'would load the driver.*would create .*64M.*would give 192.0.2.7 the disk as LUN 0 on rxe0/1'
 	[[ ! -e $file && ! -e $saved && ! -e /sys/module/$driver ]]
 
-	srptctl export "$file" --size '64 MiB' --to " $peer_ipv4" --port rxe0 >"$tmp/shown"
+	srptctl export "$file" --size '64 MiB' --to " $peer_ipv4" --port rxe0 >"$tmp/printed"
 	# The target is this machine.
-	in_peer bash -ec 'ssh() { eval "${*:2}"; }; sudo() { "$@"; }; '"$(tail -n 1 "$tmp/shown")" >"$tmp/shown"
+	# shellcheck disable=SC2016 # The peer's shell expands them.
+	in_peer bash -ec 'ssh() { eval "${*:2}"; }; sudo() { "$@"; }; '"$(tail -n 1 "$tmp/printed")" \
+		>"$tmp/shown"
 	find_host
 	find_lun 0
 	expect_match "$(<"$tmp/shown")" "wwn-0x6001405[0-9a-f]* \\(${disk##*/}\\)"

@@ -86,6 +86,7 @@ review() {
 	*unexport*)
 		expect_equal "$(debugfs -R 'cat greeting' /srv/disk0.img 2>/dev/null)" hello greeting
 		# The next page goes on with a disk.
+		# shellcheck disable=SC2153 # It is one of the page's variables.
 		srptctl export /srv/disk0.img --to "$HOST" >/dev/null
 		srptctl host-setup | sh >/dev/null
 		find_host
