@@ -112,7 +112,7 @@ test_readme_survives_reboots() {
 	find_lun 0
 	cmp -n 64K "$disk" "$tmp/sent"
 	expect_failure srptctl doctor
-	expect_match "$output" 'ffffc0000207 of rxe0/1 never matches under the C driver'
+	expect_match "$output" 'ACL 192.0.2.7 of rxe0/1 never matches under the C driver'
 }
 
 run_cases "$@"
