@@ -58,10 +58,13 @@ test_one_completing_thread() {
 	interrupt_on 3
 	login
 	record_wake_ups
+	record srpt/srpt_command
 	record srpt/srpt_response
 	verify_io --iodepth=4
 	expect_equal "$(values '\[00\K\d(?=\].*queue_work)')" '0 3' "the CPUs that woke the channel"
-	expect_equal "$(values '\[00\K\d(?=\].*srpt_response)')" 3 "the CPUs that responded"
+	expect_equal "$(values '\[00\K\d(?=\].*srpt_command)')" 3 "the CPUs that took commands"
+	# The disk's completion responds by itself only while the channel is idle.
+	expect_equal "$(values '\[00\K\d(?=\].*srpt_response)')" '0 3' "the CPUs that responded"
 }
 
 test_buffers_are_on_its_node() {
