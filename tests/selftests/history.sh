@@ -14,6 +14,7 @@
 test_rounds() {
 	start_two_ports
 	srp-initiator history "${SEED:-1}" "${ROUNDS:-8}" "${SOAK_SECONDS:-0}"
+	expect_no_log 'overran its credits'
 }
 
 run_cases "$@"

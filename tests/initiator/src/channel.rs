@@ -134,6 +134,10 @@ impl Channel {
         Ok(true)
     }
 
+    pub fn has_credit(&self) -> bool {
+        self.credits > 0
+    }
+
     /// Sends `request` under a new tag, with or without a credit for it.
     pub fn send(&mut self, request: &Request) -> Result<u64> {
         self.next_tag += 1;

@@ -110,7 +110,11 @@ impl<'a> Host<'a> {
                 return Ok(true);
             }
             // Beyond its depth, a host only checks its path and aborts.
-            let room = (round.depth + 4).saturating_sub(self.outstanding.len());
+            let room = match channel.has_credit() {
+                true => (round.depth + 4).saturating_sub(self.outstanding.len()),
+                // The target keeps credits back from a host that has a limit.
+                false => 0,
+            };
             if room > 0 {
                 let op = self.choose(room > 4);
                 self.send(channel, id, op)?;
