@@ -52,17 +52,21 @@ def disk_of(backstore: Path) -> Path | None:
     return Path(match[1] or match[2]) if match else None
 
 
+def block_device_of(backstore: Path) -> int | None:
+    """The one that iblock has open, whatever its path means now."""
+    match = re.search(r"Major: (\d+) Minor: (\d+)", read(backstore / "info"))
+    return os.makedev(int(match[1]), int(match[2])) if match else None
+
+
 def is_read_only(backstore: Path) -> bool:
     return "readonly: 1" in read(backstore / "info")
 
 
 def is_write_back(backstore: Path) -> bool:
     """Whether a write without FUA gets GOOD while it is in a cache that a power cut empties."""
-    info = read(backstore / "info")
-    if device := re.search(r"Major: (\d+) Minor: (\d+)", info):
-        number = os.makedev(int(device[1]), int(device[2]))
-        return not is_read_only(backstore) and disks.has_write_cache(number)
-    is_cached = re.search("Mode: Buffered-WCE|Async: 1", info) is not None
+    if (device := block_device_of(backstore)) is not None:
+        return not is_read_only(backstore) and disks.has_write_cache(device)
+    is_cached = re.search("Mode: Buffered-WCE|Async: 1", read(backstore / "info")) is not None
     # The Rust driver flushes each write to a LUN that reports no cache.
     is_flushed = DEBUGFS.exists() and read(backstore / "attrib/emulate_write_cache") == "0"
     return is_cached and not is_flushed

@@ -10,14 +10,10 @@ import names
 from drain import ACTIVE_STATES, group_of
 from machine import Failure, read
 from ocf import Lun
-from targets import Target, has_link, index_of
+from targets import Target, has_link, index_of, luns_of
 
 # ALUA's.
 OPTIMIZED, STANDBY, UNAVAILABLE = "0", "2", "3"
-
-
-def luns_of(backstore: Path, targets: list[Target]) -> list[tuple[Target, Path]]:
-    return [(it, lun) for it in targets for lun, own in it.luns.items() if own == backstore]
 
 
 def check_whole(lun: Lun, backstore: Path, targets: list[Target]) -> None:

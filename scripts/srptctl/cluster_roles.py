@@ -202,7 +202,7 @@ def start(lun: Lun) -> None:
     # So export leaves the number alone, also while the resource is stopped.
     lun_numbers.retire({lun.number}, lun.serial)
     backstore = demote(lun)
-    export.check_sessions([it for it, _ in health.luns_of(backstore, all_targets())], lun.hosts)
+    export.check_sessions([it for it, _ in targets.luns_of(backstore, all_targets())], lun.hosts)
 
 
 def promote(lun: Lun) -> Path:

@@ -53,9 +53,13 @@ def overlap(one: Path, other: Path) -> bool:
     return bool(first and second and (first.parent == second or second.parent == first))
 
 
+def size_of_device(device: int) -> int:
+    return int(read(sysfs_of(device) / "size")) * 512
+
+
 def size_of(disk: Path) -> int:
     device = device_of(disk)
-    return int(read(sysfs_of(device) / "size")) * 512 if device else disk.stat().st_size
+    return size_of_device(device) if device else disk.stat().st_size
 
 
 def lasting_name(disk: Path) -> Path:

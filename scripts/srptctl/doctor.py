@@ -18,14 +18,11 @@ from drain import journal_of
 from findings import Finding, acl_findings, removal, target_findings
 from limit import limit_findings
 from machine import LISTENER, OPTIONS_FILE, USUAL_PORT, Driver, Record, read, records
-from targets import Target, all_targets, has_link, sysfs_of
+from targets import NextAcls, Target, all_targets, has_link, sysfs_of
 
 # As in the driver's log.
 STUCK_MS = 30_000
 RECENT_SECONDS = 3600
-
-# For a port ID and an address, the ACL that the driver would give a login now, or "none".
-NextAcls = dict[tuple[str, str], str]
 
 
 def option_line(option: str) -> str:
@@ -162,9 +159,7 @@ def all_findings(driver: Driver) -> Iterator[Finding]:
     for target in targets:
         yield from port_findings(driver, target)
         if driver.is_rust:
-            next_acls = {
-                (it["initiator"], it["peer"]): it["acl"] for it in target.rows("next_login")
-            }
+            next_acls = target.next_acls()
             yield from stuck_findings(target)
             yield from session_findings(target, next_acls)
             yield from refusal_findings(target, next_acls)

@@ -264,10 +264,10 @@ def is_named(channel: Record, hosts: list[str]) -> bool:
 def check_sessions(chosen: list[Target], hosts: list[str]) -> None:
     """The driver says which ACL each host that is logged in would get now."""
     for target in chosen:
-        now = {(row["peer"], row["initiator"]): row["acl"] for row in target.rows("next_login")}
+        now = target.next_acls()
         for channel in target.channels():
             peer, old = channel["peer"], channel["acl"]
-            new = now.get((peer, channel["initiator"]), old)
+            new = now.get((channel["initiator"], peer), old)
             advice = f"{peer} logs in under the ACL {names.describe(old)}; name that instead"
             if is_named(channel, hosts) and new[2:] not in hosts:
                 raise Failure(advice)

@@ -2,10 +2,9 @@
 """The figures of each host, for srptctl metrics."""
 
 from collections import defaultdict
-from itertools import accumulate
 
 import limits
-from exposition import family, pairs_of
+from exposition import family, histogram, pairs_of
 from hosts import Hosts, is_group, key_of, title_of
 from machine import DEBUGFS, Record, records
 from targets import Target
@@ -63,12 +62,7 @@ def print_hosts(targets: list[Target], luns: list[Record], channels: list[Record
             print(f'srpt_host_limit{{{pairs},kind="{kind}"}} {value}')
 
     family("host_latency_seconds", "histogram", "From a command's arrival to its end in LIO")
-    name, bounds = "srpt_host_latency_seconds", [*(str(it / 1e6) for it in BOUNDS), "+Inf"]
+    ends = [*(str(it / 1e6) for it in BOUNDS), "+Inf"]
     for path, pairs in labels.items():
-        counts = list(accumulate(usages[path].histogram))
-        lines = [
-            f'{name}_bucket{{{pairs},le="{le}"}} {it}'
-            for le, it in zip(bounds, counts, strict=True)
-        ]
-        lines.append(f"{name}_sum{{{pairs}}} {usages[path].sums['total_us'] / 1e6}")
-        print("\n".join(lines), f"{name}_count{{{pairs}}} {counts[-1]}", sep="\n")
+        usage = usages[path]
+        histogram("host_latency_seconds", pairs, ends, usage.histogram, usage.sums["total_us"])

@@ -5,10 +5,9 @@ import argparse
 from collections import defaultdict
 from contextlib import redirect_stdout
 from io import StringIO
-from itertools import accumulate
 from pathlib import Path
 
-from exposition import family, pairs_of, sample
+from exposition import family, histogram, pairs_of, sample
 from host_metrics import print_hosts
 from machine import DEBUGFS, Failure, Record, find_driver, records, replace_file, rust_driver, warn
 from targets import Target, all_targets, has_link
@@ -68,15 +67,9 @@ def print_luns(served: list[Target], rows: list[Record]) -> None:
         print("".join(f"srpt_lun_{key}_total{{{it}}} {row[key]}\n" for it, row in luns), end="")
 
     family("lun_latency_seconds", "histogram", "From a command's arrival to its end in LIO")
-    name = "srpt_lun_latency_seconds"
     for pairs, row in luns:
-        counts = list(accumulate(map(int, row["latency"].split(","))))
-        lines = [
-            f'{name}_bucket{{{pairs},le="{le}"}} {it}'
-            for le, it in zip(BOUNDS, counts, strict=True)
-        ]
-        lines.append(f"{name}_sum{{{pairs}}} {int(row['total_us']) / 1e6}")
-        print("\n".join(lines), f"{name}_count{{{pairs}}} {counts[-1]}", sep="\n")
+        counts = map(int, row["latency"].split(","))
+        histogram("lun_latency_seconds", pairs, BOUNDS, counts, int(row["total_us"]))
 
     family("lun_info", "gauge", "The backstore of a LUN")
     targets = {target.number: target for target in served}

@@ -80,10 +80,8 @@ def grow_file(backstore: Path, file: Path, wanted: int | None) -> int:
 
 def follow_device(backstore: Path, device: Path, wanted: int | None) -> int:
     """LIO asks the device for its size each time."""
-    if number := re.search(r"Major: (\d+) Minor: (\d+)", read(backstore / "info")):
-        size = int(read(disks.sysfs_of(os.makedev(*map(int, number.groups()))) / "size")) * 512
-    else:
-        size = disks.size_of(device)
+    number = backstores.block_device_of(backstore)
+    size = disks.size_of(device) if number is None else disks.size_of_device(number)
     if wanted and wanted != size:
         advice = "grow that first" if wanted > size else f"{show_size(wanted)} would shrink it"
         raise Failure(f"{backstore.name} has the size of {device}, {show_size(size)}; {advice}")

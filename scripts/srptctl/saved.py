@@ -16,7 +16,7 @@ import clustered
 import layout
 from backstores import saved_name
 from machine import Failure, read, replace_file
-from targets import Target, index_of
+from targets import Target, index_of, luns_of
 
 try:
     import rtslib_fb  # type: ignore
@@ -205,13 +205,12 @@ def add_backstore(config: Config, backstore: Path, targets: list[Target]) -> Non
         for group in entry["alua_tpgs"]:
             put(old["alua_tpgs"], "name", group)
 
-    for target in targets:
-        for lun in [lun for lun, own in target.luns.items() if own == backstore]:
-            blank: Config = {"fabric": "srpt", "wwn": f"ib.{target.number}", "tpgs": []}
-            tpg = put(put(config["targets"], "wwn", blank)["tpgs"], "tag", dump_tpg(lun.parents[1]))
-            put(tpg["luns"], "index", dump_lun(lun, backstore), same="storage_object")
-            for acl in target.acls:
-                for index in [key for key, it in target.mappings(acl).items() if it == str(lun)]:
-                    blank = {"node_wwn": f"ib.{acl.name[2:]}", "mapped_luns": []}
-                    mapped = put(tpg["node_acls"], "node_wwn", blank)["mapped_luns"]
-                    put(mapped, "index", dump_mapping(acl, index, str(lun)), same="tpg_lun")
+    for target, lun in luns_of(backstore, targets):
+        blank: Config = {"fabric": "srpt", "wwn": f"ib.{target.number}", "tpgs": []}
+        tpg = put(put(config["targets"], "wwn", blank)["tpgs"], "tag", dump_tpg(lun.parents[1]))
+        put(tpg["luns"], "index", dump_lun(lun, backstore), same="storage_object")
+        for acl in target.acls:
+            for index in [key for key, it in target.mappings(acl).items() if it == str(lun)]:
+                blank = {"node_wwn": f"ib.{acl.name[2:]}", "mapped_luns": []}
+                mapped = put(tpg["node_acls"], "node_wwn", blank)["mapped_luns"]
+                put(mapped, "index", dump_mapping(acl, index, str(lun)), same="tpg_lun")

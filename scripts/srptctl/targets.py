@@ -10,6 +10,9 @@ from pathlib import Path
 import names
 from machine import ADAPTERS, DEBUGFS, FABRIC, Failure, Record, read, records
 
+# For a port ID and an address, the ACL that the driver would give a login now, or "none".
+NextAcls = dict[tuple[str, str], str]
+
 
 @dataclass
 class Target:
@@ -66,6 +69,9 @@ class Target:
         """Its port's lines of a file in debugfs."""
         return [row for row in records(DEBUGFS / file) if row["port"] == self.port["port"]]
 
+    def next_acls(self) -> NextAcls:
+        return {(row["initiator"], row["peer"]): row["acl"] for row in self.rows("next_login")}
+
     def mappings(self, acl: Path) -> dict[int, str]:
         """The LUN of the TPG that each of the ACL's LUNs is. There are too many to make Paths."""
         if acl not in self.known_mappings:
@@ -84,6 +90,10 @@ class Target:
             for index, lun in self.mappings(tpg / "acls" / acl).items()
             if lun in self.backstores
         }
+
+
+def luns_of(backstore: Path, targets: list[Target]) -> list[tuple[Target, Path]]:
+    return [(it, lun) for it in targets for lun, own in it.luns.items() if own == backstore]
 
 
 def index_of(lun: Path) -> int:

@@ -16,7 +16,7 @@ import saved
 from drain import await_commands
 from machine import Failure
 from saved import Config
-from targets import Target, all_targets
+from targets import Target, all_targets, luns_of
 from values import listing
 
 # How long a command may take before its LUN counts as stuck.
@@ -52,7 +52,7 @@ def withdraw(backstore: Path) -> None:
     targets = all_targets()
     for _, acl, index in list(mappings_of(backstore, targets)):
         remove_with_link(acl / f"lun_{index}")
-    for lun in [lun for it in targets for lun, own in it.luns.items() if own == backstore]:
+    for _, lun in luns_of(backstore, targets):
         remove_with_link(lun)
     if not backstores.is_exported_elsewhere(backstore):
         disk, is_cached = backstores.disk_of(backstore), backstores.is_write_back(backstore)
