@@ -231,16 +231,25 @@ fn held_write_is_aborted_or_cut(target: &Target) -> Result<()> {
     Ok(())
 }
 
+/// Has a write of 1 to block 5 held on `slow`, while another host writes 2 there. Returns its tag,
+/// and the other host's channel.
+fn overtake_held_write<'a>(
+    target: &'a Target,
+    disk: &Export,
+    slow: &mut Channel,
+) -> Result<(Limit<'a>, u64, Channel)> {
+    let mut other = disk.channel(target, Neighbour)?;
+    let limit = Limit::holding(target, Tester.port_id(), slow)?;
+    let tag = slow.send(&disk.write(5, 1))?;
+    catch_up(slow)?;
+    other.call(&disk.write(5, 2))?.expect_good()?;
+    Ok((limit, tag, other))
+}
+
 fn held_write_is_no_ghost(target: &Target) -> Result<()> {
     let disk = Export::new(target, 0, Kind::Block)?;
-    let (mut slow, mut other) = (
-        disk.channel(target, Tester)?,
-        disk.channel(target, Neighbour)?,
-    );
-    let limit = Limit::holding(target, Tester.port_id(), &mut slow)?;
-    let tag = slow.send(&disk.write(5, 1))?;
-    catch_up(&mut slow)?;
-    other.call(&disk.write(5, 2))?.expect_good()?;
+    let mut slow = disk.channel(target, Tester)?;
+    let (limit, tag, _other) = overtake_held_write(target, &disk, &mut slow)?;
     limit.expect_held(&mut slow)?;
     drop(limit);
     slow.receive(tag)?;
@@ -250,14 +259,8 @@ fn held_write_is_no_ghost(target: &Target) -> Result<()> {
 /// The read behind it costs the host nine more seconds, which the retry must not wait for.
 fn overtaken_write_is_held_only_once(target: &Target) -> Result<()> {
     let disk = Export::new(target, 0, Kind::Block)?;
-    let (mut slow, mut other) = (
-        disk.channel(target, Tester)?,
-        disk.channel(target, Neighbour)?,
-    );
-    let limit = Limit::holding(target, Tester.port_id(), &mut slow)?;
-    let tag = slow.send(&disk.write(5, 1))?;
-    catch_up(&mut slow)?;
-    other.call(&disk.write(5, 2))?.expect_good()?;
+    let mut slow = disk.channel(target, Tester)?;
+    let (limit, tag, _other) = overtake_held_write(target, &disk, &mut slow)?;
     let is_late = limit.is_late();
     let outcome = slow.receive(tag)?.outcome;
     ensure!(outcome == Outcome::BUSY || is_late, "{outcome:?}");
