@@ -14,16 +14,9 @@ import reservations
 from machine import Failure, read, replace_file, run
 from ocf import Lun, WrongNode, WrongParameter
 
-# LIO ends each text with a null byte.
-NO_KEYS = "No Registrations or Reservations\n\0"
-
 
 def file_of(lun: Lun) -> Path:
     return lun.directory / f"aptpl_{lun.serial}"
-
-
-def link_of(serial: str) -> Path:
-    return reservations.directory() / f"aptpl_{serial}"
 
 
 def check_directory(lun: Lun) -> None:
@@ -45,7 +38,7 @@ def stored(lun: Lun, ports: list[str]) -> list[str]:
     """The keys for the targets `ports`, in the form that LIO takes back."""
     file = file_of(lun)
     if not file.exists():
-        replace_file(file, NO_KEYS, 0o600)
+        replace_file(file, reservations.NO_KEYS, 0o600)
     try:
         run("chattr", "+S", str(file))
     except Failure:
@@ -71,8 +64,9 @@ def stored(lun: Lun, ports: list[str]) -> list[str]:
 
 def hand_over(lun: Lun, backstore: Path, keys: list[str]) -> None:
     """To a backstore that has no LUN yet."""
-    link_of(lun.serial).unlink(missing_ok=True)
-    link_of(lun.serial).symlink_to(file_of(lun))
+    link = reservations.file_of(lun.serial)
+    link.unlink(missing_ok=True)
+    link.symlink_to(file_of(lun))
     for key in keys:
         (backstore / "pr/res_aptpl_metadata").write_text(key)
 

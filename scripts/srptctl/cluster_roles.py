@@ -24,6 +24,7 @@ import lun_steps
 import machine
 import names
 import ocf
+import reservations
 import saved
 import targets
 from clustered import ACTIVE, STANDBY
@@ -183,8 +184,8 @@ def remove(resource: str) -> None:
         for other in set(others) - {backstore}:
             raise Failure(f"the backstore {other.name} serves the disk too")
         withdraw(backstore)
-        if cluster_keys.link_of(serial).is_symlink():
-            cluster_keys.link_of(serial).unlink()
+        if reservations.file_of(serial).is_symlink():
+            reservations.file_of(serial).unlink()
     with suppress(FileNotFoundError):
         shutil.rmtree(clustered.DIRECTORY / resource)
 

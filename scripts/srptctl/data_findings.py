@@ -84,7 +84,7 @@ def cache_findings(driver: Driver, stores: list[Path]) -> Iterator[Finding]:
         )
 
 
-def reservation_findings() -> Iterator[Finding]:
+def reservation_findings(stores: list[Path]) -> Iterator[Finding]:
     directory = reservations.directory()
     path = quote(str(directory))
     if not directory.is_dir():
@@ -94,6 +94,8 @@ def reservation_findings() -> Iterator[Finding]:
         r"\S*S", run("lsattr", "-d", str(directory))
     ):
         yield Finding("A power cut can undo a reservation with APTPL.", f"chattr -R +S {path}")
+    elif reservations.missing_files(stores):
+        yield Finding("A power cut can undo a LUN's first reservation with APTPL.", "srptctl restore")
 
 
 def absent_findings(config: Config, targets: list[Target]) -> Iterator[Finding]:
@@ -131,7 +133,7 @@ def data_findings(driver: Driver, targets: list[Target]) -> Iterator[Finding]:
     yield from file_findings(driver, local)
     yield from cache_findings(driver, local)
     if stores:
-        yield from reservation_findings()
+        yield from reservation_findings(local)
     absent = list(absent_findings(config, targets))
     yield from absent
     yield from dropped_findings(config, targets)

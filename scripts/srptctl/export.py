@@ -17,6 +17,7 @@ import backstores
 import clustered
 import disks
 import layout
+import limits
 import lun_steps
 import machine
 import names
@@ -150,7 +151,9 @@ def load_driver(changes: Changes) -> None:
     if not changes.is_dry:
         saved.start_lio()
         reservations.make_directory()
-        FABRIC.mkdir(exist_ok=True)
+        if not FABRIC.exists():
+            FABRIC.mkdir()
+            limits.restore()
 
 
 def listen(changes: Changes, wanted: int | None) -> None:
@@ -307,6 +310,7 @@ def serve(changes: Changes, disk: Path, arguments: argparse.Namespace) -> None:
     numbers = {target.number for target in chosen}
     chosen = [target for target in all_targets() if target.number in numbers]
     check_sessions(chosen, hosts)
+    reservations.make_files([backstore])
     for unit in machine.disabled_restoring_units():
         changes.lines.append(f"enable {unit}")
         run("systemctl", "enable", unit)

@@ -1,13 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What becomes of reservations when the srpt fabric is taken down and made again."""
+"""What becomes of reservations when the power is cut, or the srpt fabric is made again."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import disks
 from backstores import is_exported_elsewhere, serial_of
-from machine import LIO, Failure, read, run
+from machine import LIO, Failure, read, replace_file, run, sync
+
+# LIO ends each text with a null byte.
+NO_KEYS = "No Registrations or Reservations\n\0"
 
 
 def directory() -> Path:
@@ -15,11 +20,40 @@ def directory() -> Path:
     return Path(read(LIO / "dbroot"), "pr")
 
 
+def file_of(serial: str) -> Path:
+    return directory() / f"aptpl_{serial}"
+
+
 def make_directory() -> None:
     """LIO neither makes it nor syncs its files. Some file systems lack the flag for that."""
     directory().mkdir(parents=True, exist_ok=True)
     with suppress(Failure):
         run("chattr", "-R", "+S", str(directory()))
+
+
+def missing_files(backstores: list[Path]) -> list[Path]:
+    """Those that LIO would not sync if it made them: on btrfs, no file inherits that flag."""
+    if disks.file_system_of(directory()) != "btrfs":
+        return []
+    serials = [it for it in map(serial_of, backstores) if it and "/" not in it]
+    return [file for file in map(file_of, serials) if not os.path.lexists(file)]
+
+
+def make_files(backstores: list[Path]) -> None:
+    for file in missing_files(backstores):
+        new = file.with_name(".new")
+        replace_file(new, NO_KEYS, 0o600)
+        # LIO may have made it meanwhile.
+        with suppress(FileExistsError):
+            os.link(new, file)
+        new.unlink()
+        run("chattr", "+S", str(file))
+        sync(file)
+
+
+def is_cut_short(serial: str) -> bool:
+    """LIO empties the file before it writes. Without the keys, a fenced host could write again."""
+    return os.path.exists(file_of(serial)) and file_of(serial).stat().st_size == 0
 
 
 def state(backstore: Path, name: str) -> str:
@@ -33,7 +67,7 @@ def saved_keys(backstore: Path) -> list[str]:
     """The srpt registrations that LIO has stored for APTPL, in the form that it takes back."""
     if not state(backstore, "res_aptpl_active").endswith(": Activated"):
         return []
-    file = directory() / f"aptpl_{serial_of(backstore)}"
+    file = file_of(serial_of(backstore))
     return keys_in(read(file) if file.exists() else "")
 
 

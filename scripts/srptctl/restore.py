@@ -14,6 +14,8 @@ import limits
 import machine
 import reservations
 import saved
+from backstores import all_backstores
+from clustered import is_clustered
 from machine import Failure, run, warn
 from saved import Config, rtslib
 from targets import all_targets
@@ -46,6 +48,16 @@ def whole_backstores(backstores: list[Config]) -> list[Config]:
     for path in sorted(missing):
         warn(f"{path} is left out: {files[path]} is missing, or its file system is not mounted")
     return [it for it in backstores if saved.path_of(it) not in missing]
+
+
+def has_its_keys(backstore: Config) -> bool:
+    serial = backstore.get("wwn", "")
+    if is_cut_short := reservations.is_cut_short(serial):
+        warn(
+            f"{saved.path_of(backstore)} is left out: its keys were lost while LIO wrote them; stop"
+            f" the hosts that are fenced, and remove {reservations.file_of(serial)}"
+        )
+    return not is_cut_short
 
 
 def add_luns(tpg: Any, entry: Config, backstores: set[str], offline: ExitStack) -> None:
@@ -84,6 +96,14 @@ def keep_copies(config: Config) -> None:
             copy.unlink(missing_ok=True)
 
 
+def load_driver() -> None:
+    """As rtslib would. If that fails, rtslib says so, and restores the other fabrics."""
+    with suppress(Failure, OSError):
+        if not machine.find_driver():
+            run("modprobe", "ib_srpt")
+        machine.FABRIC.mkdir(exist_ok=True)
+
+
 @saved.rtslib_errors()
 def restore_absent(only: str | None = None) -> None:
     """With `only`, just the backstore of that path in targetcli, and its LUNs."""
@@ -99,6 +119,10 @@ def restore_absent(only: str | None = None) -> None:
     for path in [path for path, count in counts.items() if count > 1]:
         warn(f"{path} is left out: {saved.FILE} has several disks of that name")
     backstores = whole_backstores([it for it in backstores if counts[saved.path_of(it)] == 1])
+    backstores = list(filter(has_its_keys, backstores))
+    if saved.tpgs(config):
+        load_driver()
+    limits.restore()
     tpgs = {(tpg.parent_target.wwn, tpg.tag): tpg for tpg in root.tpgs}
     present = {target.wwn for target in root.targets}
     absent = {
@@ -112,13 +136,11 @@ def restore_absent(only: str | None = None) -> None:
         for target, entry in saved.tpgs(config, None):
             if tpg := tpgs.get((target.get("wwn"), entry.get("tag"))):
                 add_luns(tpg, entry, set(map(saved.path_of, backstores)), offline)
+    reservations.make_files([it for it in all_backstores() if not is_clustered(it)])
     # rtslib has taken `config` apart.
     keep_copies(saved.load())
 
 
 def restore(_: argparse.Namespace) -> None:
     machine.take_lock(wait=True)
-    try:
-        restore_absent()
-    finally:
-        limits.restore()
+    restore_absent()

@@ -240,6 +240,43 @@ test_reservations_and_links() {
 	expect_nothing_wrong
 }
 
+# expect_synced BACKSTORE
+expect_synced() {
+	local serial
+
+	serial=$(cat "$lio"/core/*/"$1"/wwn/vpd_unit_serial)
+	expect_match "$(lsattr "$store/pr/aptpl_${serial##* }")" '^-*S' "the flags of the file of $1"
+}
+
+test_reservations_on_btrfs() {
+	local disks
+
+	start_tools
+	need_dbus
+	add_link 0
+	need_modules btrfs loop
+	truncate -s 128M "$tmp/btrfs"
+	mkfs.btrfs -q "$tmp/btrfs"
+	mount --mkdir -o loop "$tmp/btrfs" "$store/pr"
+	defer umount "$store/pr"
+	srptctl export "$tmp/a.img" --size 1M --to "${ipv4[0]}"
+	expect_synced a
+	targetcli /backstores/fileio create b "$tmp/b.img" 1M write_back=false
+	targetcli "/srpt/$(jq -r '.targets[0].wwn' "$saved")/luns" create /backstores/fileio/b
+	targetcli saveconfig
+	expect_cured 'first reservation with APTPL'
+	expect_synced b
+	expect_nothing_wrong
+
+	disks=$(list_mappings)
+	: >"$store/pr/aptpl_$(jq -r '.storage_objects[] | select(.name == "b").wwn' "$saved")"
+	expect_match "$(reboot_target 2>&1)" 'fileio/b is left out: its keys were lost .* remove .*/pr/aptpl_'
+	expect_equal "$(list_mappings)" "$(grep a.img <<<"$disks")" "the mappings"
+	find "$store/pr" -type f -empty -delete
+	srptctl restore
+	expect_equal "$(list_mappings)" "$disks" "the mappings"
+}
+
 test_target_that_c_has_skipped() {
 	local disks
 

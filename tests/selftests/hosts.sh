@@ -64,7 +64,8 @@ test_limits_are_kept() {
 	unload_driver
 	load_driver
 	listen
-	srptctl restore
+	strace -f -y -e trace=write -o "$tmp/writes" srptctl restore
+	expect_match "$(grep -m 1 -E 'set_limit|tpgt_1/enable' "$tmp/writes")" set_limit "what comes first"
 	login
 	read_for 1 "$disk"
 	expect_that "$(report .iops) <= 25"
