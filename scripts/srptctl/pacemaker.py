@@ -7,7 +7,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+import clustered
+import hosts
+import limits
 from machine import loaded_driver, read, run
+from targets import all_targets
 
 ATTRIBUTE = "--name=srpt"
 # These have to be the same on all nodes.
@@ -21,6 +25,22 @@ class Node:
     settings: dict[str, str]
 
 
+def own_limits() -> dict[str, str]:
+    """Those of the hosts that have a clustered LUN."""
+    in_force, stores = limits.in_force(), set(clustered.backstores())
+    keys = {
+        key
+        for target in (all_targets() if in_force else [])
+        for acl in hosts.Hosts([target]).acls
+        if stores & set(target.backstores_of(acl.path.name).values())
+        for key in acl.keys
+    }
+    return {
+        f"the limit of {hosts.title_of(key)}": limits.describe(in_force[key])
+        for key in keys & in_force.keys()
+    }
+
+
 def own_settings() -> dict[str, str]:
     driver = loaded_driver()
     settings = {f"the module parameter {key}": value for key, value in driver.parameters.items()}
@@ -28,7 +48,7 @@ def own_settings() -> dict[str, str]:
         settings.pop(f"the module parameter {key}", None)
     for file in [file for pattern in SHARED_FILES for file in Path("/etc").glob(pattern)]:
         settings[f"the checksum of {file}"] = f"{zlib.crc32(read(file).encode()):08x}"
-    return settings | {"the driver's version": driver.version}
+    return settings | own_limits() | {"the driver's version": driver.version}
 
 
 def publish(paths: list[tuple[str, str]]) -> None:

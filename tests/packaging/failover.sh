@@ -339,7 +339,10 @@ check_mistakes_are_found() {
 	machines run "$active" sh -ec 'crm_attribute --name stonith-enabled --update false
 		drbdadm disk-options --fencing=dont-care pair; drbdadm net-options --protocol=A pair'
 	machines run "$standby" sh -c 'echo "# A change" >>/etc/drbd.d/pair.res'
+	machines run "$standby" srptctl limit 10.0.0.1 --iops 5000
 	finds 'differ in the checksum of /etc/drbd.d/pair.res'
+	finds 'differ in the limit of 10.0.0.1: .*5000 IOPS'
+	machines run "$standby" srptctl limit 10.0.0.1 --clear
 	expect 1 'Fencing is switched off.*asynchronously.*without its peer' machines run "$active" srptctl doctor
 	machines run "$standby" sed -i "\$d" /etc/drbd.d/pair.res
 	machines run "$active" sh -ec 'crm_attribute --name stonith-enabled --update true; drbdadm adjust pair'
@@ -352,6 +355,23 @@ check_mistakes_are_found() {
 	progress
 	finds 'Nothing is wrong'
 	find_roles
+	end
+}
+
+# The first node that a host sets up has multipath's settings for the disks of both.
+check_host_is_set_up_again() {
+	local guid
+
+	begin
+	load stop
+	machines run initiator umount /mnt
+	for guid in $(machines run initiator ls /etc/srpt-host); do
+		machines run initiator sh -ec "srpt-host undo $guid; multipathd reconfigure"
+		expect 0 $'^on\non$' paths queueing
+		run_on initiator "$(block 7)"
+	done
+	machines run initiator mount /mnt
+	load start
 	end
 }
 

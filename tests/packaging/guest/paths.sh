@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Usage: paths.sh prepare|reservation|await_paths|served_by NODE|never_served_by NODE
+# Usage: paths.sh prepare|reservation|await_paths|queueing|served_by NODE|never_served_by NODE
 #
 # The initiator's half of failover.sh, beside load.sh.
 set -euo pipefail
@@ -35,6 +35,12 @@ await_paths() {
 	until [[ $(cat "${states[@]}" | sort | xargs) =~ ^(active/optimized ){2}(running ){4}standby\ standby$ ]]; do
 		sleep 1
 	done
+}
+
+# Prints for each disk whether multipath holds its I/O for ever.
+queueing() {
+	until multipathd show daemon | grep -qE 'idle|running'; do sleep 0.5; done
+	multipathd show maps raw format %Q | tr -d ' '
 }
 
 # served_by NODE
