@@ -28,6 +28,7 @@ from machine import (
     run,
     warn,
 )
+from stuck import stuck_luns
 from targets import Target, all_targets, ports_in_sysfs
 
 C_PARAMETERS = "srp_max_req_size", "srpt_srq_size", "srpt_service_guid"
@@ -37,8 +38,6 @@ KEPT_OPTIONS = STATE / "options.json"
 LEFT_OUT = STATE / "left-out.json"
 # The steps that give ACLs their tags, while the driver has none.
 KEPT_TAGS = STATE / "tags.json"
-# How long a command may take before its LUN counts as stuck.
-PATIENCE_SECONDS = 5
 
 
 @dataclass
@@ -70,23 +69,6 @@ def take_snapshot(driver: Driver, kind: str) -> Snapshot:
         machine.listening_port(driver),
         (json.loads(LEFT_OUT.read_text()) if LEFT_OUT.exists() else {}) | layout.current(),
     )
-
-
-def stuck_luns() -> list[str]:
-    """Waits for the commands that are in flight now. A change would stop all LUNs until they end."""
-    start = time.monotonic()
-    while DEBUGFS.exists():
-        waited = time.monotonic() - start
-        stuck = [
-            f"LUN {channel['oldest_lun']} of {channel['peer']} is stuck, and would hold up all LUNs"
-            for channel in machine.records(DEBUGFS / "channels")
-            if int(channel.get("oldest_ms", 0)) > 1000 * waited
-            and channel["oldest_stage"] != "limit"
-        ]
-        if not stuck or waited > PATIENCE_SECONDS:
-            return stuck
-        time.sleep(0.1)
-    return []
 
 
 def losses_under_c(driver: Driver, targets: list[Target]) -> Iterator[str]:
@@ -193,7 +175,7 @@ def check_losses(driver: Driver, kind: str, force: bool) -> None:
         losses += losses_under_c(driver, targets)
         if limits.in_force():
             warn("the limits of hosts are not in force under the C driver")
-    losses += stuck_luns()
+    losses += stuck_luns(backstores_of(targets))
     for loss in dict.fromkeys(losses):
         warn(loss)
     if losses and not force:

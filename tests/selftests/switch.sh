@@ -173,6 +173,33 @@ test_refusals() {
 	expect_equal "$(field id "$(<"$debugfs/channels")")" "$id" "the channel"
 }
 
+test_refusals_under_c() {
+	local driver=ib_srpt writer
+
+	start_tools
+	start_target
+	add_freezable_file frozen
+	add_lun 1 "$backstore"
+	add_suspendable_disk suspended
+	add_lun 2 "$backstore"
+	map_lun 1
+	map_lun 2
+	login
+	find_lun 1
+	freeze "$tmp/frozen"
+	dd if=/dev/zero of="$disk" bs=4K count=1 oflag=direct conv=nocreat status=none &
+	writer=$!
+	wait_for a_write_is_frozen
+	suspend_map "$map"
+	expect_failure timeout -s KILL 25 srptctl switch rust
+	expect_match "$output" 'stuck in its backstore.*disk of suspended is stuck.*nothing was changed'
+	thaw_if_frozen "$tmp/frozen"
+	resume_map "$map"
+	wait "$writer"
+	logout
+	srptctl switch rust
+}
+
 # The guide's test has ALUA groups and multipathd.
 test_drain() {
 	local first_tpg first_host first_disk
