@@ -171,7 +171,8 @@ check_host_setup_is_undone() {
 	expect 2 'in use by 10.0.0.2, 10.0.1.2' machines run target srptctl unexport /dev/loop1
 	machines run initiator sh -ec "umount /mnt; sed -i /_netdev/d /etc/fstab; $undo"
 	has_channels 0
-	expect 0 '^$' machines run initiator find /etc /usr/local /dev/mapper -name '*srpt-host*' -o -name 'mpath*'
+	expect 0 '^$' scripts/machines run initiator find /etc /usr/local /dev/mapper \
+		-name '*srpt-host*' -o -name 'mpath*'
 	machines run target sh -ec 'srptctl unexport /dev/loop1; srptctl doctor
 		mkdir -p /var/lib/prometheus/node-exporter; systemctl is-enabled srptctl-metrics.timer
 		systemctl start srptctl-metrics; grep -x "srpt_up 1" /var/lib/prometheus/node-exporter/srpt.prom'
