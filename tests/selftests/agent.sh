@@ -72,6 +72,15 @@ test_ocf_tester() {
 	[[ $(<"$tmp/shown") != *promot* ]]
 }
 
+# A node that has no LUN of its own restores nothing at boot.
+test_start_restores_limits() {
+	start_node
+	mkdir /etc/srptctl
+	echo "{\"acl=$initiator\": {\"iops\": 500}}" >/etc/srptctl/limits.json
+	expect_agent start 0
+	expect_match "$(<"$debugfs/limits")" "^acl=$initiator iops=500 "
+}
+
 test_fenced_host_stays_fenced() {
 	local fenced before group
 
@@ -148,6 +157,7 @@ test_boot_restores_no_clustered_lun() {
 	expect_agent start 0
 	expect_agent promote 0
 	expect_one_line 'belongs to the cluster' srptctl unexport "$OCF_RESKEY_path"
+	expect_one_line 'belongs to the cluster' srptctl resize disk0 1G
 	targetctl save
 	grep -q "$serial" "$saved"
 	clear_target
