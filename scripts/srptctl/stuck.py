@@ -37,9 +37,10 @@ def waiting_threads() -> Iterator[tuple[str, str]]:
 def busy_disks(stores: set[Path]) -> Iterator[tuple[str, str]]:
     """Those that hold requests, each with a text that changes when one has ended."""
     for backstore in stores:
-        if (device := backstores.block_device_of(backstore)) is None:
+        device = backstores.block_device_of(backstore)
+        # A disk that has been unplugged fails its requests.
+        if device is None or not (directory := disks.sysfs_of(device)).exists():
             continue
-        directory = disks.sysfs_of(device)
         suspended, stat = directory / "dm/suspended", read(directory / "stat").split()
         if stat[8] != "0" or (suspended.exists() and read(suspended) == "1"):
             # The reads, writes, discards and flushes so far.
