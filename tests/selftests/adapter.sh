@@ -19,14 +19,21 @@ verify_sizes() {
 		--name=large --stonewall --bsrange=1m-1m --size=2m
 }
 
+# maps_at_most BYTES
+maps_at_most() {
+	(($(<"$rig/mapped_bytes") <= $1))
+}
+
 # The idle buffers that the I/O leaves in the channel's pool must not be mapped.
 expect_only_queues_stay_mapped() {
 	local queues
 
 	login max_sect=2048
+	# A command of the host's scan may still be mapped too.
 	queues=$(<"$rig/mapped_bytes")
 	verify_sizes
-	wait_for holds "$rig/mapped_bytes" "$queues"
+	wait_for maps_at_most "$queues"
+	echo "Mapped after the login: $queues bytes, and after the I/O: $(<"$rig/mapped_bytes")"
 	logout
 }
 
