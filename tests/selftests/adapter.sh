@@ -19,9 +19,12 @@ verify_sizes() {
 		--name=large --stonewall --bsrange=1m-1m --size=2m
 }
 
-# maps_at_most BYTES
-maps_at_most() {
-	(($(<"$rig/mapped_bytes") <= $1))
+# Prints the least of two seconds, since each command of the host's scan maps a page for a moment.
+bytes_of_queues() {
+	for _ in {1..20}; do
+		cat "$rig/mapped_bytes"
+		pause 0.1
+	done | sort -n | sed -n 1p
 }
 
 # The idle buffers that the I/O leaves in the channel's pool must not be mapped.
@@ -29,11 +32,9 @@ expect_only_queues_stay_mapped() {
 	local queues
 
 	login max_sect=2048
-	# A command of the host's scan may still be mapped too.
-	queues=$(<"$rig/mapped_bytes")
+	queues=$(bytes_of_queues)
 	verify_sizes
-	wait_for maps_at_most "$queues"
-	echo "Mapped after the login: $queues bytes, and after the I/O: $(<"$rig/mapped_bytes")"
+	wait_for holds "$rig/mapped_bytes" "$queues"
 	logout
 }
 
