@@ -18,12 +18,12 @@ use super::{
     host::Hosts,
     stats::MemCounter, //
 };
-use crate::bindings::kext::{
-    slab::SlabCache,
-    work::{
+use crate::bindings::{
+    kext::work::{
         OwnedDelayedWork,
         OwnedQueue, //
-    }, //
+    },
+    rdma::ReceiveCaches, //
 };
 
 const HOUSEKEEPING_MS: u32 = 2000;
@@ -42,7 +42,7 @@ pub(crate) struct Sizes {
 pub(crate) struct Shared {
     pub(super) sizes: Sizes,
     /// Every receive buffer comes from here.
-    pub(super) request_cache: Arc<SlabCache>,
+    pub(super) request_caches: Arc<ReceiveCaches>,
     /// Runs `io_work` and `backup_work`.
     pub(super) io_queue: OwnedQueue,
     /// Runs `release_work`.
@@ -65,11 +65,10 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(super) fn new(sizes: Sizes) -> Result<Arc<Self>> {
-        // A buffer has room to shift a request until its immediate data starts on a sector.
-        let buffer_len = sizes.max_request_len + SlabCache::ALIGN - 1;
+        let request_caches = ReceiveCaches::new(sizes.max_request_len)?;
         let init = try_pin_init!(Self {
             sizes,
-            request_cache: Arc::new(SlabCache::new(c"srpt_rs_request", buffer_len)?, GFP_KERNEL)?,
+            request_caches,
             io_queue: OwnedQueue::for_io(c"srpt_io")?,
             release_queue: Arc::new(OwnedQueue::unbound(c"srpt_release")?, GFP_KERNEL)?,
             next_channel_id: Atomic::new(1),

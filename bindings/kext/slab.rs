@@ -6,7 +6,10 @@
 
 use core::ptr::NonNull;
 
-use kernel::prelude::*;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
 
 use super::memory::Node;
 use crate::bindings::raw;
@@ -27,16 +30,15 @@ unsafe impl Send for SlabCache {}
 unsafe impl Sync for SlabCache {}
 
 impl SlabCache {
-    /// The alignment of every object: a sector.
-    pub(crate) const ALIGN: u32 = 512;
-
-    /// Fails with `EINVAL` unless `size` is from one byte to 4 MiB.
-    pub(crate) fn new(name: &'static CStr, size: u32) -> Result<Self> {
-        if !(1..=4 << 20).contains(&size) {
+    /// Fails with `EINVAL` unless `size` is from one byte to 4 MiB, and `align` is a power of two of
+    /// at most a page.
+    pub(crate) fn new(name: &'static CStr, size: u32, align: u32) -> Result<Self> {
+        if !(1..=4 << 20).contains(&size) || !align.is_power_of_two() || align as usize > PAGE_SIZE
+        {
             return Err(EINVAL);
         }
-        // SAFETY: `name` is a static C string, `ALIGN` is a power of two, and `size` is not zero.
-        let cache = unsafe { raw::kmem_cache_create(name.as_char_ptr(), size, Self::ALIGN) };
+        // SAFETY: `name` is a static C string, `align` is a power of two, and `size` is not zero.
+        let cache = unsafe { raw::kmem_cache_create(name.as_char_ptr(), size, align) };
         let cache = NonNull::new(cache).ok_or(ENOMEM)?;
         // INVARIANT: `cache` was just created with `size`.
         Ok(Self { cache, size })

@@ -27,6 +27,7 @@ use crate::bindings::raw;
 
 /// What a backend does with the data of a write, as far as it differs from what SBC asks.
 #[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
 pub(crate) enum Caching {
     /// Nothing that a fabric could correct: it has no cache, or passes commands through.
     None,

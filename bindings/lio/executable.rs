@@ -33,6 +33,7 @@ use super::{
         LinkList, //
     },
     header::{
+        Execute,
         Execution,
         Header,
         Kind,
@@ -190,17 +191,20 @@ impl<T, B> ExecutableCmd<T, B> {
     /// whether the backend has taken the command; for a reservation, that it has succeeded.
     #[inline(always)]
     pub(crate) fn run(self) -> bool {
-        let Some(execution) = self.execution().filter(|_| !self.is_aborted()) else {
+        let Some(Execution { execute, kind, .. }) = self.execution() else {
             return false;
         };
+        if self.is_aborted() {
+            return false;
+        }
         let cmd = ManuallyDrop::new(self).cmd();
         // SAFETY: By the type invariants, `cmd` is ours to execute, and this is process context.
         // `execute` is the call that `__target_execute_cmd()` would have made. It completes the
         // command, or returns a reason and has kept nothing of it.
         unsafe {
-            let reason = match execution.kind {
-                Kind::Plain => (execution.execute)(cmd),
-                _ => run_other(cmd, execution),
+            let reason = match kind {
+                Kind::Plain => execute(cmd),
+                _ => run_other(cmd, execute, kind),
             };
             if reason != raw::TCM_NO_SENSE {
                 raw::transport_generic_request_failure(cmd, reason);
@@ -251,24 +255,24 @@ impl<T, B> ExecutableCmd<T, B> {
     }
 }
 
-/// Returns as `execution.execute` does.
+/// Returns as `execute` does.
 ///
 /// # Safety
 ///
-/// `cmd` is the caller's to execute, in process context, and `execution` is its own.
+/// `cmd` is the caller's to execute, in process context. `execute` and `kind` are its own.
 #[inline(never)]
-unsafe fn run_other(cmd: *mut raw::se_cmd, execution: Execution) -> raw::sense_reason_t {
+unsafe fn run_other(cmd: *mut raw::se_cmd, execute: Execute, kind: Kind) -> raw::sense_reason_t {
     // SAFETY: `cmd` is the caller's to execute, has its data, and is of the `kind` that each helper
     // requires. `execute` is the call that `__target_execute_cmd()` would have made.
     unsafe {
-        match execution.kind {
+        match kind {
             Kind::FullStatus if reservation::complete_full_status(cmd) => raw::TCM_NO_SENSE,
-            Kind::Plain | Kind::FullStatus => (execution.execute)(cmd),
-            Kind::Preempt | Kind::ReserveOut => pr_out::execute(cmd, execution),
+            Kind::Plain | Kind::FullStatus => execute(cmd),
+            Kind::Preempt | Kind::ReserveOut => pr_out::execute(cmd, execute, kind),
             Kind::CompareAndWrite => raw::TCM_UNSUPPORTED_SCSI_OPCODE,
             Kind::DeviceRead => {
                 (*cmd).se_cmd_flags |= raw::SCF_TREAT_READ_AS_NORMAL;
-                (execution.execute)(cmd)
+                execute(cmd)
             }
         }
     }

@@ -16,7 +16,7 @@ use kernel::{
 use super::{
     disk::Disk,
     header::{
-        Execution,
+        Execute,
         Kind, //
     },
     lock::{
@@ -78,9 +78,13 @@ fn claim(device: usize) -> Option<impl Sized> {
 /// # Safety
 ///
 /// `cmd` is a PERSISTENT RESERVE OUT that has its data, and is the caller's to execute, in process
-/// context. `execution` is its own.
+/// context. `backend` and `kind` are those of its `Execution`.
 #[cold]
-pub(super) unsafe fn execute(cmd: *mut raw::se_cmd, execution: Execution) -> raw::sense_reason_t {
+pub(super) unsafe fn execute(
+    cmd: *mut raw::se_cmd,
+    backend: Execute,
+    kind: Kind,
+) -> raw::sense_reason_t {
     // SAFETY: The caller is executing `cmd`, so its `cmd_kref` is not zero, and it has its `lun_ref`.
     let disk = unsafe {
         kernel::bindings::refcount_inc((&raw mut (*cmd).cmd_kref).cast());
@@ -98,10 +102,10 @@ pub(super) unsafe fn execute(cmd: *mut raw::se_cmd, execution: Execution) -> raw
     // `own`. `execute` is the call that `__target_execute_cmd()` would have made.
     unsafe {
         let own = SelfPreempt::prepare(cmd, &disk);
-        if (execution.kind == Kind::Preempt || own.is_some()) && !quirks::forbid_abort(cmd) {
+        if (kind == Kind::Preempt || own.is_some()) && !quirks::forbid_abort(cmd) {
             return raw::TCM_LUN_BUSY;
         }
-        let reason = while_keys_change(|| (execution.execute)(cmd));
+        let reason = while_keys_change(|| backend(cmd));
         if let (raw::TCM_NO_SENSE, Some(own)) = (reason, own) {
             own.free();
         }

@@ -177,10 +177,13 @@ impl CompletionQueue {
         };
         let mut error = None;
         for completion in batch {
-            if let (Some(status), None) = (completion.error(), error) {
-                error = Some(status);
+            match completion.error() {
+                None => visit(completion),
+                status => {
+                    error = error.or(status);
+                    visit(completion);
+                }
             }
-            visit(completion);
         }
         if let Some(dim) = &mut self.dim {
             dim.count(batch.len());

@@ -25,8 +25,10 @@ mod payload;
 mod ping;
 mod qp;
 mod receive;
+mod receive_layout;
 mod ring;
 mod send;
+mod srq;
 mod wr;
 mod zeroable;
 
@@ -63,6 +65,7 @@ pub(crate) use self::{
         QueuePair, //
     },
     receive::Receives,
-    ring::Srq,
+    receive_layout::ReceiveCaches,
+    srq::Srq,
     wr::RdmaOp, //
 };

@@ -46,7 +46,10 @@ use super::{
         ReceiveQueue,
         Receives, //
     },
-    ring::Immediate,
+    ring::{
+        Immediate,
+        Message, //
+    },
     send::SendQueue,
     wr::{
         RdmaOp,
@@ -106,7 +109,7 @@ enum State {
 /// fn serve(qp: &mut QueuePair<()>, handle: fn(&[u8])) -> Result {
 ///     qp.poll().map_err(|_| EIO)?;
 ///     while let Some(message) = qp.message() {
-///         handle(message);
+///         handle(message.whole().ok_or(EINVAL)?);
 ///         qp.release_message();
 ///     }
 ///     qp.post_staged()
@@ -117,7 +120,7 @@ enum State {
 ///
 /// ```compile_fail,E0502
 /// fn first_byte(qp: &mut crate::bindings::rdma::QueuePair<()>) -> Option<u8> {
-///     let message = qp.message()?;
+///     let message = qp.message()?.whole()?;
 ///     qp.release_message();
 ///     message.first().copied()
 /// }
@@ -385,28 +388,28 @@ impl<T> QueuePair<T> {
     }
 
     /// Returns the oldest message that has not been released.
-    #[inline]
-    pub(crate) fn message(&self) -> Option<&[u8]> {
+    #[inline(always)]
+    pub(crate) fn message(&self) -> Option<Message<'_>> {
         self.receive.message()
     }
 
     /// Releases the oldest message, so that its buffer can be posted again.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release_message(&mut self) {
         self.receive.release_message();
     }
 
-    /// Returns whether [`QueuePair::keep_message`] works from `offset` on. It never does with an
-    /// SRQ, so that a slow connection cannot starve the others.
+    /// Returns whether [`QueuePair::keep_message`] works for `len` bytes at `offset`. It never does
+    /// with an SRQ, so that a slow connection cannot starve the others.
     #[inline]
-    pub(crate) fn can_keep_from(&self, offset: usize) -> bool {
-        self.receive.can_keep_from(offset)
+    pub(crate) fn can_keep(&self, offset: usize, len: usize) -> bool {
+        self.receive.can_keep(offset, len)
     }
 
-    /// Releases the oldest message, but keeps its buffer for the bytes from `offset` on.
-    #[inline]
-    pub(crate) fn keep_message(&mut self, offset: usize) -> Option<Immediate> {
-        self.receive.keep_message(offset)
+    /// Releases the oldest message, but keeps its buffer for the `len` bytes at `offset`.
+    #[inline(always)]
+    pub(crate) fn keep_message(&mut self, offset: usize, len: usize) -> Option<Immediate> {
+        self.receive.keep_message(offset, len)
     }
 
     /// Takes back the buffer of a message that was kept, to be posted again.

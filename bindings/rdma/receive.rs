@@ -11,28 +11,25 @@ use kernel::{
 
 use super::{
     device::Device,
+    receive_layout::ReceiveCaches,
     ring::{
         Immediate,
-        Ring,
-        Srq, //
-    }, //
+        Message,
+        Ring, //
+    },
+    srq::Srq, //
 };
 use crate::bindings::{
-    kext::{
-        fifo::Fifo,
-        slab::SlabCache, //
-    },
+    kext::fifo::Fifo,
     raw, //
 };
 
 /// Where a QP's receive buffers come from.
 pub(crate) enum Receives<'a> {
     Own {
-        cache: &'a Arc<SlabCache>,
+        caches: &'a Arc<ReceiveCaches>,
         count: u32,
-        /// The length of the longest message.
-        len: u32,
-        /// The offset from which a message can be kept. It will be at a sector boundary.
+        /// The offset from which a message can be kept. It will be on a sector, or on a page.
         tail: Option<u32>,
         /// How many used buffers may wait, to be reposted together with the next.
         spare: u32,
@@ -60,12 +57,11 @@ impl ReceiveQueue {
     pub(super) fn new(device: &Device, receives: Receives<'_>) -> Result<Self> {
         let (ring, srq, spare) = match receives {
             Receives::Own {
-                cache,
+                caches,
                 count,
-                len,
                 tail,
                 spare,
-            } => (Ring::new(device, cache, count, len, tail)?, None, spare),
+            } => (Ring::new(device, caches, count, tail)?, None, spare),
             Receives::Shared(srq) if srq.device().same_as(device) => {
                 (srq.ring().clone(), Some(srq), 0)
             }
@@ -93,7 +89,7 @@ impl ReceiveQueue {
     }
 
     pub(super) fn configure(&self, attr: &mut raw::ib_qp_init_attr) {
-        attr.cap.max_recv_sge = 1;
+        attr.cap.max_recv_sge = self.ring.sges();
         match &self.srq {
             Some(srq) => attr.srq = srq.as_ptr(),
             None => attr.cap.max_recv_wr = self.ring.count(),
@@ -172,15 +168,15 @@ impl ReceiveQueue {
         self.arrived.len()
     }
 
-    #[inline]
-    pub(super) fn message(&self) -> Option<&[u8]> {
+    #[inline(always)]
+    pub(super) fn message(&self) -> Option<Message<'_>> {
         let &(index, len) = self.arrived.front()?;
         // SAFETY: By the type invariants, `len` comes from `Ring::received`, and `arrived` owns
         // `index`, which cannot leave it while `self` is borrowed.
-        Some(unsafe { self.ring.message(index, len) })
+        unsafe { self.ring.message(index, len) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn release_message(&mut self) {
         if let Some((index, _)) = self.arrived.pop() {
             self.vacate(index);
@@ -188,22 +184,22 @@ impl ReceiveQueue {
     }
 
     #[inline]
-    pub(super) fn can_keep_from(&self, offset: usize) -> bool {
-        self.ring.has_tail_at(offset)
+    pub(super) fn can_keep(&self, offset: usize, len: usize) -> bool {
+        self.ring.is_tail(offset, len)
     }
 
-    #[inline]
-    pub(super) fn keep_message(&mut self, offset: usize) -> Option<Immediate> {
-        let &(index, len) = self
-            .arrived
-            .front()
-            .filter(|_| self.can_keep_from(offset))?;
-        let len = (len as usize).checked_sub(offset)? as u32;
+    #[inline(always)]
+    pub(super) fn keep_message(&mut self, offset: usize, len: usize) -> Option<Immediate> {
+        let &(index, received) = self.arrived.front()?;
+        if !self.can_keep(offset, len) || offset.wrapping_add(len) > received as usize {
+            return None;
+        }
         // INVARIANT: `index` moves from `arrived` to the result.
         self.arrived.pop();
         let ring = self.references.pop().unwrap_or_else(|| self.ring.clone());
-        // SAFETY: `index` has left `arrived`, and `can_keep_from` saw that `offset` is the tail.
-        Some(unsafe { Immediate::new(ring, index, len) })
+        // SAFETY: `index` has left `arrived`, and its message has `len` bytes for which
+        // `Ring::is_tail` holds.
+        Some(unsafe { Immediate::new(ring, index, len as u32) })
     }
 
     #[inline(always)]

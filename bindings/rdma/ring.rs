@@ -1,22 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive buffers, and the shared receive queue (SRQ).
+//! Receive buffers, and the messages in them.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use core::{
-    mem::{
-        self,
-        MaybeUninit, //
-    },
+    mem::MaybeUninit,
+    ops::Range,
     ptr, //
 };
 
 use kernel::{
-    error::{
-        from_err_ptr,
-        to_result, //
-    },
+    error::to_result,
     prelude::*,
     sync::{
         atomic::{
@@ -29,21 +24,23 @@ use kernel::{
 };
 
 use super::{
-    bounce::check_headroom,
     device::Device,
     dma::{
         Mapping,
         Owner, //
     },
+    receive_layout::{
+        Part,
+        ReceiveCaches,
+        ReceiveLayout,
+        MAX_PIECES, //
+    },
     wr::WrId, //
 };
 use crate::bindings::{
-    kext::{
-        sg::{
-            Layout,
-            SgList, //
-        },
-        slab::SlabCache, //
+    kext::sg::{
+        Layout,
+        SgList, //
     },
     raw, //
 };
@@ -51,6 +48,25 @@ use crate::bindings::{
 const INCOMING: raw::dma_data_direction = raw::DMA_FROM_DEVICE;
 /// The most WRs in one call to the provider.
 const POST_BATCH: usize = 8;
+
+struct Buffer {
+    head: Mapping,
+    pages: Option<Mapping>,
+    /// One for each piece of the longest message.
+    sges: [raw::ib_sge; MAX_PIECES],
+    /// A list of one entry that starts at the tail, if messages have one.
+    tail: Opaque<raw::scatterlist>,
+}
+
+impl Buffer {
+    #[inline(always)]
+    fn part(&self, part: Part) -> Option<&Mapping> {
+        match part {
+            Part::Head => Some(&self.head),
+            Part::Pages => self.pages.as_ref(),
+        }
+    }
+}
 
 /// A set of receive buffers, known by their indices.
 ///
@@ -60,77 +76,113 @@ const POST_BATCH: usize = 8;
 ///
 /// # Invariants
 ///
-/// Each buffer is a whole object of `cache`, mapped for `device`. `shift + len` bytes fit in one.
-/// `tails` is empty, or has a one-entry list for each buffer that starts `tail` bytes into its
-/// message. The right to use that goes with the index too.
+/// Each part of a buffer is a whole object of the cache that `layout` names for it, mapped for
+/// `device`. Once [`Ring::new`] has returned, a buffer has all those parts, its first `sges` SGEs
+/// describe the pieces of `layout`, and its `tail` is initialised if `layout` has one.
 pub(super) struct Ring {
     device: Device,
-    cache: Arc<SlabCache>,
-    buffers: KVVec<Mapping>,
-    /// Where in its buffer a message starts.
-    shift: usize,
-    /// The length of the longest message.
-    len: u32,
-    lkey: u32,
-    tail: usize,
-    tails: KVVec<Opaque<raw::scatterlist>>,
+    layout: ReceiveLayout,
+    buffers: KVVec<Buffer>,
+    sges: c_int,
+    /// Whether any mapping needs [`Mapping::sync`].
+    needs_sync: bool,
     /// Whether a queue that could not be destroyed has the buffers.
     leaked: AtomicFlag,
 }
 
-// SAFETY: The ring owns `buffers` and `tails`, and any thread may use, unmap and free them.
+// SAFETY: The ring owns `buffers`, and any thread may use, unmap and free them.
 unsafe impl Send for Ring {}
-// SAFETY: `leaked` is atomic. Only the owner of an index uses its buffer and its entry in `tails`.
+// SAFETY: `leaked` is atomic. Only the owner of an index uses the bytes and the `tail` of its buffer.
 unsafe impl Sync for Ring {}
 
 impl Ring {
-    /// `tail` is the offset from which a message can be kept. It will be at a sector boundary.
+    /// `tail` is the offset from which a message can be kept.
     pub(super) fn new(
         device: &Device,
-        cache: &Arc<SlabCache>,
+        caches: &Arc<ReceiveCaches>,
         count: u32,
-        len: u32,
         tail: Option<u32>,
     ) -> Result<Arc<Self>> {
-        let tail = tail.filter(|&tail| tail < len);
-        let shift = tail.map_or(0, |tail| tail.wrapping_neg() % SlabCache::ALIGN);
-        if shift.checked_add(len).is_none_or(|end| end > cache.size()) {
-            return Err(EINVAL);
-        }
-        // INVARIANT: `shift + len` was checked above, and `buffers` is empty.
+        let layout = ReceiveLayout::new(caches, tail, device.attributes().max_recv_sge);
+        // INVARIANT: `buffers` is empty.
         let mut ring = Self {
             device: device.clone(),
-            cache: cache.clone(),
             buffers: KVVec::with_capacity(count as usize, GFP_KERNEL)?,
-            shift: shift as usize,
-            len,
-            lkey: device.lkey(),
-            tail: tail.unwrap_or(0) as usize,
-            tails: KVVec::with_capacity(tail.map_or(0, |_| count as usize), GFP_KERNEL)?,
+            sges: layout.pieces(layout.len()).count() as c_int,
+            layout,
+            needs_sync: false,
             leaked: AtomicFlag::new(false),
         };
         for _ in 0..count {
-            let object = cache.alloc(device.node())?;
-            // SAFETY: `object` is `cache.size()` bytes of slab, which `drop` unmaps before freeing.
-            let buffer = unsafe { Mapping::new(device, object, cache.size() as usize, INCOMING) }
-                // SAFETY: `object` came from `cache.alloc()`, and is not mapped.
-                .inspect_err(|_| unsafe { cache.free(object) })?;
-            // INVARIANT: `buffer` maps a whole object. Its entry in `tails`, if any, follows.
-            ring.buffers.push_within_capacity(buffer)?;
-
-            if tail.is_some() {
-                let list = Opaque::<raw::scatterlist>::uninit();
-                let start = object.as_ptr().wrapping_add(ring.shift + ring.tail);
-                // SAFETY: `start` is inside `object`. A one-entry `list` may move afterwards.
-                unsafe { raw::sg_init_one(list.get(), start.cast(), 0) };
-                ring.tails.push(list, GFP_KERNEL)?;
-            }
+            ring.add_buffer()?;
         }
         Ok(Arc::new(ring, GFP_KERNEL)?)
     }
 
+    /// Allocates and maps one part of a buffer, if the layout has it.
+    fn new_part(&mut self, part: Part) -> Result<Option<Mapping>> {
+        let Some(cache) = self.layout.cache(part) else {
+            return Ok(None);
+        };
+        let object = cache.alloc(self.device.node())?;
+        // SAFETY: `object` is `cache.size()` bytes of slab, which `drop` unmaps before freeing.
+        let mapping =
+            unsafe { Mapping::new(&self.device, object, cache.size() as usize, INCOMING) }
+                // SAFETY: `object` came from `cache.alloc()`, and is not mapped.
+                .inspect_err(|_| unsafe { cache.free(object) })?;
+        self.needs_sync |= mapping.needs_sync();
+        Ok(Some(mapping))
+    }
+
+    /// `buffers` has room for it. After a failure, the ring can only be dropped.
+    fn add_buffer(&mut self) -> Result {
+        let buffer = Buffer {
+            head: self.new_part(Part::Head)?.ok_or(EINVAL)?,
+            pages: None,
+            sges: pin_init::zeroed(),
+            tail: Opaque::uninit(),
+        };
+        // INVARIANT: `new_part` maps whole objects. The other fields follow.
+        self.buffers.push_within_capacity(buffer)?;
+        let pages = self.new_part(Part::Pages)?;
+        let buffer = self.buffers.last_mut().ok_or(EINVAL)?;
+        buffer.pages = pages;
+
+        let mut sges = buffer.sges;
+        for (sge, (part, range)) in sges.iter_mut().zip(self.layout.pieces(self.layout.len())) {
+            let mapping = buffer.part(part).ok_or(EINVAL)?;
+            *sge = raw::ib_sge {
+                addr: mapping.dma.wrapping_add(range.start as u64),
+                length: range.len() as u32,
+                lkey: self.device.lkey(),
+            };
+        }
+        buffer.sges = sges;
+        if let Some((part, offset)) = self.layout.tail_start() {
+            let start = buffer
+                .part(part)
+                .ok_or(EINVAL)?
+                .cpu
+                .as_ptr()
+                .wrapping_add(offset);
+            // SAFETY: By the invariants of `ReceiveLayout`, `start` is inside that object. A list
+            // of one entry may move afterwards.
+            unsafe { raw::sg_init_one(buffer.tail.get(), start.cast(), 0) };
+        }
+        Ok(())
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        &self.device
+    }
+
     pub(super) fn count(&self) -> u32 {
         self.buffers.len() as u32
+    }
+
+    /// How many SGEs a WR has.
+    pub(super) fn sges(&self) -> u32 {
+        self.sges as u32
     }
 
     /// Makes sure that the buffers are never freed. They can still be used.
@@ -138,10 +190,24 @@ impl Ring {
         self.leaked.store(true, Relaxed);
     }
 
-    /// Returns whether the part of a message from `offset` on can become an [`Immediate`].
-    #[inline]
-    pub(super) fn has_tail_at(&self, offset: usize) -> bool {
-        self.tail == offset && !self.tails.is_empty()
+    /// Where the first `len` bytes of a message are in `buffer`.
+    fn pieces<'a>(
+        &self,
+        buffer: &'a Buffer,
+        len: u32,
+    ) -> impl Iterator<Item = (&'a Mapping, Range<usize>)> {
+        let pieces = self.layout.pieces(len);
+        pieces.filter_map(|(part, range)| Some((buffer.part(part)?, range)))
+    }
+
+    /// Passes the first `len` bytes of a message to `owner`.
+    #[inline(never)]
+    fn sync(&self, index: u32, len: u32, owner: Owner) {
+        let buffer = self.buffers.get(index as usize);
+        for (mapping, range) in buffer.into_iter().flat_map(|it| self.pieces(it, len)) {
+            // SAFETY: By the type invariants, `mapping` is for `device`, and covers its pieces.
+            unsafe { mapping.sync(&self.device, range, INCOMING, owner) };
+        }
     }
 
     /// Takes a buffer back from the device, which wrote `len` bytes. Returns a length that is safe
@@ -152,11 +218,9 @@ impl Ring {
     /// `index` must come from a completion, and not have been posted since.
     #[inline]
     pub(super) unsafe fn received(&self, index: u32, len: u32) -> u32 {
-        let len = len.min(self.len);
-        if let Some(buffer) = self.buffers.get(index as usize) {
-            let range = self.shift..self.shift.wrapping_add(len as usize);
-            // SAFETY: By the type invariants, `buffer` is mapped for `device` and covers `range`.
-            unsafe { buffer.sync(&self.device, range, INCOMING, Owner::Cpu) };
+        let len = len.min(self.layout.len());
+        if self.needs_sync {
+            self.sync(index, len, Owner::Cpu);
         }
         len
     }
@@ -165,14 +229,20 @@ impl Ring {
     ///
     /// [`Ring::received`] must have returned `len` for `index`, and the caller must own `index` for
     /// as long as it uses the result.
-    #[inline]
-    pub(super) unsafe fn message(&self, index: u32, len: u32) -> &[u8] {
-        self.buffers.get(index as usize).map_or(&[], |buffer| {
-            // SAFETY: The device wrote `len` bytes at `shift`, and the caller owns `index`.
-            unsafe {
-                core::slice::from_raw_parts(buffer.cpu.as_ptr().add(self.shift), len as usize)
-            }
+    #[inline(always)]
+    pub(super) unsafe fn message(&self, index: u32, len: u32) -> Option<Message<'_>> {
+        // INVARIANT: The caller guarantees them for `index` and `len`.
+        Some(Message {
+            ring: self,
+            buffer: self.buffers.get(index as usize)?,
+            len,
         })
+    }
+
+    /// Whether the `len` bytes at `offset` in a message can become an [`Immediate`].
+    #[inline(always)]
+    pub(super) fn is_tail(&self, offset: usize, len: usize) -> bool {
+        self.layout.is_tail(offset, len)
     }
 
     /// Gives buffers to the device. `post` gets chains of WRs, valid for the call.
@@ -186,26 +256,24 @@ impl Ring {
         indices: &[u32],
         post: impl Fn(*const raw::ib_recv_wr) -> c_int,
     ) -> Result {
+        if self.needs_sync {
+            for &index in indices {
+                self.sync(index, self.layout.len(), Owner::Device);
+            }
+        }
         for batch in indices.chunks(POST_BATCH) {
-            let mut sges = [MaybeUninit::uninit(); POST_BATCH];
             let mut requests = [MaybeUninit::uninit(); POST_BATCH];
             let mut next = ptr::null_mut();
-            for ((&index, sge), request) in batch.iter().zip(&mut sges).zip(&mut requests) {
+            for (&index, request) in batch.iter().zip(&mut requests) {
                 let buffer = self.buffers.get(index as usize).ok_or(EINVAL)?;
-                let range = self.shift..self.shift.wrapping_add(self.len as usize);
-                // SAFETY: By the type invariants, `buffer` is mapped for `device`, over `range`.
-                unsafe { buffer.sync(&self.device, range, INCOMING, Owner::Device) };
                 next = request.write(raw::ib_recv_wr {
                     next,
                     __bindgen_anon_1: raw::ib_recv_wr__bindgen_ty_1 {
                         wr_id: WrId::Receive(index).pack(),
                     },
-                    sg_list: sge.write(raw::ib_sge {
-                        addr: buffer.dma.wrapping_add(self.shift as u64),
-                        length: self.len,
-                        lkey: self.lkey,
-                    }),
-                    num_sge: 1,
+                    // Providers only read it.
+                    sg_list: buffer.sges.as_ptr().cast_mut(),
+                    num_sge: self.sges,
                 });
             }
             to_result(post(next))?;
@@ -218,16 +286,83 @@ impl Drop for Ring {
     fn drop(&mut self) {
         if self.leaked.load(Relaxed) {
             // A cache cannot be destroyed while it has objects.
-            mem::forget(self.cache.clone());
-            return;
+            return self.layout.leak();
         }
         for buffer in &self.buffers {
-            // SAFETY: By the type invariants, the arguments are those of the mapping. `leaked` is
-            // not set, so by the requirements of `post` the queue has been destroyed.
-            unsafe { buffer.unmap(&self.device, self.cache.size() as usize, INCOMING) };
-            // SAFETY: By the type invariants, `buffer` is an object of `cache`. It is now unmapped.
-            unsafe { self.cache.free(buffer.cpu) };
+            for part in [Part::Head, Part::Pages] {
+                let (Some(mapping), Some(cache)) = (buffer.part(part), self.layout.cache(part))
+                else {
+                    continue;
+                };
+                // SAFETY: By the type invariants, the arguments are those of the mapping. `leaked`
+                // is not set, so by the requirements of `post` the queue has been destroyed.
+                unsafe { mapping.unmap(&self.device, cache.size() as usize, INCOMING) };
+                // SAFETY: By the type invariants, `mapping` was of an object of `cache`.
+                unsafe { cache.free(mapping.cpu) };
+            }
         }
+    }
+}
+
+/// A message that has arrived, in one piece or in several.
+///
+/// # Invariants
+///
+/// The device has written `len` bytes to `buffer`, which is of `ring`. `len` is no more than that of
+/// the layout. Nothing writes to them for `'a`.
+#[derive(Clone, Copy)]
+pub(crate) struct Message<'a> {
+    ring: &'a Ring,
+    buffer: &'a Buffer,
+    len: u32,
+}
+
+impl<'a> Message<'a> {
+    /// # Safety
+    ///
+    /// The `len` bytes at `start` in `mapping` are a piece of this message.
+    #[inline(always)]
+    unsafe fn piece(mapping: &'a Mapping, (start, len): (usize, usize)) -> &'a [u8] {
+        // SAFETY: By the invariants of `Ring`, a piece is within the object of `mapping`. By those
+        // of `Message`, it is initialised and does not change.
+        unsafe { core::slice::from_raw_parts(mapping.cpu.as_ptr().add(start), len) }
+    }
+
+    #[inline(always)]
+    fn first(self) -> &'a [u8] {
+        // SAFETY: The first piece is in `head`.
+        unsafe { Self::piece(&self.buffer.head, self.ring.layout.first_piece(self.len)) }
+    }
+
+    /// Its bytes, if they are in one piece.
+    #[inline(always)]
+    pub(crate) fn whole(self) -> Option<&'a [u8]> {
+        Some(self.first()).filter(|first| first.len() == self.len as usize)
+    }
+
+    /// The bytes before its tail and those from there on, if it is in these two pieces.
+    #[inline(always)]
+    pub(crate) fn split(self) -> Option<(&'a [u8], &'a [u8])> {
+        let len = self.ring.layout.only_in_pages(self.len)?;
+        // SAFETY: The second piece starts `pages`, and `only_in_pages` is its length.
+        Some((self.first(), unsafe {
+            Self::piece(self.buffer.pages.as_ref()?, (0, len))
+        }))
+    }
+
+    /// Copies all its pieces to `to`, and returns them there. `None` if that has no room.
+    #[cold]
+    pub(crate) fn gather(self, to: &mut [u8]) -> Option<&[u8]> {
+        let mut end = 0;
+        for (mapping, range) in self.ring.pieces(self.buffer, self.len) {
+            // SAFETY: `Ring::pieces` has just returned `mapping` and `range` for this message.
+            let piece = unsafe { Self::piece(mapping, (range.start, range.len())) };
+            to.get_mut(end..)?
+                .get_mut(..piece.len())?
+                .copy_from_slice(piece);
+            end += piece.len();
+        }
+        to.get(..end)
     }
 }
 
@@ -235,7 +370,8 @@ impl Drop for Ring {
 ///
 /// # Invariants
 ///
-/// This value owns `index` of `ring`, and the message there has `len` bytes from its tail on.
+/// This value owns `index` of `ring`, and the message there has `len` bytes from its tail on, for
+/// which [`Ring::is_tail`] holds.
 pub(crate) struct Immediate {
     ring: Arc<Ring>,
     index: u32,
@@ -246,9 +382,10 @@ impl Immediate {
     /// # Safety
     ///
     /// The caller must give up `index` of `ring`, whose message has `len` bytes from its tail on.
+    /// [`Ring::is_tail`] must hold for them.
     #[inline]
     pub(super) unsafe fn new(ring: Arc<Ring>, index: u32, len: u32) -> Self {
-        // INVARIANT: The caller gives up `index`, whose message has `len` bytes from its tail on.
+        // INVARIANT: The caller gives up `index`, and guarantees the rest.
         Self { ring, index, len }
     }
 
@@ -260,99 +397,15 @@ impl Immediate {
 
     #[inline]
     pub(super) fn segment(&mut self, len: u32) -> Option<SgList> {
-        let first = self
-            .ring
-            .tails
-            .get(self.index as usize)
-            .filter(|_| len <= self.len)?
-            .get();
-        // SAFETY: `first` is initialised, and by the type invariants we own it with `index`.
+        let buffer = self.ring.buffers.get(self.index as usize);
+        let first = buffer.filter(|_| len <= self.len)?.tail.get();
+        // SAFETY: By the type invariants we own `first` with `index`. It is initialised, since
+        // `Ring::is_tail` holds only if the layout has a tail.
         unsafe { (*first).length = len };
         Some(SgList {
             first,
             entries: 1,
             layout: Layout::Contiguous,
         })
-    }
-}
-
-/// An SRQ with its buffers.
-///
-/// # Invariants
-///
-/// `srq` is a live `ib_srq` that this value owns. It is on the device of `ring`.
-pub(crate) struct Srq {
-    srq: *mut raw::ib_srq,
-    ring: Arc<Ring>,
-}
-
-// SAFETY: Any thread may call `ib_destroy_srq()`, and `Ring` is `Send` and `Sync`.
-unsafe impl Send for Srq {}
-// SAFETY: Providers serialise concurrent calls to `ib_post_srq_recv()`.
-unsafe impl Sync for Srq {}
-
-impl Srq {
-    /// Creates an SRQ and posts `count` buffers for messages of up to `len` bytes.
-    pub(crate) fn new(
-        device: &Device,
-        cache: &Arc<SlabCache>,
-        count: u32,
-        len: u32,
-    ) -> Result<Arc<Self>> {
-        let ring = Ring::new(device, cache, count, len, None)?;
-        check_headroom(device)?;
-        let mut attr: raw::ib_srq_init_attr = pin_init::zeroed();
-        attr.srq_type = raw::IB_SRQT_BASIC;
-        attr.attr.max_wr = count;
-        attr.attr.max_sge = 1;
-        // SAFETY: The `pd` of a `Device` is usable. Providers check for a null `event_handler`.
-        let srq = from_err_ptr(unsafe { raw::ib_create_srq(device.pd(), &mut attr) })?;
-
-        // INVARIANT: `srq` was just created on `device`, as was `ring`.
-        let this = Self { srq, ring };
-        for index in 0..count {
-            // SAFETY: `ring` is new, so we own each `index`, and post it once.
-            unsafe { this.post(&[index]) }?;
-        }
-        Ok(Arc::new(this, GFP_KERNEL)?)
-    }
-
-    /// Returns the number of buffers.
-    pub(crate) fn size(&self) -> u32 {
-        self.ring.count()
-    }
-
-    pub(super) fn as_ptr(&self) -> *mut raw::ib_srq {
-        self.srq
-    }
-
-    pub(super) fn ring(&self) -> &Arc<Ring> {
-        &self.ring
-    }
-
-    pub(super) fn device(&self) -> &Device {
-        &self.ring.device
-    }
-
-    /// # Safety
-    ///
-    /// The caller must give up each of `indices`, which must be of this SRQ's ring.
-    pub(super) unsafe fn post(&self, indices: &[u32]) -> Result {
-        let post = |chain| {
-            // SAFETY: By the type invariants, `self.srq` is live. `Ring::post` passes valid WRs.
-            unsafe { raw::ib_post_srq_recv(self.srq, chain) }
-        };
-        // SAFETY: The caller gives up `indices`, and `drop` destroys the SRQ or leaks `ring`.
-        unsafe { self.ring.post(indices, post) }
-    }
-}
-
-impl Drop for Srq {
-    fn drop(&mut self) {
-        // SAFETY: By the type invariants, we own `self.srq`. This fails if a QP still uses it.
-        if let Err(error) = to_result(unsafe { raw::ib_destroy_srq(self.srq) }) {
-            self.device().abandon("shared receive queue", error);
-            self.ring.leak();
-        }
     }
 }

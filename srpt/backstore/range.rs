@@ -29,6 +29,8 @@ const REGION_SHIFT: u32 = 11;
 
 /// How many slots an idle stripe keeps: enough for one channel's sequential writes.
 const KEPT_SLOTS: usize = 32;
+/// How many slots a full stripe adds at once.
+const NEW_SLOTS: u32 = 4;
 
 /// Makes a channel look at its waiting commands again.
 pub(crate) type Waker = Arc<dyn Fn() + Send + Sync>;
@@ -93,17 +95,20 @@ impl Stripe {
         Some(index)
     }
 
-    /// Takes a slot for a write that is announced, and makes one if need be.
+    /// Takes a slot for a write that is announced, and makes some if need be.
     fn announce(&mut self, extent: Extent, task_set: u64) -> Result<u32, Busy> {
         if self.free as usize == self.slots.len() {
-            let next = self.free.checked_add(1).ok_or(Busy)?;
-            self.slots.push(
-                Slot {
-                    next,
-                    ..Slot::default()
-                },
-                GFP_ATOMIC,
-            )?;
+            self.slots.reserve(NEW_SLOTS as usize, GFP_ATOMIC)?;
+            for step in 1..=NEW_SLOTS {
+                let next = self.free.checked_add(step).ok_or(Busy)?;
+                self.slots.push(
+                    Slot {
+                        next,
+                        ..Slot::default()
+                    },
+                    GFP_ATOMIC,
+                )?;
+            }
         }
         let index = self.insert(extent, State::Announced).ok_or(Busy)?;
         self.slots.get_mut(index as usize).ok_or(Busy)?.task_set = task_set;

@@ -193,9 +193,8 @@ impl Channel {
     ) -> Result<KBox<Queue>> {
         let identity = &self.identity;
         let own = Receives::Own {
-            cache: &self.shared.request_cache,
+            caches: &self.shared.request_caches,
             count: sizes.receives,
-            len: params.max_it_iu_len,
             tail: params.immediate_offset.map(u32::from),
             spare: sizes.receives.saturating_sub(sizes.credits),
         };

@@ -101,7 +101,9 @@ impl Queue {
             return false;
         };
         // `io_work` meets a failure of the queue pair again, in its next post.
-        let is_posted = self.queue_response(ioctx).is_ok() && self.qp.post_staged().is_ok();
+        let success = Some(data_in_len(&ioctx));
+        let is_posted =
+            self.queue_response(ioctx, success).is_ok() && self.qp.post_staged().is_ok();
         self.publish_credits();
         // `ChannelInfo::note_idle_buffers` can sleep.
         let is_noted = !self.has_unused_buffers() || self.info.has_idle_buffers.load(Relaxed);

@@ -12,6 +12,7 @@ mod direct;
 mod poll;
 mod queue;
 mod range_locks;
+mod request;
 mod send;
 mod session;
 mod throttle;

@@ -3,9 +3,9 @@
 //! A channel's queue pair and all commands on it, as `nvmet_rdma_queue` is for nvmet.
 //!
 //! [`Poller`] calls [`Queue::receive`], then [`Queue::step`] for each command, and then
-//! [`Queue::send`]. None of them waits for a backend or for the initiator. `wait_list.rs`,
-//! `throttle.rs` and `tmr.rs` have the parts of [`Queue`] for commands that cannot go to LIO at once,
-//! for limits, and for task management.
+//! [`Queue::send`]. None of them waits for a backend or for the initiator. `request.rs`,
+//! `wait_list.rs`, `throttle.rs` and `tmr.rs` have the parts of [`Queue`] for new requests, for commands
+//! that cannot go to LIO at once, for limits, and for task management.
 //!
 //! [`Poller`]: super::poll::Poller
 
@@ -33,11 +33,7 @@ use super::{
 use crate::{
     bindings::{
         kext::work::OwnedDelayedWork,
-        lio::Task,
-        module::{
-            log::Log,
-            trace, //
-        },
+        module::log::Log,
         rdma::{
             Device,
             Payload,
@@ -47,16 +43,13 @@ use crate::{
         scsi, //
     },
     srpt::{
-        backstore::{
-            Busy,
-            Waker, //
-        },
+        backstore::Waker,
         cmd::{
             data_in_len,
+            plain_success,
             BufferPool,
             CmdKind,
             CmdPool,
-            DescFormat,
             ExecutableCmd,
             Ioctx, //
         },
@@ -66,14 +59,8 @@ use crate::{
             CloseReason, //
         },
         proto::{
-            block::Operation,
             error::ParseError,
             login::LoginParams,
-            request::{
-                Data,
-                Request, //
-            },
-            response::ResponseCode,
             state::State,
             wire::Tag, //
         },
@@ -105,11 +92,13 @@ pub(crate) struct Queue {
     pub(super) buffers: BufferPool,
     pub(super) throttle: Throttle,
     /// Whether new commands have to go through [`Queue::screen`].
-    must_screen: bool,
+    pub(super) must_screen: bool,
     /// Whether something has happened that a command in `wait_list` may have waited for.
     pub(super) retry_waiting: bool,
     pub(super) info: Arc<ChannelInfo>,
-    immediate_offset: Option<u16>,
+    pub(super) immediate_offset: Option<u16>,
+    /// Room for a request that the adapter has scattered, and that has to be parsed in one piece.
+    pub(super) gathered: KVVec<u8>,
     /// When the last requests were received, on [`ChannelInfo::clock`].
     pub(super) now: u64,
     /// Whether the CQ was armed during this poll. If it has fired since, another poll follows.
@@ -133,6 +122,7 @@ impl Queue {
         let again = waker.clone();
         let retry = || OwnedDelayedWork::new(move || (*again)());
         let host = info.host();
+        let gathered_len = params.immediate_offset.map_or(0, |_| params.max_it_iu_len);
         let queue = Self {
             qp,
             session,
@@ -146,6 +136,7 @@ impl Queue {
             retry_waiting: false,
             info: info.clone(),
             immediate_offset: params.immediate_offset,
+            gathered: KVVec::from_elem(0, gathered_len as usize, GFP_KERNEL)?,
             now: 0,
             is_armed: false,
             is_stalled: false,
@@ -288,6 +279,7 @@ impl Queue {
         let arrived = self.qp.backlog().wrapping_sub(backlog) as u32;
         if arrived > 0 {
             self.now = self.info.clock();
+            self.session.forget_lun();
         }
         match self.send_list.credits().spend(arrived) {
             true => Ok(more),
@@ -335,117 +327,18 @@ impl Queue {
         self.session.put_back(cmd);
     }
 
-    /// Parses the oldest received IU, and submits its command or puts that on the wait list.
-    #[inline]
-    fn handle_iu(&mut self) -> Result<Step, CloseReason> {
-        let Some(iu) = self.qp.message() else {
-            return Ok(Step::Idle);
-        };
-        let (tag, request) = match Request::parse(iu, self.immediate_offset) {
-            Request::Command(tag, request) => (tag, request),
-            Request::TaskManagement(tag, request) => {
-                self.qp.release_message();
-                self.handle_tsk_mgmt(tag, request)?;
-                return Ok(Step::Progress);
-            }
-            Request::BadCommand(tag, error) => {
-                return self.reject(tag, error, ShortRsp::BadCommand)
-            }
-            Request::BadRequest(tag, error) => {
-                return self.reject(tag, error, ShortRsp::Code(ResponseCode::InvalidFields))
-            }
-            Request::Logout => return Err(CloseReason::Logout),
-            Request::Runt => return Err(CloseReason::Runt),
-        };
-        let (lun, len) = (request.lun, request.data.len());
-        let data = request.data.direction().map(|direction| (direction, len));
-        if data.is_some_and(|(it, _)| self.session.is_wrong_direction(lun, request.cdb, it)) {
-            return self.reject(tag, ParseError::WrongDirection, ShortRsp::BadCommand);
-        }
-        let task = Task {
-            tag,
-            lun,
-            attribute: request.attribute,
-            data,
-        };
-        trace::command(self.info.id, tag, lun, request.opcode(), len);
-        self.info.counters.commands.add(1);
-
-        let in_place = match request.data {
-            Data::Immediate { offset, .. } if self.qp.can_keep_from(offset) => Some(offset),
-            _ => None,
-        };
-        let buffers = in_place.is_none().then_some(&mut self.buffers);
-        let Some(mut ioctx) = self.cmds.get_command(task, &request, buffers, self.now) else {
-            self.qp.release_message();
-            self.respond_busy(tag)?;
-            return Ok(Step::Progress);
-        };
-        match in_place.and_then(|offset| self.qp.keep_message(offset)) {
-            Some(data) => ioctx.buffer().set(Payload::Immediate(data)),
-            None => self.qp.release_message(),
-        }
-
-        if self.must_screen {
-            match self.screen(ioctx)? {
-                Some(passed) => ioctx = passed,
-                None => return Ok(Step::Progress),
-            }
-        }
-
-        // Most commands have nothing to wait for.
-        let mut can_submit_now = self.wait_list.is_empty()
-            && !self.session.may_have_to_wait()
-            && !ioctx.needs_rdma_read()
-            && !ioctx.may_be_barrier();
-        if can_submit_now && ioctx.block.operation != Operation::ReadOrOther {
-            self.session.bind_lun(&mut ioctx);
-            // Other channels wait for a command that has its range lock, so it must not lack memory.
-            can_submit_now = ioctx.desc_format == DescFormat::None
-                && match self.session.lock_range(&mut ioctx, true) {
-                    Ok(is_locked) => is_locked,
-                    Err(Busy) => {
-                        return Ok(self.fail_range_lock(ioctx).map(|()| Step::Progress)?)
-                    }
-                };
-        }
-        if can_submit_now && self.buffers.alloc_data(&mut ioctx, false).is_ok() {
-            return Ok(self
-                .session
-                .submit(ioctx)?
-                .map_or(Step::Progress, Step::Execute));
-        }
-        self.add_to_wait_list(ioctx)?;
-        Ok(Step::Progress)
-    }
-
-    /// Returns a new command, unless that reports a unit attention or is subject to a limit.
-    #[cold]
-    fn screen(&mut self, ioctx: Ioctx) -> Result<Option<Ioctx>> {
-        if self.session.take_attention(&ioctx) {
-            self.must_screen = self.throttle.is_on() || self.session.has_attentions();
-            let tag = self.discard(ioctx);
-            self.send_list.push_short(tag, ShortRsp::NewCapacity)?;
-        } else if self.throttle.is_on() {
-            self.add_to_wait_list(ioctx)?;
-        } else {
-            return Ok(Some(ioctx));
-        }
-        Ok(None)
-    }
-
     /// Queues the responses of the commands that LIO has released.
     #[inline(always)]
     fn queue_responses(&mut self) -> Result {
-        while let Some(mut ioctx) = self.session.next_released() {
+        while let Some((mut ioctx, mut success)) = self.session.next_released() {
             self.retry_waiting = true;
             if !self.tmrs.is_empty() {
                 match self.tmrs.released(ioctx) {
-                    Some(command) => ioctx = command,
+                    Some(command) => (success, ioctx) = (plain_success(&command), command),
                     None => continue,
                 }
             }
-            self.queue_response(ioctx)?;
+            self.queue_response(ioctx, success)?;
         }
         match self.tmrs.is_empty() {
             true => Ok(()),
@@ -454,13 +347,13 @@ impl Queue {
     }
 
     /// Stages the response of a command that has succeeded, if that can be done in one step, and
-    /// leaves any other to the [`SendList`].
+    /// leaves any other to the [`SendList`]. `success` is its [`plain_success`].
     #[inline(always)]
-    pub(super) fn queue_response(&mut self, mut ioctx: Ioctx) -> Result {
-        if !ioctx.is_plain_success() {
+    pub(super) fn queue_response(&mut self, mut ioctx: Ioctx, success: Option<u32>) -> Result {
+        let Some(data_in) = success else {
             return self.queue_other_response(ioctx);
-        }
-        let lacks_only_status = match data_in_len(&ioctx) {
+        };
+        let lacks_only_status = match data_in {
             // Immediate data is in a receive buffer, which has to be posted again before a response
             // returns its credit.
             0 => {
@@ -476,7 +369,7 @@ impl Queue {
         self.send_list.push_response(ioctx)
     }
 
-    #[inline(never)]
+    #[cold]
     fn queue_other_response(&mut self, mut ioctx: Ioctx) -> Result {
         if data_in_len(&ioctx) == 0 {
             if let CmdKind::NoResponse(_) = ioctx.kind {
@@ -519,15 +412,6 @@ impl Queue {
             ));
             retry.schedule(1);
         }
-    }
-
-    /// Answers the oldest received IU, which is malformed.
-    #[cold]
-    fn reject(&mut self, tag: Tag, error: ParseError, rsp: ShortRsp) -> Result<Step, CloseReason> {
-        self.qp.release_message();
-        self.report(error);
-        self.send_list.push_short(tag, rsp)?;
-        Ok(Step::Progress)
     }
 
     pub(super) fn report(&self, error: ParseError) {

@@ -25,7 +25,6 @@ use crate::{
         scsi::{
             self,
             cdb,
-            Direction,
             TaskAttribute,
             Tmf, //
         }, //
@@ -37,6 +36,7 @@ use crate::{
         },
         cmd::{
             data_in_len,
+            plain_success,
             pooled_bytes,
             BackendPool,
             CmdKind,
@@ -90,6 +90,8 @@ pub(super) struct ChannelSession {
     fence: Fence,
     range_locks: RangeLocks,
     attentions: Attentions,
+    /// What [`ChannelSession::bind_lun`] has last found, if no request has arrived since.
+    last_lun: Option<(u64, LunBinding)>,
     /// By [`SrptSendIoctx::index`].
     ///
     /// [`SrptSendIoctx::index`]: crate::srpt::cmd::SrptSendIoctx::index
@@ -121,6 +123,7 @@ impl ChannelSession {
             fence,
             range_locks: RangeLocks::new(info, waker),
             attentions: Attentions::new(info),
+            last_lun: None,
             submitted: KVVec::from_elem(None, credits, GFP_KERNEL)?,
             barriers: CountMap::new(KVec::from_elem((0, 0), credits, GFP_KERNEL)?),
             bytes: 0,
@@ -136,22 +139,36 @@ impl ChannelSession {
         self.se_sess.lun_info(lun)
     }
 
-    /// Whether a buffer in `direction` would make `cdb` do harm at `lun`.
-    #[inline]
-    pub(super) fn is_wrong_direction(&self, lun: u64, cdb: &[u8], direction: Direction) -> bool {
-        cdb::contradicts_a_disk(cdb, direction)
+    /// Whether the direction of the buffer of `task` would make `cdb` do harm.
+    #[inline(always)]
+    pub(super) fn is_wrong_direction(&self, task: &Task, cdb: &[u8]) -> bool {
+        matches!(task.data, Some((direction, _)) if cdb::contradicts_a_disk(cdb, direction))
             && !self
-                .lun_info(lun)
+                .lun_info(task.lun)
                 .is_some_and(|it| it.backend.passes_through)
     }
 
-    /// Binds a command to the disk that its LUN leads to now, unless that has been done.
+    /// Binds a command to the disk that its LUN has led to since its arrival, unless that has been
+    /// done. Commands that have arrived together share one look-up.
     #[inline(always)]
-    pub(super) fn bind_lun(&self, ioctx: &mut Ioctx) {
+    pub(super) fn bind_lun(&mut self, ioctx: &mut Ioctx) {
         if let LunBinding::ByLio = ioctx.binding {
-            let lun_info = self.se_sess.lun_info(ioctx.task.lun);
-            ioctx.binding = lun_info.map_or(LunBinding::Unmapped, LunBinding::To);
+            ioctx.binding = match self.last_lun {
+                Some((lun, binding)) if lun == ioctx.task.lun => binding,
+                _ => {
+                    let lun_info = self.se_sess.lun_info(ioctx.task.lun);
+                    let binding = lun_info.map_or(LunBinding::Unmapped, LunBinding::To);
+                    self.last_lun = Some((ioctx.task.lun, binding));
+                    binding
+                }
+            };
         }
+    }
+
+    /// Has the next [`ChannelSession::bind_lun`] look its LUN up.
+    #[inline(always)]
+    pub(super) fn forget_lun(&mut self) {
+        self.last_lun = None;
     }
 
     /// See [`RangeLocks::lock`].
@@ -307,17 +324,17 @@ impl ChannelSession {
         !self.has_executable() && (self.has_only_one() || self.arm())
     }
 
-    /// The next command that LIO has released. Those that it has cleared for a backend meanwhile are
+    /// The next command that LIO has released, and its [`plain_success`]. Those that it has cleared for a backend meanwhile are
     /// kept for [`ChannelSession::next_executable`]. The caller goes on until there is none, which
     /// publishes the statistics.
     #[inline(always)]
-    pub(super) fn next_released(&mut self) -> Option<Ioctx> {
+    pub(super) fn next_released(&mut self) -> Option<(Ioctx, Option<u32>)> {
         loop {
             match self.se_sess.take() {
                 Some(CmdEvent::Executable(cmd)) => self.executable.push_back(cmd),
                 Some(CmdEvent::Released(mut ioctx)) => {
-                    self.retire(&mut ioctx);
-                    return Some(ioctx);
+                    let success = self.retire(&mut ioctx);
+                    return Some((ioctx, success));
                 }
                 None => {
                     self.publish_batch();
@@ -345,8 +362,9 @@ impl ChannelSession {
         Some(ioctx)
     }
 
+    /// Returns the command's [`plain_success`].
     #[inline(always)]
-    fn retire(&mut self, ioctx: &mut Ioctx) {
+    fn retire(&mut self, ioctx: &mut Ioctx) -> Option<u32> {
         ioctx.range.unlock();
         ioctx.release_permit();
         self.bytes = self.bytes.wrapping_sub(pooled_bytes(ioctx));
@@ -354,15 +372,16 @@ impl ChannelSession {
         if ioctx.is_barrier {
             self.barriers.subtract(ioctx.task.lun, 1);
         }
-        self.count(ioctx);
+        let success = plain_success(ioctx);
+        if success.is_some() || !self.count_unusual(ioctx) {
+            self.count(ioctx, success.unwrap_or_else(|| data_in_len(ioctx)));
+        }
+        success
     }
 
     /// Adds a released command to the statistics.
     #[inline(always)]
-    fn count(&mut self, ioctx: &Ioctx) {
-        if !ioctx.is_plain_success() && self.count_unusual(ioctx) {
-            return;
-        }
+    fn count(&mut self, ioctx: &Ioctx, data_in: u32) {
         let (lun, arrival) = (ioctx.task.lun, ioctx.inflight.arrival());
         if (lun, arrival) != (self.batch.lun, self.batch.arrival) {
             self.publish_batch();
@@ -370,7 +389,7 @@ impl ChannelSession {
         }
         let batch = &mut self.batch;
         batch.commands = batch.commands.wrapping_add(1);
-        match data_in_len(ioctx) {
+        match data_in {
             0 if ioctx.is_write() && ioctx.status() == scsi::GOOD => {
                 batch.written = batch.written.wrapping_add(ioctx.len().into())
             }

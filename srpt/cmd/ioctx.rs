@@ -72,6 +72,7 @@ pub(crate) type Session = lio::Session<SrptSendIoctx, Payload>;
 
 /// What a request's LUN led to on its arrival. The request goes to no other disk.
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub(crate) enum LunBinding {
     /// It goes to LIO at once, which looks the LUN up.
     ByLio,
@@ -168,10 +169,19 @@ pub(crate) fn srp_response(command: &Ioctx) -> Response<'_> {
 /// buffer holds, and the rest must not leave the target.
 #[inline]
 pub(crate) fn data_in_len(ioctx: &Ioctx) -> u32 {
-    match (ioctx.outcome(), ioctx.task.data) {
-        (Outcome::DataIn(len), Some((Direction::In, room))) => len.min(room),
+    let Outcome::DataIn(len) = ioctx.outcome() else {
+        return 0;
+    };
+    match ioctx.task.data {
+        Some((Direction::In, room)) => len.min(room),
         _ => 0,
     }
+}
+
+/// The [`data_in_len`] of a command that has ended with GOOD, and neither sense data nor a residual.
+#[inline(always)]
+pub(crate) fn plain_success(ioctx: &Ioctx) -> Option<u32> {
+    ioctx.is_plain_success().then(|| data_in_len(ioctx))
 }
 
 /// The capacity of the buffer that a request has from the pool.

@@ -26,6 +26,7 @@ pub(crate) use self::{
     execute::execute_cmd,
     ioctx::{
         data_in_len,
+        plain_success,
         pooled_bytes,
         srp_response,
         CmdKind,

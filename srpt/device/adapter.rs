@@ -151,12 +151,7 @@ impl SrptDevice {
         let size = Some(hca.srq_size(shared))
             .filter(|&size| size > 0)
             .ok_or(EOPNOTSUPP)?;
-        let srq = Srq::new(
-            &hca.device,
-            &shared.request_cache,
-            size,
-            shared.sizes.max_request_len,
-        )?;
+        let srq = Srq::new(&hca.device, &shared.request_caches, size)?;
         Ok(hca.srq.insert(srq).clone())
     }
 

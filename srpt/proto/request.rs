@@ -174,7 +174,59 @@ impl<'a> Command<'a> {
             _ => return Err(ParseError::Bidirectional),
         };
 
-        Ok(Self {
+        Ok(Self::new(cmd, cdb, data))
+    }
+
+    /// [`Request::parse`] for an IU that has arrived in two pieces, which meet at the agreed offset.
+    /// `None` unless it is a good command with immediate data and no additional CDB.
+    #[inline(always)]
+    pub(crate) fn parse_immediate(head: &'a [u8], tail: &'a [u8]) -> Option<(Tag, Self)> {
+        let (tag, cmd, cdb, len) = Self::split_short(head, FORMAT_IMMEDIATE << 4)?;
+        let (offset, len) = (head.len(), u32::from_be_bytes(*len));
+        let bytes = tail.get(..len as usize).filter(|it| !it.is_empty())?;
+        Some((tag, Self::new(cmd, cdb, Data::Immediate { offset, bytes })))
+    }
+
+    /// [`Request::parse`] for the usual read. `None` unless it is a good command with one descriptor,
+    /// for data-in, and no additional CDB.
+    #[inline(always)]
+    pub(crate) fn parse_direct_in(iu: &'a [u8]) -> Option<(Tag, Self)> {
+        let (tag, cmd, cdb, table) = Self::split_short::<DESCRIPTOR_LEN>(iu, FORMAT_DIRECT)?;
+        match Data::remote(Direction::In, FORMAT_DIRECT, table, 0) {
+            Ok(data @ Data::Remote { .. }) => Some((tag, Self::new(cmd, cdb, data))),
+            _ => None,
+        }
+    }
+
+    /// The parts of an `SRP_CMD` that has `formats` and no additional CDB, and the `N` bytes that follow.
+    #[inline(always)]
+    fn split_short<const N: usize>(
+        iu: &'a [u8],
+        formats: u8,
+    ) -> Option<(Tag, &'a wire::Cmd, &'a [u8], &'a [u8; N])> {
+        let iu = iu.get(
+            ..size_of::<wire::Cmd>()
+                .checked_add(FIXED_CDB_LEN)?
+                .checked_add(N)?,
+        )?;
+        let (header, _) = take::<wire::Header>(iu).ok()?;
+        let (cmd, rest) = take::<wire::Cmd>(iu).ok()?;
+        let (cdb, rest) = rest.split_at_checked(FIXED_CDB_LEN)?;
+        let is_good = header.opcode == wire::SRP_CMD
+            && cmd.formats == formats
+            && cmd.additional_cdb_len == 0
+            && cdb::is_whole(cdb);
+        is_good.then_some((
+            Tag::from_ne_bytes(header.tag),
+            cmd,
+            cdb,
+            rest.first_chunk()?,
+        ))
+    }
+
+    #[inline(always)]
+    fn new(cmd: &wire::Cmd, cdb: &'a [u8], data: Data<'a>) -> Self {
+        Self {
             lun: scsi::unpack_lun(cmd.lun),
             attribute: match cmd.task_attribute {
                 0 => TaskAttribute::Simple,
@@ -184,7 +236,7 @@ impl<'a> Command<'a> {
             },
             cdb,
             data,
-        })
+        }
     }
 }
 

@@ -142,6 +142,15 @@ pub fn check(iu: &[u8], immediate_offset: Option<u16>) {
     };
     assert_eq!(request, expected, "{iu:02x?}");
 
+    let pieces = immediate_offset.and_then(|offset| iu.split_at_checked(offset.into()));
+    let immediate = pieces.and_then(|(head, tail)| Command::parse_immediate(head, tail));
+    for (tag, command) in [immediate, Command::parse_direct_in(iu)]
+        .into_iter()
+        .flatten()
+    {
+        assert_eq!(Request::Command(tag, command), expected, "{iu:02x?}");
+    }
+
     match request {
         Request::Command(_, command) => check_data(&command.data),
         Request::BadCommand(_, error) | Request::BadRequest(_, error) => check_printable(error),

@@ -94,6 +94,13 @@ fn direct_read() {
 }
 
 #[test]
+fn usual_commands_take_the_short_parsers() {
+    assert!(Command::parse_direct_in(&direct(0x28, 0x01, 4096)).is_some());
+    let iu = immediate(512, 512);
+    assert!(Command::parse_immediate(&iu[..68], &iu[68..]).is_some());
+}
+
+#[test]
 fn table_outside_the_request_is_left_to_fetch() {
     let expected = Data::Remote {
         direction: Direction::In,
