@@ -27,6 +27,7 @@ static struct ib_device_attr limits = {
 	.max_cqe = INT_MAX,
 	.max_srq_wr = INT_MAX,
 	.max_send_sge = INT_MAX,
+	.max_recv_sge = INT_MAX,
 	.max_sge_rd = INT_MAX,
 	.max_qp_rd_atom = INT_MAX,
 	.max_qp_init_rd_atom = INT_MAX,
@@ -36,6 +37,7 @@ module_param_named(max_qp_wr, limits.max_qp_wr, uint, 0444);
 module_param_named(max_cqe, limits.max_cqe, uint, 0444);
 module_param_named(max_srq_wr, limits.max_srq_wr, uint, 0444);
 module_param_named(max_send_sge, limits.max_send_sge, uint, 0444);
+module_param_named(max_recv_sge, limits.max_recv_sge, uint, 0444);
 module_param_named(max_sge_rd, limits.max_sge_rd, uint, 0444);
 module_param_named(max_qp_rd_atom, limits.max_qp_rd_atom, uint, 0444);
 module_param_named(max_qp_init_rd_atom, limits.max_qp_init_rd_atom, uint, 0444);
@@ -61,6 +63,7 @@ static int query_device(struct ib_device *device, struct ib_device_attr *attr,
 	lower(&attr->max_cqe, limits.max_cqe);
 	lower(&attr->max_srq_wr, limits.max_srq_wr);
 	lower(&attr->max_send_sge, limits.max_send_sge);
+	lower(&attr->max_recv_sge, limits.max_recv_sge);
 	lower(&attr->max_sge_rd, limits.max_sge_rd);
 	lower(&attr->max_qp_rd_atom, limits.max_qp_rd_atom);
 	lower(&attr->max_qp_init_rd_atom, limits.max_qp_init_rd_atom);

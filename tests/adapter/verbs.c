@@ -190,6 +190,7 @@ static int create_qp(struct ib_qp *qp, struct ib_qp_init_attr *init, struct ib_u
 	if (exceeds("a send queue", cap.max_send_wr, limits->max_qp_wr) ||
 	    exceeds("a receive queue", cap.max_recv_wr, limits->max_qp_wr) ||
 	    exceeds("an SGE count", cap.max_send_sge, limits->max_send_sge) ||
+	    exceeds("an SGE count", cap.max_recv_sge, limits->max_recv_sge) ||
 	    exceeds("a completion queue", rig_cq(init->send_cq)->size, limits->max_cqe) ||
 	    exceeds("a completion queue", rig_cq(init->recv_cq)->size, limits->max_cqe))
 		return -EINVAL;

@@ -14,7 +14,7 @@ pages=/sys/kernel/debug/fail_page_alloc
 # failslab counts the allocations that pass its filter, and cannot show or reset that count.
 slab_count=/run/srpt-failslab-count
 # The kernel dumps the stack whenever it cannot create a slab cache, or one of rxe's queues.
-expected_dump='__kmem_cache_create_args\(srpt_rs_request\) failed|vmalloc error: '
+expected_dump='__kmem_cache_create_args\(srpt_rs_request\w*\) failed|vmalloc error: '
 
 setup() {
 	[[ -d $slab && -d $pages ]] || skip "the kernel cannot make allocations fail"

@@ -4,6 +4,7 @@
 # Verified I/O with each kind of data descriptor, each backend and each address family.
 
 . "$(dirname "$0")/lib.sh"
+. "$selftests/lib/probe.sh"
 
 setup() {
 	start_driver
@@ -50,6 +51,27 @@ test_immediate_data() {
 	login
 	expect_log 'using immediate data'
 	verify_sizes 512 1536 4096 7680 8192 8704
+	logout
+}
+
+# LIO allocates pages for immediate data that does not start on a block.
+test_immediate_data_for_large_blocks() {
+	local copies
+
+	add_null_blk large memory_backed=1 blocksize=4096
+	add_lun 3 "$backstore"
+	map_lun 3
+	load_initiator
+	login
+	find_lun 3
+	add_probe target_alloc_sgl
+	verify_sizes 4096 8192
+	copies=$(calls_of target_alloc_sgl)
+	if [[ $adapter ]] && holds "$rig/max_recv_sge" 1; then
+		((copies > 0)) || fail "an adapter that cannot scatter has aligned every write"
+	else
+		expect_equal "$copies" 0 "the number of writes that were copied"
+	fi
 	logout
 }
 

@@ -5,7 +5,7 @@
 use super::limits::MAX_DESCRIPTORS;
 use crate::{
     channel::Channel,
-    login::IMMEDIATE_OFFSET,
+    login::{Login, IMMEDIATE_OFFSET},
     request::{cdb16, offset, Buffer, Descriptor, Request, BLOCK, READ_16, WRITE_16},
     response::Outcome,
     target::{lun, Target},
@@ -20,6 +20,7 @@ cases![
     partial_table,
     most_descriptors,
     immediate,
+    scattered_requests,
     after_an_additional_cdb,
     padding_is_ignored,
     smallest_send_queue,
@@ -122,6 +123,34 @@ fn immediate(target: &Target) -> Result<()> {
         }
     }
     channel.finish(lun::RAM)
+}
+
+/// The target receives a request in up to three pieces: to the agreed offset, whole pages, and the
+/// rest. These requests end in each, for offsets at which there are three, two and one.
+fn scattered_requests(target: &Target) -> Result<()> {
+    let memory = target.memory(&[&[2; 254][..], &[4]].concat())?;
+    for immediate_offset in [52, 68, 84, 85, 512, 513, 4099] {
+        let mut channel = target.connect(&Login {
+            immediate_offset,
+            ..target.login()
+        })?;
+        let offset = usize::from(immediate_offset);
+        let room = target.max_request - offset;
+        let most = room / BLOCK * BLOCK;
+        for (len, sent) in [(BLOCK, BLOCK), (BLOCK, room), (most, most), (most, room)] {
+            let data = channel.new_data(room.next_multiple_of(BLOCK));
+            let buffer = Buffer::Immediate {
+                len: len as u32,
+                offset,
+                data: data[..sent].to_vec(),
+            };
+            channel.call_all(&[Request::write(lun::FILE, 0, len, &buffer)], Outcome::GOOD)?;
+            channel.expect_stored(lun::FILE, 0, &data[..len])?;
+        }
+        both_ways(&mut channel, lun::RAM, &memory, &memory.indirect())?;
+        channel.finish(lun::RAM)?;
+    }
+    Ok(())
 }
 
 /// The descriptors move back by the additional CDB's length, whose two low bits are reserved.
