@@ -43,13 +43,11 @@ def stored(lun: Lun, ports: list[str]) -> list[str]:
         run("chattr", "+S", str(file))
     except Failure:
         raise WrongParameter(f"{lun.directory} must be on ext4, XFS or btrfs") from None
-    text = read(file)
-    # LIO empties the file before it writes. Without the keys, a fenced host could write again.
-    if not text.endswith("\0"):
+    if reservations.is_cut_short(file):
         raise Failure(f"a node failed while it wrote {file}; remove that to serve without keys")
 
     position_of, keys = positions(lun, ports), []
-    for entry in reservations.keys_in(text):
+    for entry in reservations.keys_in(read(file)):
         fields = dict(re.findall(r"(\w+)=([^,]*)", entry))
         if fields["initiator_node"][2:] not in lun.hosts:
             continue

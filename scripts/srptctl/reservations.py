@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """What becomes of reservations when the power is cut, or the srpt fabric is made again."""
 
+import argparse
+import fcntl
 import os
 import re
 from collections.abc import Iterator
@@ -8,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import disks
-from backstores import is_exported_elsewhere, serial_of
-from machine import LIO, Failure, read, replace_file, run, sync
+from backstores import all_backstores, is_exported_elsewhere, serial_of
+from clustered import is_clustered
+from machine import LIO, STATE, Failure, read, replace_file, run, sync
 
 # LIO ends each text with a null byte.
 NO_KEYS = "No Registrations or Reservations\n\0"
@@ -40,20 +43,35 @@ def missing_files(backstores: list[Path]) -> list[Path]:
 
 
 def make_files(backstores: list[Path]) -> None:
-    for file in missing_files(backstores):
-        new = file.with_name(".new")
-        replace_file(new, NO_KEYS, 0o600)
-        # LIO may have made it meanwhile.
-        with suppress(FileExistsError):
-            os.link(new, file)
-        new.unlink()
-        run("chattr", "+S", str(file))
-        sync(file)
+    # targetcli may have its lock while sync_reservations() runs.
+    with open(STATE / "reservations.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for file in missing_files(backstores):
+            new = file.with_name(".new")
+            replace_file(new, NO_KEYS, 0o600)
+            # LIO may have made it meanwhile.
+            with suppress(FileExistsError):
+                os.link(new, file)
+            new.unlink()
+            run("chattr", "+S", str(file))
+            sync(file)
 
 
-def is_cut_short(serial: str) -> bool:
+def sync_reservations(_: argparse.Namespace | None = None) -> None:
+    """Puts what LIO has stored on the disk, and has that done for all that it stores later."""
+    STATE.mkdir(mode=0o700, exist_ok=True)
+    directory().mkdir(parents=True, exist_ok=True)
+    make_files([it for it in all_backstores() if not is_clustered(it)])
+    # LIO may have made some since the last time.
+    make_directory()
+    for file in directory().glob("aptpl_*"):
+        if not file.is_symlink():
+            sync(file)
+
+
+def is_cut_short(file: Path) -> bool:
     """LIO empties the file before it writes. Without the keys, a fenced host could write again."""
-    return os.path.exists(file_of(serial)) and file_of(serial).stat().st_size == 0
+    return os.path.exists(file) and not re.match(rb"[^\0]+\0", file.read_bytes())
 
 
 def state(backstore: Path, name: str) -> str:

@@ -14,8 +14,6 @@ import limits
 import machine
 import reservations
 import saved
-from backstores import all_backstores
-from clustered import is_clustered
 from machine import Failure, run, warn
 from saved import Config, rtslib
 from targets import all_targets
@@ -51,11 +49,11 @@ def whole_backstores(backstores: list[Config]) -> list[Config]:
 
 
 def has_its_keys(backstore: Config) -> bool:
-    serial = backstore.get("wwn", "")
-    if is_cut_short := reservations.is_cut_short(serial):
+    file = reservations.file_of(backstore.get("wwn", ""))
+    if is_cut_short := reservations.is_cut_short(file):
         warn(
             f"{saved.path_of(backstore)} is left out: its keys were lost while LIO wrote them; stop"
-            f" the hosts that are fenced, and remove {reservations.file_of(serial)}"
+            f" the hosts that are fenced, and remove {file}"
         )
     return not is_cut_short
 
@@ -136,7 +134,7 @@ def restore_absent(only: str | None = None) -> None:
         for target, entry in saved.tpgs(config, None):
             if tpg := tpgs.get((target.get("wwn"), entry.get("tag"))):
                 add_luns(tpg, entry, set(map(saved.path_of, backstores)), offline)
-    reservations.make_files([it for it in all_backstores() if not is_clustered(it)])
+    reservations.sync_reservations()
     # rtslib has taken `config` apart.
     keep_copies(saved.load())
 

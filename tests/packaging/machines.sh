@@ -161,6 +161,25 @@ check_file_system_grows() {
 	touch "$SRPT_LAB/is_sound"
 }
 
+# No file inherits the sync flag there. The target's own directory comes back afterwards.
+check_lun_of_targetcli_on_btrfs() {
+	[[ -e $SRPT_LAB/is_sound ]] || new_pair
+	rm "$SRPT_LAB/is_sound"
+	# shellcheck disable=SC2016 # The guest expands it.
+	machines run target bash -ec 'lio=/sys/kernel/config/target; keys=$(<$lio/dbroot)/pr
+		truncate -s 128M /run/btrfs; mkfs.btrfs -q /run/btrfs; mount -o loop /run/btrfs "$keys"
+		for name in first second; do
+			targetcli /backstores/fileio create $name /run/$name 1M; targetcli saveconfig
+			serial=$(cut -d " " -f 5 $lio/core/*/$name/wwn/vpd_unit_serial)
+			timeout 60 sh -c "until lsattr $keys/aptpl_$serial | grep -q ^-*S; do sleep 1; done"
+		done
+		while [[ $(systemctl is-active srptctl-reservations) == activating ]]; do sleep 1; done
+		umount "$keys"
+		printf "%s\n" "/backstores/fileio delete "{first,second} exit | targetcli
+		rm /run/{btrfs,first,second}'
+	touch "$SRPT_LAB/is_sound"
+}
+
 check_host_setup_is_undone() {
 	# shellcheck disable=SC2016 # The guest expands it.
 	local undo='srpt-host undo $(ls /etc/srpt-host)'

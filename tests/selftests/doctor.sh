@@ -249,7 +249,7 @@ expect_synced() {
 }
 
 test_reservations_on_btrfs() {
-	local disks
+	local disks file text
 
 	start_tools
 	need_dbus
@@ -269,10 +269,15 @@ test_reservations_on_btrfs() {
 	expect_nothing_wrong
 
 	disks=$(list_mappings)
-	: >"$store/pr/aptpl_$(jq -r '.storage_objects[] | select(.name == "b").wwn' "$saved")"
+	file=$store/pr/aptpl_$(jq -r '.storage_objects[] | select(.name == "b").wwn' "$saved")
+	: >"$file"
 	expect_match "$(reboot_target 2>&1)" 'fileio/b is left out: its keys were lost .* remove .*/pr/aptpl_'
+	for text in 'PR_REG_START: 0\ninitiator_fab' '\0\0\0\0'; do
+		printf %b "$text" >"$file"
+		expect_match "$(srptctl restore 2>&1)" 'fileio/b is left out: its keys were lost'
+	done
 	expect_equal "$(list_mappings)" "$(grep a.img <<<"$disks")" "the mappings"
-	find "$store/pr" -type f -empty -delete
+	rm "$file"
 	srptctl restore
 	expect_equal "$(list_mappings)" "$disks" "the mappings"
 }
