@@ -65,7 +65,12 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(super) fn new(sizes: Sizes) -> Result<Arc<Self>> {
-        let request_caches = ReceiveCaches::new(sizes.max_request_len)?;
+        let names = [
+            c"srpt_rs_request",
+            c"srpt_rs_request_head",
+            c"srpt_rs_request_tail",
+        ];
+        let request_caches = ReceiveCaches::new(sizes.max_request_len, names)?;
         let init = try_pin_init!(Self {
             sizes,
             request_caches,

@@ -177,6 +177,7 @@ impl CompletionQueue {
         };
         let mut error = None;
         for completion in batch {
+            // The first arm is compiled for a completion that has succeeded.
             match completion.error() {
                 None => visit(completion),
                 status => {

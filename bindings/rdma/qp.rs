@@ -387,6 +387,11 @@ impl<T> QueuePair<T> {
         self.receive.backlog()
     }
 
+    /// Returns whether a message can arrive in several pieces.
+    pub(crate) fn scatters(&self) -> bool {
+        self.receive.scatters()
+    }
+
     /// Returns the oldest message that has not been released.
     #[inline(always)]
     pub(crate) fn message(&self) -> Option<Message<'_>> {

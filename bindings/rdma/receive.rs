@@ -96,6 +96,10 @@ impl ReceiveQueue {
         }
     }
 
+    pub(super) fn scatters(&self) -> bool {
+        self.ring.sges() > 1
+    }
+
     pub(super) fn is_shared(&self) -> bool {
         self.srq.is_some()
     }

@@ -34,15 +34,15 @@ pub(crate) struct ReceiveCaches {
 }
 
 impl ReceiveCaches {
-    /// For messages of up to `len` bytes.
-    pub(crate) fn new(len: u32) -> Result<Arc<Self>> {
+    /// For messages of up to `len` bytes. The names are those of the slab caches.
+    pub(crate) fn new(len: u32, [whole, heads, tails]: [&'static CStr; 3]) -> Result<Arc<Self>> {
         let with_shift = len.checked_add(SECTOR - 1).ok_or(EINVAL)?;
         let tail_len = len - len % TAIL_ALIGN;
-        let tails = || SlabCache::new(c"srpt_rs_request_tail", tail_len, TAIL_ALIGN);
+        let tails = || SlabCache::new(tails, tail_len, TAIL_ALIGN);
         let this = Self {
             len,
-            whole: SlabCache::new(c"srpt_rs_request", with_shift, SECTOR)?,
-            heads: SlabCache::new(c"srpt_rs_request_head", HEAD_LEN, SECTOR)?,
+            whole: SlabCache::new(whole, with_shift, SECTOR)?,
+            heads: SlabCache::new(heads, HEAD_LEN, SECTOR)?,
             tails: (tail_len > 0).then(tails).transpose()?,
         };
         Ok(Arc::new(this, GFP_KERNEL)?)

@@ -125,11 +125,11 @@ impl Ring {
             return Ok(None);
         };
         let object = cache.alloc(self.device.node())?;
-        // SAFETY: `object` is `cache.size()` bytes of slab, which `drop` unmaps before freeing.
-        let mapping =
-            unsafe { Mapping::new(&self.device, object, cache.size() as usize, INCOMING) }
-                // SAFETY: `object` came from `cache.alloc()`, and is not mapped.
-                .inspect_err(|_| unsafe { cache.free(object) })?;
+        let len = cache.size() as usize;
+        // SAFETY: `object` is `len` bytes of slab, which `drop` unmaps before freeing.
+        let mapping = unsafe { Mapping::new(&self.device, object, len, INCOMING) }
+            // SAFETY: `object` came from `cache.alloc()`, and is not mapped.
+            .inspect_err(|_| unsafe { cache.free(object) })?;
         self.needs_sync |= mapping.needs_sync();
         Ok(Some(mapping))
     }

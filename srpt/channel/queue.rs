@@ -122,7 +122,11 @@ impl Queue {
         let again = waker.clone();
         let retry = || OwnedDelayedWork::new(move || (*again)());
         let host = info.host();
-        let gathered_len = params.immediate_offset.map_or(0, |_| params.max_it_iu_len);
+        let gathered_len = if qp.scatters() {
+            params.max_it_iu_len
+        } else {
+            0
+        };
         let queue = Self {
             qp,
             session,

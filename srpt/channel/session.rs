@@ -324,9 +324,9 @@ impl ChannelSession {
         !self.has_executable() && (self.has_only_one() || self.arm())
     }
 
-    /// The next command that LIO has released, and its [`plain_success`]. Those that it has cleared for a backend meanwhile are
-    /// kept for [`ChannelSession::next_executable`]. The caller goes on until there is none, which
-    /// publishes the statistics.
+    /// The next command that LIO has released, and its [`plain_success`]. Those that it has cleared for
+    /// a backend meanwhile are kept for [`ChannelSession::next_executable`]. The caller goes on until
+    /// there is none, which publishes the statistics.
     #[inline(always)]
     pub(super) fn next_released(&mut self) -> Option<(Ioctx, Option<u32>)> {
         loop {
