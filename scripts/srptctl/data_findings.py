@@ -96,7 +96,8 @@ def reservation_findings(stores: list[Path]) -> Iterator[Finding]:
         yield Finding("A power cut can undo a reservation with APTPL.", f"chattr -R +S {path}")
     elif reservations.missing_files(stores):
         yield Finding(
-            "A power cut can undo a LUN's first reservation with APTPL.", "srptctl sync-reservations"
+            "A power cut can undo a LUN's first reservation with APTPL.",
+            "srptctl sync-reservations",
         )
 
 

@@ -170,7 +170,7 @@ check_lun_of_targetcli_on_btrfs() {
 		truncate -s 128M /run/btrfs; mkfs.btrfs -q /run/btrfs; mount -o loop /run/btrfs "$keys"
 		for name in first second; do
 			targetcli /backstores/fileio create $name /run/$name 1M; targetcli saveconfig
-			serial=$(cut -d " " -f 5 $lio/core/*/$name/wwn/vpd_unit_serial)
+			serial=$(cut -d " " -f 6 $lio/core/*/$name/wwn/vpd_unit_serial)
 			timeout 60 sh -c "until lsattr $keys/aptpl_$serial | grep -q ^-*S; do sleep 1; done"
 		done
 		while [[ $(systemctl is-active srptctl-reservations) == activating ]]; do sleep 1; done

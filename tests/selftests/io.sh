@@ -54,23 +54,21 @@ test_immediate_data() {
 	logout
 }
 
-# LIO allocates pages for immediate data that does not start on a block.
-test_immediate_data_for_large_blocks() {
-	local copies
+# Then it suits any size of block. An adapter that cannot scatter a request has it on a sector.
+test_immediate_data_starts_on_a_page() {
+	local all aligned
 
-	add_null_blk large memory_backed=1 blocksize=4096
-	add_lun 3 "$backstore"
-	map_lun 3
 	load_initiator
 	login
-	find_lun 3
-	add_probe target_alloc_sgl
-	verify_sizes 4096 8192
-	copies=$(calls_of target_alloc_sgl)
+	find_lun 1
+	# shellcheck disable=SC2016 # The kernel reads it.
+	add_probe bio_add_page 'offset=$arg4:u32'
+	verify_sizes 512 4096 8192
+	all=$(calls_of bio_add_page) aligned=$(grep -c ' offset=0$' "$tracing/trace")
 	if [[ $adapter ]] && holds "$rig/max_recv_sge" 1; then
-		((copies > 0)) || fail "an adapter that cannot scatter has aligned every write"
+		((aligned < all)) || fail "the adapter has scattered requests"
 	else
-		expect_equal "$copies" 0 "the number of writes that were copied"
+		expect_equal "$aligned" "$all" "the number of buffers that start on a page"
 	fi
 	logout
 }

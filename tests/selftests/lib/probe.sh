@@ -11,13 +11,13 @@ remove_probe() {
 	echo "-:srpt_test/$1" >>"$tracing/kprobe_events"
 }
 
-# add_probe FUNCTION
+# add_probe FUNCTION [FETCH-ARGUMENT...]
 # The clean-up removes it.
 add_probe() {
 	[[ -e $tracing/trace ]] || mount -t tracefs none "$tracing"
 	[[ -e $tracing/kprobe_events ]] || skip "the kernel has no kprobe events"
 	if [[ ! -d $tracing/events/srpt_test/$1 ]]; then
-		echo "p:srpt_test/$1 $1" >>"$tracing/kprobe_events"
+		echo "p:srpt_test/$1 $*" >>"$tracing/kprobe_events"
 		defer remove_probe "$1"
 	fi
 	: >"$tracing/trace"
