@@ -20,7 +20,8 @@ use crate::bindings::kext::slab::SlabCache;
 /// The most scatter entries that a message has.
 pub(super) const MAX_PIECES: usize = 3;
 const SECTOR: u32 = 512;
-const HEAD_LEN: u32 = SECTOR;
+/// Also its alignment, so that two heads share no cache line where DMA is not coherent.
+const HEAD_LEN: u32 = 128;
 const TAIL_ALIGN: u32 = SZ_4K as u32;
 
 /// The memory for the receive buffers of all queues.
@@ -42,7 +43,7 @@ impl ReceiveCaches {
         let this = Self {
             len,
             whole: SlabCache::new(whole, with_shift, SECTOR)?,
-            heads: SlabCache::new(heads, HEAD_LEN, SECTOR)?,
+            heads: SlabCache::new(heads, HEAD_LEN, HEAD_LEN)?,
             tails: (tail_len > 0).then(tails).transpose()?,
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
@@ -130,6 +131,7 @@ impl ReceiveLayout {
     }
 
     /// Where the first `len` bytes of a message are, in their order. No range is empty.
+    #[inline]
     pub(super) fn pieces(&self, mut len: u32) -> impl Iterator<Item = (Part, Range<usize>)> {
         let in_pages = if self.is_scattered { self.room } else { 0 };
         let all: [_; MAX_PIECES] = [

@@ -104,17 +104,21 @@ impl Ring {
         tail: Option<u32>,
     ) -> Result<Arc<Self>> {
         let layout = ReceiveLayout::new(caches, tail, device.attributes().max_recv_sge);
+        let mut pieces = KVec::with_capacity(MAX_PIECES, GFP_KERNEL)?;
+        for piece in layout.pieces(layout.len()) {
+            pieces.push_within_capacity(piece)?;
+        }
         // INVARIANT: `buffers` is empty.
         let mut ring = Self {
             device: device.clone(),
             buffers: KVVec::with_capacity(count as usize, GFP_KERNEL)?,
-            sges: layout.pieces(layout.len()).count() as c_int,
+            sges: pieces.len() as c_int,
             layout,
             needs_sync: false,
             leaked: AtomicFlag::new(false),
         };
         for _ in 0..count {
-            ring.add_buffer()?;
+            ring.add_buffer(&pieces)?;
         }
         Ok(Arc::new(ring, GFP_KERNEL)?)
     }
@@ -134,8 +138,9 @@ impl Ring {
         Ok(Some(mapping))
     }
 
-    /// `buffers` has room for it. After a failure, the ring can only be dropped.
-    fn add_buffer(&mut self) -> Result {
+    /// `buffers` has room for it, and `pieces` are those of the longest message. After a failure, the
+    /// ring can only be dropped.
+    fn add_buffer(&mut self, pieces: &[(Part, Range<usize>)]) -> Result {
         let buffer = Buffer {
             head: self.new_part(Part::Head)?.ok_or(EINVAL)?,
             pages: None,
@@ -149,8 +154,8 @@ impl Ring {
         buffer.pages = pages;
 
         let mut sges = buffer.sges;
-        for (sge, (part, range)) in sges.iter_mut().zip(self.layout.pieces(self.layout.len())) {
-            let mapping = buffer.part(part).ok_or(EINVAL)?;
+        for (sge, (part, range)) in sges.iter_mut().zip(pieces) {
+            let mapping = buffer.part(*part).ok_or(EINVAL)?;
             *sge = raw::ib_sge {
                 addr: mapping.dma.wrapping_add(range.start as u64),
                 length: range.len() as u32,
@@ -350,19 +355,19 @@ impl<'a> Message<'a> {
         }))
     }
 
-    /// Copies all its pieces to `to`, and returns them there. `None` if that has no room.
+    /// Copies all its pieces to `to`, and returns them there. `None` if that lacks the capacity.
     #[cold]
-    pub(crate) fn gather(self, to: &mut [u8]) -> Option<&[u8]> {
-        let mut end = 0;
+    pub(crate) fn gather(self, to: &mut KVVec<u8>) -> Option<&[u8]> {
+        if to.capacity() < self.len as usize {
+            return None;
+        }
+        to.clear();
         for (mapping, range) in self.ring.pieces(self.buffer, self.len) {
             // SAFETY: `Ring::pieces` has just returned `mapping` and `range` for this message.
             let piece = unsafe { Self::piece(mapping, (range.start, range.len())) };
-            to.get_mut(end..)?
-                .get_mut(..piece.len())?
-                .copy_from_slice(piece);
-            end += piece.len();
+            to.extend_from_slice(piece, GFP_NOWAIT).ok()?;
         }
-        to.get(..end)
+        Some(to)
     }
 }
 

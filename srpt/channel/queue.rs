@@ -140,7 +140,7 @@ impl Queue {
             retry_waiting: false,
             info: info.clone(),
             immediate_offset: params.immediate_offset,
-            gathered: KVVec::from_elem(0, gathered_len as usize, GFP_KERNEL)?,
+            gathered: KVVec::with_capacity(gathered_len as usize, GFP_KERNEL)?,
             now: 0,
             is_armed: false,
             is_stalled: false,

@@ -129,7 +129,7 @@ fn immediate(target: &Target) -> Result<()> {
 /// rest. These requests end in each, for offsets at which there are three, two and one.
 fn scattered_requests(target: &Target) -> Result<()> {
     let memory = target.memory(&[&[2; 254][..], &[4]].concat())?;
-    for immediate_offset in [52, 68, 84, 85, 512, 513, 4099] {
+    for immediate_offset in [52, 68, 84, 85, 128, 129, 4099] {
         let mut channel = target.connect(&Login {
             immediate_offset,
             ..target.login()
