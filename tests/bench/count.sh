@@ -15,6 +15,8 @@ count() {
 	*-1) requests=512 warm=128 ;;
 	*) requests=2048 warm=512 ;;
 	esac
+	# Housekeeping frees the buffers of the last workload, which must not count for this one.
+	pause 10
 	echo "$1-$2 aio_complete_rw $warm $requests" >"$SRPT_COUNTS/request"
 	wait_for test ! -e "$SRPT_COUNTS/request"
 	# Nothing is in flight at either end of the second job, so no command is counted in part.
